@@ -1,0 +1,150 @@
+"""Saves a program's data classes by name: pydantic models, dataclasses, enums, named tuples, messages.
+
+A stored name is only looked up among the classes that are already loaded, and an instance is filled
+in without its `__init__` or validators, so stored data cannot choose code to run.
+"""
+
+import dataclasses
+import sys
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from sharedgraph.errors import SerializationError
+from sharedgraph.messages import BaseMessage
+
+_seen: dict[str, type] = {}
+
+
+def _is_model(cls: type) -> bool:
+    pydantic = sys.modules.get("pydantic.main")
+    return pydantic is not None and issubclass(cls, pydantic.BaseModel)
+
+
+def _is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_field_defaults")
+
+
+def _is_data_class(cls: object) -> bool:
+    return isinstance(cls, type) and (
+        issubclass(cls, (Enum, BaseMessage))
+        or dataclasses.is_dataclass(cls)
+        or _is_model(cls)
+        or _is_named_tuple(cls)
+    )
+
+
+def name_of(cls: type) -> str:
+    name = f"{cls.__module__}:{cls.__qualname__}"
+    if _seen.get(name) is not cls:
+        if not _is_data_class(cls):
+            raise SerializationError(
+                f"it holds a {name.replace(':', '.').removeprefix('builtins.')}, which would not come back "
+                "as it is. Use plain data, a dataclass or a pydantic model, or call register_type."
+            )
+        _seen[name] = cls
+    return name
+
+
+def dump(value: Any) -> Any:
+    cls = type(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, BaseMessage):
+        return value.fields()
+    if isinstance(value, tuple):
+        return dict(zip(cls._fields, value, strict=True))
+    if _is_model(cls):
+        fields = {name: item for name, item in vars(value).items() if name in cls.__pydantic_fields__}
+        if unset := fields.keys() - value.__pydantic_fields_set__:
+            fields["__unset__"] = sorted(unset)
+        if value.__pydantic_private__:
+            fields["__private__"] = value.__pydantic_private__
+        return {**fields, **(value.__pydantic_extra__ or {})}
+    names = [field.name for field in dataclasses.fields(cls)]
+    # What `__post_init__` derived is saved too, since it will not run again.
+    names += [n for n in getattr(value, "__dict__", ()) if type(getattr(cls, n, None)) is not cached_property]
+    return {name: getattr(value, name) for name in names if name != "__orig_class__" and hasattr(value, name)}
+
+
+def load(name: str, body: Any) -> Any:
+    cls: Any = _find(name)
+    if issubclass(cls, Enum):
+        return cls(body)
+    if _is_named_tuple(cls):
+        given = {**cls._field_defaults, **body}
+        _require(name, [field for field in cls._fields if field not in given])
+        return tuple.__new__(cls, [given[field] for field in cls._fields])
+    if _is_model(cls):
+        return _load_model(name, cls, body)
+    value = object.__new__(cls)
+    for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+        if field.name in body:
+            object.__setattr__(value, field.name, body.pop(field.name))
+        elif field.default_factory is not dataclasses.MISSING:
+            object.__setattr__(value, field.name, field.default_factory())
+        elif field.default is not dataclasses.MISSING:
+            object.__setattr__(value, field.name, field.default)
+        elif field.init:
+            _require(name, [field.name])
+    getattr(value, "__dict__", {}).update(body)
+    return value
+
+
+def _load_model(name: str, cls: Any, body: dict[str, Any]) -> Any:
+    unset, private = body.pop("__unset__", ()), body.pop("__private__", None)
+    given = body.keys() - unset
+    fields: dict[str, Any] = {}
+    for key, field in cls.__pydantic_fields__.items():
+        if key in body:
+            fields[key] = body.pop(key)
+        elif field.is_required():
+            _require(name, [key])
+        else:
+            fields[key] = field.get_default(call_default_factory=True, validated_data=fields)
+    extra = body if cls.model_config.get("extra") == "allow" else None
+    value = object.__new__(cls)
+    object.__setattr__(value, "__dict__", fields)
+    object.__setattr__(value, "__pydantic_fields_set__", given if extra else given - body.keys())
+    if not cls.__pydantic_root_model__:
+        object.__setattr__(value, "__pydantic_extra__", extra)
+        object.__setattr__(
+            value, "__pydantic_private__", private or ({} if cls.__private_attributes__ else None)
+        )
+    return value
+
+
+def _require(name: str, missing: list[str]) -> None:
+    if missing:
+        raise SerializationError(
+            f'{name.replace(":", ".")} has gained the field "{missing[0]}" since it was saved. Give it a default.'
+        )
+
+
+def _find(name: str) -> type:
+    module, _, qualname = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in qualname.split("."):
+        # `getattr` could run a module's `__getattr__`, and with it an import.
+        found = getattr(found, "__dict__", {}).get(part)
+    if found is not None and (found is _seen.get(name) or _is_data_class(found)):
+        return found  # type: ignore[no-any-return]
+    if name not in _seen:
+        _seen[name] = _search(module, qualname)
+    return _seen[name]
+
+
+def _search(module: str, qualname: str) -> type:
+    """Find a class that its module does not list, such as one defined in a function."""
+    queue: list[type] = [object]
+    visited = {id(object)}
+    for cls in queue:
+        if cls.__qualname__ == qualname and cls.__module__ == module and _is_data_class(cls):
+            return cls
+        fresh = [sub for sub in reversed(type.__subclasses__(cls)) if id(sub) not in visited]
+        visited.update(map(id, fresh))
+        queue += fresh
+    raise SerializationError(
+        f"it holds a {module}.{qualname}, and this program has loaded no data class of that name. "
+        "Import it first. If it has moved, leave an alias under its old name."
+    )

@@ -1,0 +1,255 @@
+"""Chat messages, and the other shapes that stand for them.
+
+A message keeps in its `__dict__` only the fields that were given or touched. A long thread is
+rebuilt on every turn, so a message must cost little more than the dict it was decoded from.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+
+import orjson
+
+from sharedgraph.errors import InvalidMessageError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+T = TypeVar("T")
+Content: TypeAlias = str | list[Any]
+
+REMOVE_ALL_MESSAGES = "__remove_all__"
+
+
+class _Empty(Generic[T]):
+    """A list or dict field that is made on first use."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, message: object, owner: type) -> T:
+        return self._make() if message is None else vars(message).setdefault(self._name, self._make())  # type: ignore[no-any-return]
+
+    if TYPE_CHECKING:
+
+        def __set__(self, message: object, value: T) -> None: ...
+
+
+class BaseMessage:
+    """What all messages have. `content` is text or a list of blocks, and `text` is the text in it."""
+
+    type: ClassVar[str]
+    content: Content
+    id: str | None = None
+    name: str | None = None
+    additional_kwargs = _Empty[dict[str, Any]](dict)
+    response_metadata = _Empty[dict[str, Any]](dict)
+    _optional: ClassVar[frozenset[str]] = frozenset({"id", "name", "additional_kwargs", "response_metadata"})
+
+    def __init__(self, content: Content = "", **fields: Any) -> None:
+        if not isinstance(content, (str, list)):
+            raise InvalidMessageError(
+                f"A message's content is text or a list of blocks, not {type(content).__name__}."
+            )
+        self.content = content
+        if fields:
+            if unknown := fields.keys() - self._optional:
+                raise InvalidMessageError(
+                    f"{type(self).__name__} has no field {min(unknown)!r}. Put it in additional_kwargs."
+                )
+            vars(self).update({name: value for name, value in fields.items() if value is not None})
+
+    @property
+    def text(self) -> str:
+        """The content's text, without images, reasoning or other blocks."""
+        if isinstance(self.content, str):
+            return self.content
+        return "".join(
+            block if isinstance(block, str) else block.get("text", "")
+            for block in self.content
+            if isinstance(block, str) or block.get("type") == "text"
+        )
+
+    def fields(self) -> dict[str, Any]:
+        """The fields that differ from their defaults: `type(m)(**m.fields()) == m`."""
+        cls = type(self)
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if value or name == "content" or not _is_default(value, getattr(cls, name, ...))
+        }
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None) -> "Self":
+        """A shallow copy, with the fields in `update` replaced."""
+        return type(self)(**{**self.fields(), **(update or {})})
+
+    def model_dump(self) -> dict[str, Any]:
+        """A plain dict, which is accepted wherever a message is."""
+        return {"type": self.type, **self.fields()}
+
+    def pretty_print(self) -> None:
+        """Print the speaker, the text and any tool calls."""
+        print(f"[{self.type}] {self.text}")
+        for call in getattr(self, "tool_calls", ()):
+            print(f"  calls {call['name']}({call['args']})")
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, BaseMessage) and type(other) is type(self) and other.fields() == self.fields()
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.fields().items())})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema as core
+
+        instance = core.is_instance_schema(cls)
+        converted = core.no_info_before_validator_function(to_message, instance)
+        return core.json_or_python_schema(
+            json_schema=core.no_info_after_validator_function(to_message, core.dict_schema()),
+            python_schema=core.union_schema([instance, converted], mode="left_to_right"),
+            serialization=core.plain_serializer_function_ser_schema(BaseMessage.model_dump),
+        )
+
+
+def _is_default(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default
+
+
+class HumanMessage(BaseMessage):
+    """What the user said."""
+
+    type = "human"
+
+
+class SystemMessage(BaseMessage):
+    """Instructions for the model."""
+
+    type = "system"
+
+
+class AIMessage(BaseMessage):
+    """A model's reply.
+
+    Each of `tool_calls` is `{"name", "args", "id", "type"}`. A call whose arguments are not a JSON
+    object is in `invalid_tool_calls` instead, with its raw `args` and an `error`. `usage_metadata`
+    holds `input_tokens`, `output_tokens` and `total_tokens`.
+    """
+
+    type = "ai"
+    tool_calls = _Empty[list[dict[str, Any]]](list)
+    invalid_tool_calls = _Empty[list[dict[str, Any]]](list)
+    usage_metadata: dict[str, Any] | None = None
+    _optional = BaseMessage._optional | {"tool_calls", "invalid_tool_calls", "usage_metadata"}
+
+    def __init__(self, content: Content = "", **fields: Any) -> None:
+        super().__init__(content, **fields)
+        if fields.get("tool_calls"):
+            calls = [_read_tool_call(call) for call in fields["tool_calls"]]
+            self.tool_calls = [call for call in calls if "error" not in call]
+            if broken := [call for call in calls if "error" in call]:
+                self.invalid_tool_calls = [*self.invalid_tool_calls, *broken]
+
+
+def _read_tool_call(call: Mapping[str, Any]) -> dict[str, Any]:
+    """Accept our own shape, and OpenAI's, where the arguments are JSON text under `function`."""
+    function = call.get("function", call) if isinstance(call, Mapping) else {}
+    if "name" not in function:
+        raise InvalidMessageError(f'A tool call is a dict with "name", "args" and "id", not {call!r}.')
+    args = function.get("args", function.get("arguments")) or {}
+    read = {"name": function["name"], "args": args, "id": call.get("id"), "type": "tool_call"}
+    try:
+        parsed = orjson.loads(args) if isinstance(args, str) else args
+    except orjson.JSONDecodeError as error:
+        return {**read, "type": "invalid_tool_call", "error": f"The arguments are not valid JSON: {error}"}
+    if not isinstance(parsed, dict):
+        return {**read, "type": "invalid_tool_call", "error": "The arguments are not a JSON object."}
+    read["args"] = parsed
+    return read
+
+
+class ToolMessage(BaseMessage):
+    """The result of the tool call `tool_call_id`. Its `artifact` is kept but never sent to a model."""
+
+    type = "tool"
+    tool_call_id: str
+    artifact: Any = None
+    status: Literal["success", "error"] = "success"
+    _optional = BaseMessage._optional | {"artifact", "status"}
+
+    def __init__(self, content: Content = "", tool_call_id: str | None = None, **fields: Any) -> None:
+        if tool_call_id is None:
+            raise InvalidMessageError("A tool message needs the tool_call_id of the call that it answers.")
+        if fields.get("status") == "success":
+            del fields["status"]
+        super().__init__(content, **fields)
+        self.tool_call_id = tool_call_id
+
+
+class RemoveMessage(BaseMessage):
+    """Tells `add_messages` to delete the message with this id, or all with `REMOVE_ALL_MESSAGES`."""
+
+    type = "remove"
+
+    def __init__(self, id: str, **fields: Any) -> None:
+        super().__init__(id=id, **fields)
+
+
+AnyMessage: TypeAlias = HumanMessage | AIMessage | SystemMessage | ToolMessage
+MessageLike: TypeAlias = BaseMessage | Mapping[str, Any] | tuple[str, Content] | str
+
+MESSAGE_CLASSES: dict[str, type[BaseMessage]] = {
+    cls.type: cls for cls in (HumanMessage, AIMessage, SystemMessage, ToolMessage, RemoveMessage)
+}
+_ROLES = {
+    **MESSAGE_CLASSES,
+    "user": HumanMessage,
+    "assistant": AIMessage,
+    "developer": SystemMessage,
+    "AIMessageChunk": AIMessage,
+}
+
+
+def to_message(value: Any) -> BaseMessage:
+    """Read a message, a role/content dict, a `(role, content)` pair, text or a LangChain message."""
+    if isinstance(value, BaseMessage):
+        return value
+    if isinstance(value, str):
+        return HumanMessage(value)
+    if isinstance(value, (dict, Mapping)):
+        fields = dict(value)
+    elif isinstance(value, (tuple, list)) and len(value) == 2:
+        fields = {"role": value[0], "content": value[1]}
+    elif hasattr(value, "type") and hasattr(value, "additional_kwargs"):
+        fields = {k: v for k, v in vars(value).items() if k not in ("tool_call_chunks", "chunk_position")}
+    else:
+        raise InvalidMessageError(
+            f"Cannot read {type(value).__name__} as a message. "
+            'Pass a message or a dict such as {"role": "user", "content": "hi"}.'
+        )
+    role = fields.pop("role", fields.pop("type", None))
+    cls = _ROLES.get(role) if isinstance(role, str) else None
+    if cls is None:
+        raise InvalidMessageError(f"A message's role is user, assistant, system or tool, not {role!r}.")
+    if cls is HumanMessage and "content" not in fields:
+        raise InvalidMessageError(f'A user message needs "content", but this one has only {sorted(fields)}.')
+    content = fields.pop("content", None) or ""
+    if fields and (extra := fields.keys() - cls._optional - {"tool_call_id"}):
+        kept = {name: fields.pop(name) for name in sorted(extra)}
+        fields["additional_kwargs"] = {**(fields.get("additional_kwargs") or {}), **kept}
+    return cls(content=content, **fields)
+
+
+def to_messages(value: MessageLike | Iterable[MessageLike]) -> list[BaseMessage]:
+    """Read one message or several as a new list of messages."""
+    if isinstance(value, list):
+        return [to_message(item) for item in value]
+    if isinstance(value, tuple) and not (
+        len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES
+    ):
+        return [to_message(item) for item in value]
+    return [to_message(value)]

@@ -1,0 +1,1 @@
+"""Savers keep threads, and stores keep what outlives a thread."""

@@ -1,0 +1,94 @@
+"""A saver that lives as long as its process."""
+
+import threading
+from bisect import bisect_left, insort
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sharedgraph.errors import LeaseLostError
+from sharedgraph.storage.rows import Checkpoint, Row, RunRow, Saved, TaskRow
+from sharedgraph.storage.saver import BaseSaver, Lease
+from sharedgraph.storage.store import Change
+
+
+@dataclass(slots=True)
+class _Thread:
+    owner: Mapping[str, str] = field(default_factory=dict)
+    ids: dict[str, list[int]] = field(default_factory=dict)
+    checkpoints: dict[tuple[str, int], Checkpoint] = field(default_factory=dict)
+    tasks: dict[tuple[str, int], dict[str, TaskRow]] = field(default_factory=dict)
+    runs: dict[str, RunRow] = field(default_factory=dict)
+
+    def saved(self, ns: str, checkpoint: int) -> Saved:
+        return self.checkpoints[ns, checkpoint], dict(self.tasks.get((ns, checkpoint), ()))
+
+
+_NO_THREAD = _Thread()
+
+
+class MemorySaver(BaseSaver):
+    """Keeps threads in memory, encoded as a database would, so a test on it predicts production."""
+
+    blocking = False
+
+    def __init__(self) -> None:
+        self._threads: dict[str, _Thread] = {}
+        self._leases: dict[str, Lease] = {}
+        self._lock = threading.RLock()
+
+    def acquire(self, thread_id: str) -> Lease | None:
+        with self._lock:
+            if thread_id in self._leases:
+                return None
+            lease = self._leases[thread_id] = Lease(thread_id, self.owner(thread_id))
+            return lease
+
+    def release(self, lease: Lease) -> None:
+        with self._lock:
+            if self._leases.get(lease.thread_id) is lease:
+                del self._leases[lease.thread_id]
+
+    def commit(
+        self, lease: Lease, rows: Sequence[Row], changes: Sequence[Change] = (), last: bool = False
+    ) -> None:
+        with self._lock:
+            if self._leases.get(lease.thread_id) is not lease:
+                raise LeaseLostError(f'This run no longer holds thread "{lease.thread_id}".')
+            thread = self._threads.get(lease.thread_id)
+            if thread is None:
+                thread = self._threads[lease.thread_id] = _Thread()
+            for row in rows:
+                if isinstance(row, TaskRow):
+                    thread.tasks.setdefault((row.ns, row.checkpoint), {})[row.key] = row
+                elif isinstance(row, Checkpoint):
+                    key = row.ns, row.id
+                    if key not in thread.checkpoints:
+                        insort(thread.ids.setdefault(row.ns, []), row.id)
+                    thread.checkpoints[key] = row
+                elif isinstance(row, RunRow):
+                    thread.runs[row.id] = row
+                else:
+                    thread.owner = row.owner
+
+    def owner(self, thread_id: str) -> Mapping[str, str]:
+        return self._threads.get(thread_id, _NO_THREAD).owner
+
+    def load(self, thread_id: str, ns: str, checkpoint: int | None = None) -> Saved | None:
+        with self._lock:
+            thread = self._threads.get(thread_id, _NO_THREAD)
+            if checkpoint is None:
+                return thread.saved(ns, thread.ids[ns][-1]) if ns in thread.ids else None
+            return thread.saved(ns, checkpoint) if (ns, checkpoint) in thread.checkpoints else None
+
+    def history(self, thread_id: str, ns: str, before: int | None, limit: int) -> list[Saved]:
+        with self._lock:
+            thread = self._threads.get(thread_id, _NO_THREAD)
+            ids = thread.ids.get(ns, [])
+            end = len(ids) if before is None else bisect_left(ids, before)
+            return [thread.saved(ns, id) for id in reversed(ids[max(0, end - limit) : end])]
+
+    def find_run(self, thread_id: str, run_id: str) -> RunRow | None:
+        return self._threads.get(thread_id, _NO_THREAD).runs.get(run_id)
+
+
+InMemorySaver = MemorySaver

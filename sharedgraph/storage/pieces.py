@@ -1,0 +1,120 @@
+"""Stores an encoded value as its difference from an earlier one.
+
+The difference is taken between bytes, so it serves every shape alike: a list that grew, a dict with
+one entry changed, the copy of a conversation that a subgraph was handed. A value is stored whole again
+once reading its chain would cost much more than its size, which keeps reads in line with the value
+and the total in line with what changed.
+"""
+
+from typing import TypeAlias
+
+Edit: TypeAlias = tuple[int, int, bytes]  # Replace `[start:end]` of the base with these bytes.
+
+_INLINE_BYTES = 48
+_WORTH_COMPARING = 256
+_LINK_COST = 128  # Following a link takes about as long as decoding this many bytes.
+_ANCHOR_BYTES = 48
+
+
+class Piece:
+    """An immutable value: `edits`, applied in order to `base`, or to no bytes if there is none.
+
+    `cost` is the work of reading the whole chain, in bytes. `id` is for a saver to note where it put
+    the piece; many rows may refer to one piece, which is stored once.
+    """
+
+    __slots__ = ("__weakref__", "base", "cost", "edits", "id")
+
+    def __init__(
+        self, base: "Piece | None", edits: tuple[Edit, ...], cost: int, id: int | None = None
+    ) -> None:
+        self.base = base
+        self.edits = edits
+        self.cost = cost
+        self.id = id
+
+
+Ref: TypeAlias = bytes | Piece  # A short value stands in its row as it is.
+Blob: TypeAlias = tuple[Ref, bytes]  # A stored value, with the bytes that it reads as.
+
+
+def read(ref: Ref) -> bytes:
+    """The bytes that `ref` stands for."""
+    if isinstance(ref, bytes):
+        return ref
+    if ref.base is None:
+        return ref.edits[0][2]
+    chain = []
+    piece: Piece | None = ref
+    while piece is not None:
+        chain.append(piece.edits)
+        piece = piece.base
+    data = bytearray()
+    for edits in reversed(chain):
+        for start, end, new in edits:
+            data[start:end] = new
+    return bytes(data)
+
+
+def pack(data: bytes, like: Blob | None = None) -> Blob:
+    """Store `data`, sharing what it has in common with `like`."""
+    if len(data) <= _INLINE_BYTES:
+        return data, data
+    if like is not None:
+        base, old = like
+        if data == old:
+            return like
+        if isinstance(base, Piece) and len(data) > _WORTH_COMPARING:
+            edits: list[Edit] = []
+            _compare(old, 0, len(old), data, 0, len(data), edits, 8)
+            if sum(len(new) for _, _, new in edits) < len(data) * 0.75:
+                return _link(base, len(old), tuple(edits), data)
+    return Piece(None, ((0, 0, data),), len(data)), data
+
+
+def extend(left: Blob, lists: list[Blob]) -> Blob:
+    """Join encoded lists without encoding or comparing the items that `left` already has."""
+    base, old = left
+    if old == b"[]" and len(lists) == 1:
+        return lists[0]
+    items = b",".join([data[1:-1] for _, data in lists if data != b"[]"])
+    if not items:
+        return left
+    if old != b"[]":
+        items = b"," + items
+    end = len(old) - 1
+    data = b"".join((memoryview(old)[:end], items, b"]"))
+    return _link(base, len(old), ((end, end, items),), data) if isinstance(base, Piece) else pack(data)
+
+
+def _link(base: Piece, base_size: int, edits: tuple[Edit, ...], data: bytes) -> Blob:
+    cost = base.cost
+    for _, end, new in edits:
+        cost += _LINK_COST + len(new) + (base_size - end) // 64  # An edit moves the bytes behind it.
+    return pack(data) if cost > 3 * len(data) else (Piece(base, edits, cost), data)
+
+
+def _compare(old: bytes, a: int, b: int, new: bytes, c: int, d: int, edits: list[Edit], depth: int) -> None:
+    """Add the edits that turn `old[a:b]` into `new[c:d]`, last first so that offsets stay true."""
+    view = memoryview(new)
+    low, high = 0, min(b - a, d - c)
+    while low < high:
+        size = (low + high + 1) // 2
+        low, high = (size, high) if old.startswith(view[c + low : c + size], a + low) else (low, size - 1)
+    a, c = a + low, c + low
+    low, high = 0, min(b - a, d - c)
+    while low < high:
+        size = (low + high + 1) // 2
+        low, high = (size, high) if old.startswith(view[d - size : d - low], b - size) else (low, size - 1)
+    b, d = b - low, d - low
+    if depth and min(b - a, d - c) > _WORTH_COMPARING:
+        # There are changes at both ends. A stretch from between them, found on both sides, splits the job.
+        for quarter in (2, 1, 3):
+            middle = a + (b - a) * quarter // 4
+            found = new.find(old[middle : middle + _ANCHOR_BYTES], c, d)
+            if found >= 0:
+                _compare(old, middle, b, new, found, d, edits, depth - 1)
+                _compare(old, a, middle, new, c, found, edits, depth - 1)
+                return
+    if a < b or c < d:
+        edits.append((a, b, new[c:d]))

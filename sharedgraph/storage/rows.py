@@ -1,0 +1,87 @@
+"""What a saver keeps for a thread.
+
+Rows hold only plain data and encoded values, and nobody changes one after making it, so a saver in
+memory keeps them as they are. Writing a row replaces any earlier one with the same key.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from sharedgraph.storage.pieces import Ref
+
+Namespace: TypeAlias = tuple[str, ...]
+Gates: TypeAlias = Mapping[str, tuple[tuple[str, ...], bool]]
+Question: TypeAlias = tuple[str, Ref]  # An interrupt's id and value.
+Source: TypeAlias = Literal["input", "loop", "update", "fork"]
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    """The state between two steps, and what is due next. Its key is `(ns, id)`.
+
+    `ns` is "" for the thread's own graph and names the calling task for a subgraph. `id` is the time
+    in nanoseconds since 1970, raised if need be so that the newest in a namespace has the greatest.
+    """
+
+    ns: str
+    id: int
+    parent: int | None
+    step: int
+    source: Source
+    values: Mapping[str, Ref]
+    nodes: tuple[str, ...]  # Due by an edge or a goto.
+    sends: tuple[tuple[str, Ref], ...]  # Due by `Send`: the node and its argument.
+    gates: Gates  # Joins and deferred nodes that wait: who has arrived, and whether it is released.
+    last: tuple[str, ...]  # The nodes that ran most recently, from which `update_state` infers `as_node`.
+    parents: Mapping[str, int]  # The checkpoint that each enclosing namespace was at.
+    metadata: Ref | None = None  # The call's `config["metadata"]`.
+    run_id: str | None = None
+    origin: int | None = None  # Set on a fork whose tasks keep the ids that they had at this checkpoint.
+
+
+@dataclass(slots=True)
+class TaskRow:
+    """How far a task of the step after a checkpoint has come. Its key is `(ns, checkpoint, key)`.
+
+    `key` is `.node` for a node, `-3` for the fourth `Send` and `<key>/<name>` for a sub-task. The empty
+    key marks an `interrupt_before` or `interrupt_after` pause. A run's input is the update of
+    `.__start__`. Once the step is complete, `goto`, `sends`, `shared` and `answers` are dropped.
+    """
+
+    ns: str
+    checkpoint: int
+    key: str
+    status: Literal["due", "paused", "failed", "done"]
+    update: tuple[tuple[str, Ref], ...] = ()
+    questions: tuple[Question, ...] = ()  # The latest that it or its subgraphs asked; open while paused.
+    error: str | None = None  # The latest failure, which stays on record after a success.
+    goto: tuple[str, ...] = ()
+    sends: tuple[tuple[str, Ref], ...] = ()
+    shared: tuple[tuple[str, Namespace, Ref], ...] = ()  # State key, store namespace, and entries by name.
+    answers: tuple[Ref, ...] = ()
+    asked: str | None = None  # The id of the question that is its own rather than a subgraph's.
+
+
+@dataclass(slots=True)
+class RunRow:
+    """A call that had a `run_id`, so that repeating it does nothing twice. Its key is `id`."""
+
+    id: str
+    digest: str  # Of the input.
+    status: Literal["running", "failed", "done"]  # A run that paused is done; one that crashed is running.
+    answered: tuple[str, ...] = ()  # The questions that its resume answered.
+    checkpoint: int | None = None  # The thread's newest checkpoint when the run began.
+    result: Mapping[str, Ref] | None = None
+    questions: tuple[Question, ...] | None = None  # Set if it paused.
+
+
+@dataclass(slots=True)
+class OwnerRow:
+    """Whose thread this is, as text by scope key. A thread has one, or none."""
+
+    owner: Mapping[str, str]
+
+
+Row: TypeAlias = Checkpoint | TaskRow | RunRow | OwnerRow
+Saved: TypeAlias = tuple[Checkpoint, dict[str, TaskRow]]  # With its task rows by key, in a dict of its own.

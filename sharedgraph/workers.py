@@ -1,0 +1,99 @@
+"""Pools of reusable threads.
+
+`ThreadPoolExecutor` does not fit: its threads never retire, and it joins them at exit, so Ctrl-C
+would wait for every abandoned node.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Job = Callable[[], object]
+
+_IDLE_SECONDS = 30
+
+
+class Pool:
+    """Starts each job at once on an idle or new thread, and queues only past `limit` threads."""
+
+    def __init__(self, limit: float = float("inf")) -> None:
+        self._limit = limit
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._idle: list[SimpleQueue[Job]] = []
+        self._backlog: deque[Job] = deque()
+        self._size = 0
+
+    def start(self, job: Job) -> None:
+        """Run `job`, which must not raise, on another thread."""
+        with self._lock:
+            if self._idle:
+                self._idle.pop().put(job)
+            elif self._size >= self._limit:
+                self._backlog.append(job)
+            else:
+                inbox: SimpleQueue[Job] = SimpleQueue()
+                inbox.put(job)
+                threading.Thread(target=self._work, args=(inbox,), name="sharedgraph", daemon=True).start()
+                self._size += 1
+
+    def _work(self, inbox: "SimpleQueue[Job]") -> None:
+        while True:
+            try:
+                inbox.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with self._lock:
+                    if inbox.empty():
+                        self._idle.remove(inbox)
+                        self._size -= 1
+                        return
+                continue
+            with self._lock:
+                if self._backlog:
+                    inbox.put(self._backlog.popleft())
+                else:
+                    self._idle.append(inbox)
+
+    async def call(self, fn: Callable[..., T], *args: Any, finish: bool = False) -> T:
+        """Await `fn(*args)` on a thread. With `finish`, a cancellation waits until the call has ended."""
+        import asyncio
+
+        loop, context, done = asyncio.get_running_loop(), copy_context(), asyncio.Event()
+        result: list[T] = []
+        failure: list[BaseException] = []
+
+        def job() -> None:
+            try:
+                result.append(context.run(fn, *args))
+            except BaseException as error:
+                failure.append(error)
+            with suppress(RuntimeError):  # The loop closed after abandoning this call.
+                loop.call_soon_threadsafe(done.set)
+
+        self.start(job)
+        try:
+            await done.wait()
+        except asyncio.CancelledError:
+            while finish and not done.is_set():
+                with suppress(asyncio.CancelledError):
+                    await done.wait()
+            raise
+        if failure:
+            raise failure.pop()
+        return result.pop()
+
+
+# Users' code may wait for nested graphs, so a bound on its pool could deadlock. Storage calls wait
+# only for the database, where more threads than connections would gain nothing.
+USER_THREADS = Pool()
+STORAGE_THREADS = Pool(limit=32)
