@@ -30,7 +30,7 @@ class _Empty(Generic[T]):
         self._name = name
 
     def __get__(self, message: object, owner: type) -> T:
-        return self._make() if message is None else vars(message).setdefault(self._name, self._make())  # type: ignore[no-any-return]
+        return self._make() if message is None else vars(message).setdefault(self._name, self._make())
 
     if TYPE_CHECKING:
 
@@ -205,7 +205,7 @@ MessageLike: TypeAlias = BaseMessage | Mapping[str, Any] | tuple[str, Content] |
 MESSAGE_CLASSES: dict[str, type[BaseMessage]] = {
     cls.type: cls for cls in (HumanMessage, AIMessage, SystemMessage, ToolMessage, RemoveMessage)
 }
-_ROLES = {
+_ROLES: dict[str, type[BaseMessage]] = {
     **MESSAGE_CLASSES,
     "user": HumanMessage,
     "assistant": AIMessage,

@@ -117,7 +117,8 @@ def _load_model(name: str, cls: Any, body: dict[str, Any]) -> Any:
 def _require(name: str, missing: list[str]) -> None:
     if missing:
         raise SerializationError(
-            f'{name.replace(":", ".")} has gained the field "{missing[0]}" since it was saved. Give it a default.'
+            f'{name.replace(":", ".")} has gained the field "{missing[0]}" since it was saved. '
+            "Give it a default."
         )
 
 
@@ -141,7 +142,8 @@ def _search(module: str, qualname: str) -> type:
     for cls in queue:
         if cls.__qualname__ == qualname and cls.__module__ == module and _is_data_class(cls):
             return cls
-        fresh = [sub for sub in reversed(type.__subclasses__(cls)) if id(sub) not in visited]
+        subclasses: list[type] = type.__subclasses__(cls)
+        fresh = [sub for sub in reversed(subclasses) if id(sub) not in visited]
         visited.update(map(id, fresh))
         queue += fresh
     raise SerializationError(

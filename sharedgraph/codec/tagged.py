@@ -17,8 +17,8 @@ from sharedgraph.messages import MESSAGE_CLASSES, BaseMessage
 MAX_BYTES = 256 * 1024 * 1024
 MAX_DEPTH = 100  # A level takes up to two in JSON, and orjson writes 255.
 
-_ATOMS = frozenset({str, int, bool, type(None)})
-_SURE_ATOMS = frozenset({bool, type(None)})
+_ATOMS: frozenset[type] = frozenset({str, int, bool, type(None)})
+_SURE_ATOMS: frozenset[type] = frozenset({bool, type(None)})
 _MESSAGE_TAGS = {cls: tag for tag, cls in MESSAGE_CLASSES.items()}
 _new = object.__new__
 

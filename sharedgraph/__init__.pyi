@@ -13,6 +13,8 @@ from sharedgraph.agents.tools import Tool as Tool
 from sharedgraph.agents.tools import tool as tool
 from sharedgraph.agents.trim import trim_messages as trim_messages
 from sharedgraph.codec import register_type as register_type
+from sharedgraph.deploy.celery import register_graph as register_graph
+from sharedgraph.deploy.tracing import enable_tracing as enable_tracing
 from sharedgraph.engine.cache import MemoryCache as MemoryCache
 from sharedgraph.engine.config import RunnableConfig as RunnableConfig
 from sharedgraph.engine.control import END as END
@@ -66,6 +68,12 @@ from sharedgraph.models.openai import ChatOpenAI as ChatOpenAI
 from sharedgraph.models.providers import init_chat_model as init_chat_model
 from sharedgraph.models.scripted import ScriptedModel as ScriptedModel
 from sharedgraph.porting.importer import import_js as import_js
+from sharedgraph.porting.jsonjs import json_stringify as json_stringify
+from sharedgraph.porting.replay import ReplayResult as ReplayResult
+from sharedgraph.porting.replay import replay as replay
+from sharedgraph.porting.snapshots import GraphSnapshotExtension as GraphSnapshotExtension
+from sharedgraph.porting.testing import assert_no_leaks as assert_no_leaks
+from sharedgraph.porting.testing import assert_replays as assert_replays
 from sharedgraph.state.annotation import Annotation as Annotation
 from sharedgraph.state.chat import MessagesAnnotation as MessagesAnnotation
 from sharedgraph.state.chat import MessagesState as MessagesState

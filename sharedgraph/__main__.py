@@ -1,0 +1,5 @@
+"""`python -m sharedgraph`."""
+
+from sharedgraph.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Runs a compiled graph. `docs/architecture.md` follows a run through these modules."""

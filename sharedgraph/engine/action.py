@@ -1,0 +1,81 @@
+"""A user's function, with what must be known to call it worked out once."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from sharedgraph.errors import InvalidGraphError
+
+if TYPE_CHECKING:
+    from sharedgraph.engine.job import Job
+
+INJECTED = ("config", "store", "writer", "runtime")
+
+
+class Native(ABC):
+    """A node written once, against its job's host, for both sync and async runs."""
+
+    @abstractmethod
+    async def run_in(self, job: "Job", state: Any) -> Any:
+        """Return the node's update. Wait only through `job`, which in a sync run never suspends."""
+
+
+class Action:
+    """`fn` and `afn` are the sync and async ways to call it, and `wants` the parameters to inject."""
+
+    __slots__ = ("afn", "fn", "hint", "native", "source", "wants")
+
+    def __init__(self, source: Any, label: str) -> None:
+        self.source = source
+        self.fn: Callable[..., Any] | None = None
+        self.afn: Callable[..., Any] | None = None
+        self.native = source if isinstance(source, Native) else None
+        self.wants: tuple[str, ...] = ()
+        self.hint: Any = None  # The annotation of its first parameter.
+        if self.native:
+            return
+        if type(source) is not FunctionType and hasattr(source, "invoke"):
+            self.fn, self.afn = source.invoke, getattr(source, "ainvoke", None)
+            return
+        if not callable(source):
+            raise InvalidGraphError(f"{label} must be a function or a compiled graph, not {source!r}.")
+        self._read_parameters(source, label)
+        if _is_async(source):
+            self.afn = source
+        else:
+            self.fn = source
+
+    def _read_parameters(self, source: Any, label: str) -> None:
+        code = source.__code__ if type(source) is FunctionType and not source.__dict__ else None
+        if code and code.co_argcount == 1 and not code.co_kwonlyargcount:
+            # `signature` takes longer than all else that adding a node needs.
+            self.hint = source.__annotations__.get(code.co_varnames[0])
+            return
+        try:
+            parameters = list(inspect.signature(source).parameters.values())
+        except ValueError:  # A builtin that does not publish its signature.
+            return
+        if not parameters:
+            raise InvalidGraphError(f"{label} must take the state as its first parameter.")
+        self.hint = parameters[0].annotation
+        self.wants = tuple(
+            p.name for p in parameters[1:] if p.name in INJECTED and p.kind is not p.VAR_KEYWORD
+        )
+        for p in parameters[1:]:
+            if (
+                p.default is p.empty
+                and p.name not in INJECTED
+                and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            ):
+                raise InvalidGraphError(
+                    f'{label} has the parameter "{p.name}", which nothing can fill. '
+                    f"After the state it may ask for {', '.join(INJECTED)}."
+                )
+
+
+def _is_async(source: Any) -> bool:
+    return inspect.iscoroutinefunction(source) or (
+        type(source) is not FunctionType and inspect.iscoroutinefunction(type(source).__call__)
+    )

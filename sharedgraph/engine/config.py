@@ -1,0 +1,149 @@
+"""Reads the config of a call."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from sharedgraph.errors import CheckpointNotFoundError, ConfigError, nearest
+from sharedgraph.state.schema import is_model
+from sharedgraph.state.shared import id_text
+from sharedgraph.storage.store import BaseStore
+
+StreamMode: TypeAlias = Literal["values", "updates", "custom", "messages", "tasks", "checkpoints", "debug"]
+Durability: TypeAlias = Literal["sync", "async", "exit"]
+
+
+class Options(TypedDict, total=False):
+    """What a run takes either as a keyword or in its config."""
+
+    context: Any
+    durability: Durability
+    interrupt_before: Sequence[str] | Literal["*"]
+    interrupt_after: Sequence[str] | Literal["*"]
+
+
+class RunnableConfig(Options, total=False):
+    """The config of a call, and the one that a node gets. `docs/graphs.md` describes each key."""
+
+    configurable: dict[str, Any]
+    recursion_limit: int
+    max_concurrency: int
+    busy_timeout: float
+    stream_mode: StreamMode | Sequence[StreamMode]
+    subgraphs: bool
+    run_id: Any
+    metadata: dict[str, Any]
+    tags: list[str]
+    run_name: str
+    callbacks: Any
+    store: BaseStore
+    writer: Any
+
+
+JOB = "__job__"  # In a node's config, so that a graph called with it from another thread knows its parent.
+POSITION = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
+NOT_INHERITED = (
+    "run_id",
+    "run_name",
+    "stream_mode",
+    "subgraphs",
+    "interrupt_before",
+    "interrupt_after",
+    "writer",
+    JOB,
+)
+
+_KNOWN = RunnableConfig.__optional_keys__ | {JOB}
+_CAMEL_CASE = frozenset({"threadId", "checkpointId", "checkpointNs"})
+
+
+def combine(base: Mapping[str, Any], config: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`base`, overridden by the keys of `config` that are not None, which are checked on the way."""
+    merged = dict(base)
+    if config is None:
+        return merged
+    if not isinstance(config, (dict, Mapping)):
+        raise ConfigError(
+            f'A config is a dict such as {{"configurable": {{...}}}}, not {type(config).__name__}.'
+        )
+    for name, value in config.items():
+        if name not in _KNOWN:
+            raise _unknown(name)
+        if value is None:
+            continue
+        if name == "configurable" or name == "metadata":
+            if not isinstance(value, (dict, Mapping)):
+                raise ConfigError(f'The config\'s "{name}" must be a dict, not {type(value).__name__}.')
+            if name == "configurable" and not _CAMEL_CASE.isdisjoint(value):
+                raise _unknown(min(_CAMEL_CASE.intersection(value)))
+            value = {**merged.get(name, {}), **value}
+        elif name == "tags":
+            value = list(dict.fromkeys([*merged.get(name, ()), *value]))
+        elif name in ("recursion_limit", "max_concurrency") and not (type(value) is int and value > 0):
+            raise ConfigError(f'"{name}" must be a whole number of at least 1, not {value!r}.')
+        elif name == "busy_timeout" and not (isinstance(value, (int, float)) and value >= 0):
+            raise ConfigError(f'"busy_timeout" must be zero or more seconds, not {value!r}.')
+        elif name == "durability" and value not in ("sync", "async", "exit"):
+            raise ConfigError(f'"durability" is "sync", "async" or "exit", not {value!r}.')
+        merged[name] = value
+    return merged
+
+
+def _unknown(name: object) -> ConfigError:
+    snake = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(name)).lower()
+    if snake != name and (snake in _KNOWN or name in _CAMEL_CASE):
+        return ConfigError(f'The config key "{name}" is spelled "{snake}" in Python.')
+    return ConfigError(
+        f'"{name}" is not a config key. {nearest(name, _KNOWN - {JOB})} Your own keys, and thread_id, go '
+        f'under "configurable": {{"configurable": {{"{snake}": ...}}}}.'
+    )
+
+
+def thread_id_of(configurable: Mapping[str, Any]) -> str:
+    thread_id = id_text(configurable.get("thread_id"))
+    if thread_id is None:
+        raise ConfigError(
+            f"A graph with a checkpointer needs a thread_id (text, an integer or a UUID), but got "
+            f'{configurable.get("thread_id")!r}. Pass {{"configurable": {{"thread_id": "1"}}}} as the config.'
+        )
+    return thread_id
+
+
+def make_context(schema: Any, context: Any) -> Any:
+    """A context that was given as a dict becomes an instance of the graph's `context_schema`."""
+    if not (isinstance(context, dict) and (is_dataclass(schema) or is_model(schema))):
+        return context
+    try:
+        return schema(**context)
+    except (TypeError, ValueError) as error:
+        # Pydantic's own message would quote the values, and API keys travel here.
+        why = [(e["loc"], e["msg"]) for e in error.errors()] if hasattr(error, "errors") else error
+        raise ConfigError(f"The context does not fit {schema.__name__}: {why}") from None
+
+
+def checkpoint_text(checkpoint: int) -> str:
+    return f"{checkpoint:016x}"
+
+
+def checkpoint_number(text: object) -> int:
+    if isinstance(text, str) and re.fullmatch("[0-7][0-9a-f]{15}", text):
+        return int(text, 16)
+    raise CheckpointNotFoundError(f"{text!r} is not a checkpoint id. Take one from get_state_history.")
+
+
+def locate(
+    thread_id: str, scope: Mapping[str, Any], ns: str, checkpoint: int, parents: Mapping[str, int]
+) -> RunnableConfig:
+    """The config that addresses one checkpoint."""
+    where = {
+        "thread_id": thread_id,
+        **scope,
+        "checkpoint_ns": ns,
+        "checkpoint_id": checkpoint_text(checkpoint),
+    }
+    if parents:
+        where["checkpoint_map"] = {
+            name: checkpoint_text(id) for name, id in {**parents, ns: checkpoint}.items()
+        }
+    return {"configurable": where}

@@ -1,0 +1,114 @@
+"""The values with which users steer a run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, ClassVar, Final, Generic, TypeVar
+
+from sharedgraph.codec.types import Form, add_form
+from sharedgraph.errors import SharedGraphError
+
+N = TypeVar("N")
+
+START: Final = "__start__"
+"""The source of a graph's first edges."""
+END: Final = "__end__"
+"""The target that ends a branch."""
+INTERRUPT: Final = "__interrupt__"
+
+
+class _Unset(Enum):
+    UNSET = "unset"
+
+    def __repr__(self) -> str:
+        return "<unset>"
+
+
+UNSET: Final = _Unset.UNSET
+
+
+@dataclass(slots=True)
+class Send:
+    """Runs `node` in the next step with `arg` in place of the state. Return several to fan out."""
+
+    node: str
+    arg: Any
+
+
+@dataclass(kw_only=True)
+class Command(Generic[N]):
+    """An update and a route in one, from a node; or, as a run's input, the answer to an interrupt.
+
+    return Command(update={"score": 3}, goto="review")
+    graph.invoke(Command(resume="yes"), config)
+    """
+
+    PARENT: ClassVar[str] = "__parent__"
+
+    update: Any = None
+    goto: str | Send | Sequence[str | Send] = ()
+    resume: Any = UNSET
+    graph: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupt:
+    """A question that a paused run is asking. Answer it with `Command(resume={id: answer})`."""
+
+    value: Any
+    id: str
+
+
+def _worth_retrying(error: Exception) -> bool:
+    """JS's rule: all but a request that the server refused. Our own errors would only repeat."""
+    status = getattr(error, "status_code", None) or getattr(
+        getattr(error, "response", None), "status_code", None
+    )
+    refused = status in (400, 401, 402, 403, 404, 405, 406, 407, 409)
+    return not (
+        refused or getattr(error, "code", None) == "insufficient_quota" or isinstance(error, SharedGraphError)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetryPolicy:
+    """How a node is tried again after it raises. Intervals are in seconds; jitter adds up to one more."""
+
+    max_attempts: int = 3
+    initial_interval: float = 0.5
+    backoff_factor: float = 2
+    max_interval: float = 128
+    jitter: bool = True
+    retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = _worth_retrying
+
+    def covers(self, error: Exception) -> bool:
+        if isinstance(self.retry_on, type):
+            return isinstance(error, self.retry_on)
+        return (
+            bool(self.retry_on(error)) if callable(self.retry_on) else isinstance(error, tuple(self.retry_on))
+        )
+
+    def delay(self, failures: int) -> float:
+        from random import random
+
+        interval = min(
+            self.max_interval, self.initial_interval * self.backoff_factor ** min(failures - 1, 200)
+        )
+        return interval + random() if self.jitter else interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachePolicy:
+    """Reuses a node's result for the same input, or the same `key_func(input)`, for `ttl` seconds."""
+
+    key_func: Callable[[Any], Any] | None = None
+    ttl: float | None = None
+
+
+def _dump_command(command: Command[Any]) -> dict[str, Any]:
+    return {name: value for name, value in vars(command).items() if value is not UNSET and name[0] != "_"}
+
+
+add_form(Send, Form("Send", lambda send: [send.node, send.arg], lambda parts: Send(*parts), nests=True))
+add_form(Command, Form("Command", _dump_command, lambda parts: Command(**parts), nests=True))
+add_form(Interrupt, Form("Interrupt", lambda i: [i.value, i.id], lambda parts: Interrupt(*parts), nests=True))

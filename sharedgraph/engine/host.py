@@ -1,0 +1,180 @@
+"""The little that differs between a sync and an async run.
+
+The engine is one `async def` body that waits only through a host. The blocking host never suspends,
+so `finish` runs that body to its end with a single `send`, and needs no event loop.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
+from contextvars import Context
+from queue import Empty, SimpleQueue
+from types import coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sharedgraph.errors import AsyncNodeError
+from sharedgraph.workers import STORAGE_THREADS, USER_THREADS
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+HAND_OVER = object()
+
+
+def finish(body: Coroutine[Any, Any, T]) -> T:
+    """Run a body whose host is blocking."""
+    try:
+        body.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    body.close()
+    raise AsyncNodeError("Something awaited the event loop in a sync run. Use ainvoke or astream.")
+
+
+@coroutine
+def hand_over() -> Generator[Any, None, None]:
+    """Suspend a streaming run so that its caller can take the chunks so far."""
+    yield HAND_OVER
+
+
+@coroutine
+def drive(
+    body: Coroutine[Any, Any, Any], context: Context, error: BaseException | None = None
+) -> Generator[Any, Any, Any]:
+    """Await `body` in `context` until it ends or hands over, without the cost of an asyncio task."""
+    while True:
+        try:
+            signal = context.run(body.send, None) if error is None else context.run(body.throw, error)
+        except StopIteration as done:
+            return done.value
+        if signal is HAND_OVER:
+            return HAND_OVER
+        try:
+            error = None
+            yield signal
+        except BaseException as thrown:
+            error = thrown
+
+
+class Bell:
+    """Lets any thread wake the one that waits. A ring before the wait is not lost."""
+
+    def __init__(self) -> None:
+        self._rung = False
+        self._rings: SimpleQueue[None] = SimpleQueue()
+
+    def ring(self) -> None:
+        if not self._rung:
+            self._rung = True
+            self._rings.put(None)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        with suppress(Empty):
+            self._rings.get(timeout=timeout)
+            self._rung = False
+
+
+class Host:
+    """The blocking host. It has a `loop` when it runs the sync nodes of an async run on other threads."""
+
+    is_async = False
+
+    def __init__(self, loop: "asyncio.AbstractEventLoop | None" = None) -> None:
+        self.loop = loop
+
+    def bell(self) -> Bell:
+        return Bell()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def storage(self, blocking: bool, fn: Callable[..., T], *args: Any) -> T:
+        """Call a saver or a store."""
+        return fn(*args)
+
+    async def thread(self, fn: Callable[[], T]) -> T:
+        """Call users' sync code, which may block."""
+        return fn()
+
+    async def wait_for(self, awaitable: Awaitable[T], label: str) -> T:
+        """Get the result of users' async code."""
+        if self.loop is None:
+            getattr(awaitable, "close", bool)()
+            raise AsyncNodeError(
+                f"{label} is async, but invoke and stream have no event loop. Use ainvoke or astream."
+            )
+        import asyncio
+
+        return asyncio.run_coroutine_threadsafe(_await(awaitable), self.loop).result()
+
+
+async def _await(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+BLOCKING = Host()
+
+
+class _LoopBell(Bell):
+    def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
+        from asyncio import _get_running_loop
+
+        self._loop, self._running_loop = loop, _get_running_loop
+        self._rung = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def ring(self) -> None:
+        if not self._rung:
+            self._rung = True
+            if self._running_loop() is self._loop:
+                self._wake()
+            else:
+                with suppress(RuntimeError):  # The loop closed after abandoning this thread.
+                    self._loop.call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        if not self._rung:
+            self._waiter = self._loop.create_future()
+            timer = None if timeout is None else self._loop.call_later(timeout, self._wake)
+            try:
+                await self._waiter
+            finally:
+                if timer:
+                    timer.cancel()
+        self._rung = False
+
+
+class AsyncHost(Host):
+    """The host of `ainvoke` and `astream`. It keeps blocking work off the event loop."""
+
+    is_async = True
+    loop: "asyncio.AbstractEventLoop"
+
+    def __init__(self) -> None:
+        import asyncio
+
+        self.loop = asyncio.get_running_loop()
+
+    def bell(self) -> Bell:
+        return _LoopBell(self.loop)
+
+    async def sleep(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+    async def storage(self, blocking: bool, fn: Callable[..., T], *args: Any) -> T:
+        # A cancelled run must know that its write has ended before it frees the thread.
+        return await STORAGE_THREADS.call(fn, *args, finish=True) if blocking else fn(*args)
+
+    async def thread(self, fn: Callable[[], T]) -> T:
+        return await USER_THREADS.call(fn)
+
+    async def wait_for(self, awaitable: Awaitable[T], label: str) -> T:
+        return await awaitable

@@ -1,0 +1,320 @@
+"""A piece of users' code that can pause, fail and be resumed by itself.
+
+A node's task is a job, and so is each sub-task that a node starts, such as one tool call of several.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from sharedgraph.codec import decode, encode
+from sharedgraph.engine.action import Action
+from sharedgraph.engine.config import JOB, RunnableConfig, checkpoint_text
+from sharedgraph.engine.control import Command, Interrupt
+from sharedgraph.engine.crew import Crew
+from sharedgraph.engine.host import BLOCKING, Host
+from sharedgraph.engine.observers import OBSERVERS
+from sharedgraph.engine.plan import Node
+from sharedgraph.engine.runtime import CURRENT_JOB, Runtime
+from sharedgraph.engine.sink import Stopped
+from sharedgraph.errors import ConfigError
+from sharedgraph.messages import BaseMessage
+from sharedgraph.storage.pieces import Ref, pack, read
+from sharedgraph.storage.rows import TaskRow
+from sharedgraph.storage.store import BaseStore
+
+if TYPE_CHECKING:
+    from sharedgraph.engine.run import Run
+
+
+class Question(NamedTuple):
+    interrupt: Interrupt
+    ref: Ref
+
+
+class Paused(BaseException):
+    """Unwinds a job that has to wait. It is no `Exception`, so a node's own handlers let it pass."""
+
+    def __init__(self, questions: Sequence[Question], own: str | None = None) -> None:
+        self.questions, self.own = questions, own
+
+
+class ToParent(BaseException):
+    """Unwinds a subgraph whose node returned commands for the graph around it."""
+
+    def __init__(self, commands: list[Command[Any]]) -> None:
+        self.commands = commands
+
+
+class Job:
+    """Most jobs need few of these attributes, so the class holds their starting values."""
+
+    status: Literal["due", "paused", "failed", "done"] = "due"
+    host: Host = BLOCKING
+    running = False
+    cancelled = False
+    unsaved = False  # It has come further than its row says.
+    saved: TaskRow | None = None
+    exception: BaseException | None = None
+    pause: Paused | None = None
+    answers: tuple[Ref, ...] = ()
+    spare: Ref | None = None  # A resume value that was sent before any question was asked.
+    wrote_shared = False  # A graph that it called has changed the store.
+    passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
+    started: frozenset[str] = frozenset()  # The namespaces that those calls began in this process.
+    parent: "Job | None" = None
+    _asked = _graphs = _subtasks = 0
+    _results: "dict[str, SubTask] | None" = None
+
+    def __init__(self, run: "Run", node: Node, key: str, action: Action | None) -> None:
+        self.run, self.node, self.key, self.action = run, node, key, action
+        self.origin = run.origin
+
+    @property
+    def label(self) -> str:
+        return f'node "{self.node.name}"'
+
+    @property
+    def id(self) -> str:
+        return checkpoint_text(self.origin) + self.key
+
+    @property
+    def ns(self) -> str:
+        return task_ns(self.run.ns, self.node.name, self.id)
+
+    @property
+    def awaitable(self) -> bool:
+        return self.action is None or self.action.fn is None or self.action.afn is not None
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether the run has ended, or was cancelled, while this job's thread goes on."""
+        above = self.parent or self.run.parent
+        return self.cancelled or self.run.ended or (above is not None and above.abandoned)
+
+    def resume_from(self, row: TaskRow) -> None:
+        self.saved, self.answers = row, row.answers
+        if row.status == "paused" and row.asked and row.asked in self.run.tree.answers:
+            self.answers += (self.run.tree.answers[row.asked],)
+
+    async def perform(self, host: Host) -> None:
+        """Run in a context of its own, and record how that ended. This never raises."""
+        CURRENT_JOB.set(self)
+        self.host, self.running = host, True
+        try:
+            if OBSERVERS:
+                with ExitStack() as stack:
+                    for observer in OBSERVERS:
+                        stack.enter_context(observer.job(self))
+                    await self.work()
+            else:
+                await self.work()
+            self.status, self.unsaved = "done", True
+        except Paused as pause:
+            self.status, self.unsaved, self.pause = "paused", True, pause.with_traceback(None)
+        except Exception as error:
+            self.fail(error)
+        except BaseException as stop:
+            self.exception = stop
+        self.running = False
+
+    async def work(self) -> None:
+        raise NotImplementedError
+
+    def fail(self, error: Exception) -> None:
+        self.status, self.unsaved, self.exception = "failed", True, error
+
+    def rewind(self) -> None:
+        """Get ready to run from the top again, meeting the same questions, graphs and sub-tasks."""
+        self._asked = self._graphs = self._subtasks = 0
+
+    async def call(self, action: Action, arg: Any, inline: bool = False) -> Any:
+        """Call users' code in the way that suits the host. `inline` code is trusted not to block."""
+        try:
+            if action.native:
+                return await action.native.run_in(self, arg)
+            host, fn = self.host, action.fn
+            wanted = {name: getattr(self, name) for name in action.wants} if action.wants else _NOTHING
+            if action.afn and host.is_async:
+                return await action.afn(arg, **wanted)
+            if fn is None:
+                result = action.afn(arg, **wanted)  # type: ignore[misc]
+            elif host.is_async and not inline:
+                result = await host.thread(partial(fn, arg, **wanted))
+            else:
+                result = fn(arg, **wanted) if wanted else fn(arg)
+            if type(result) not in _PLAIN and isawaitable(result):
+                return await host.wait_for(result, f"A router of {self.label}" if inline else self.label)
+            return result
+        except ToParent as escape:
+            return escape.commands
+
+    async def gather(self, calls: Sequence[tuple[Action, Any]]) -> list[Any]:
+        """Run `(action, argument)` pairs side by side as sub-tasks, and return their results in order.
+
+        Each has its own interrupts. One that has finished does not run again when this job does.
+        """
+        run = self.run
+        results = self._results = self._results or {}
+        parts = []
+        for action, arg in calls:
+            key = f"{self.key}:{self._subtasks}"
+            self._subtasks += 1
+            if key not in results:
+                results[key] = SubTask(self, key, action, arg)
+            parts.append(results[key])
+        todo = [part for part in parts if part.status != "done"]
+        for part in todo:
+            part.exception, part.cancelled = None, False
+            part.spare = self.spare if len(todo) == 1 else None
+
+        async def keep(finished: list[SubTask], more: bool) -> None:
+            if more and run.journal and run.journal.eager:
+                await run.journal.save_jobs(self.host, finished)
+
+        try:
+            if len(todo) == 1:
+                await run.perform_alone(todo[0], self.host)
+            elif todo:
+                crew = Crew(todo, self.host, run.config.get("max_concurrency"), self.host.bell())
+                await crew.run(keep, watching=bool(run.journal and run.journal.eager))
+            raise_outcome(todo)
+        except BaseException:
+            if run.journal and not self.abandoned:
+                await run.journal.save_jobs(self.host, todo)
+            raise
+        return [part.result for part in parts]
+
+    def ask(self, value: Any) -> Any:
+        """Return the answer to this job's next question, or pause until there is one."""
+        from hashlib import blake2b
+
+        run = self.run
+        if run.journal is None:
+            raise ConfigError(
+                f"{self.label} called interrupt(), which needs a checkpointer. Pass one to compile."
+            )
+        index, self._asked = self._asked, self._asked + 1
+        if index == len(self.answers) and self.spare is not None and run.takes_spare:
+            self.answers, self.spare = (*self.answers, self.spare), None
+        if index < len(self.answers):
+            return decode(read(self.answers[index]), "the answer to an interrupt")
+        row = self.saved
+        if row and row.asked and len(row.answers) == index:
+            id = row.asked
+        else:
+            id = blake2b(ascii((run.tree.thread_id, self.ns, index)).encode(), digest_size=16).hexdigest()
+        ref = pack(encode(value, f"the interrupt of {self.label}"))[0]
+        raise Paused([Question(Interrupt(value, id), ref)], own=id)
+
+    def next_graph_ns(self) -> str:
+        """The namespace of the next graph that this job calls."""
+        count, self._graphs = self._graphs, self._graphs + 1
+        return f"{self.ns}|{count}" if count else self.ns
+
+    def row(self, checkpoint: int) -> TaskRow:
+        """Its progress, less its result."""
+        row = TaskRow(self.run.ns, checkpoint, self.key, self.status, answers=self.answers)
+        if self.saved:
+            row.questions, row.error = self.saved.questions, self.saved.error
+        if self.status == "paused" and self.pause:
+            row.questions = tuple([(q.interrupt.id, q.ref) for q in self.pause.questions])
+            row.asked = self.pause.own
+        elif self.status == "failed":
+            row.error = f"{type(self.exception).__name__}: {self.exception}"[:2000]
+        return row
+
+    def emit(self, mode: str, payload: Any) -> None:
+        """Send a `custom` or `messages` chunk. As in JS, these come from any depth without `subgraphs`."""
+        if self.running and self.abandoned:
+            raise Stopped
+        for sink in self.run.live_sinks:
+            sink.put(self.run.ns, mode, payload)
+
+    def emit_message(self, message: BaseMessage) -> None:
+        """Send a message, or a piece of one, to the `messages` stream. A node's update will not repeat it."""
+        self.run.tree.streamed.add(message.id or id(message))
+        self.emit("messages", (message, self.metadata))
+
+    def streams(self, mode: str) -> bool:
+        """Whether anyone listens to that `custom` or `messages` stream."""
+        return any(mode in sink.modes for sink in self.run.live_sinks)
+
+    def writer(self, chunk: Any) -> None:
+        self.emit("custom", chunk)
+
+    @property
+    def store(self) -> BaseStore | None:
+        return self.run.store
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        return {
+            **self.run.config.get("metadata", _NOTHING),
+            **(self.node.metadata or _NOTHING),
+            "langgraph_node": self.node.name,
+            "langgraph_step": self.run.step + 1,
+            "langgraph_checkpoint_ns": self.ns,
+        }
+
+    @property
+    def config(self) -> RunnableConfig:
+        config = self.run.inherited()
+        config["configurable"] = {**config["configurable"], "checkpoint_ns": self.ns}
+        config.update({"metadata": self.metadata, "store": self.store, "writer": self.writer, JOB: self})
+        config.setdefault("recursion_limit", self.run.limit)
+        return config  # type: ignore[return-value]
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return Runtime(self.run.context, self.store, self.writer, self.config)
+
+
+class SubTask(Job):
+    """One of the calls given to `Job.gather`."""
+
+    result: Any = None
+
+    def __init__(self, parent: Job, key: str, action: Action, arg: Any) -> None:
+        super().__init__(parent.run, parent.node, key, action)
+        self.parent, self.arg = parent, arg
+        if row := self.run.rows.get(key):
+            self.resume_from(row)
+            if row.status == "done":
+                self.status, self.result = "done", decode(read(row.update[0][1]))
+
+    async def work(self) -> None:
+        assert self.action
+        self.rewind()
+        self.result = await self.call(self.action, self.arg)
+
+    def row(self, checkpoint: int) -> TaskRow:
+        row = super().row(checkpoint)
+        if self.status == "done":
+            row.update = (("", pack(encode(self.result, f"a result in {self.label}"))[0]),)
+        return row
+
+
+def task_ns(ns: str, node: str, task_id: str) -> str:
+    return f"{ns}|{node}:{task_id}" if ns else f"{node}:{task_id}"
+
+
+def raise_outcome(jobs: Sequence[Job]) -> None:
+    """Raise what keeps these jobs from being done: a stop or a failure, then a pause, then an escape."""
+    raised = [job.exception for job in jobs if job.exception and not job.cancelled]
+    for exception in sorted(raised, key=lambda e: isinstance(e, Exception)):
+        if not isinstance(exception, ToParent):
+            raise exception
+    pauses = [job.pause for job in jobs if job.status == "paused" and job.pause]
+    if pauses:
+        raise Paused([question for pause in pauses for question in pause.questions])
+    if raised:
+        raise ToParent(
+            [command for escape in raised if isinstance(escape, ToParent) for command in escape.commands]
+        )
+
+
+_NOTHING: dict[str, Any] = {}
+_PLAIN = frozenset({dict, str, list, type(None)})

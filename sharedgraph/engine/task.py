@@ -1,0 +1,382 @@
+"""One node's part in a step: call it, check what it returned, and ask its routers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sharedgraph.codec import decode, encode
+from sharedgraph.engine.cache import CacheKey
+from sharedgraph.engine.control import END, START, UNSET, Command, Send
+from sharedgraph.engine.job import Job, ToParent
+from sharedgraph.engine.plan import Packet, Router
+from sharedgraph.engine.sink import Stopped
+from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, UnknownNodeError, nearest
+from sharedgraph.messages import BaseMessage
+from sharedgraph.state.entries import SharedWrite, changes_for, load_entry
+from sharedgraph.state.merge import Rejected, State, Write
+from sharedgraph.state.reducers import Overwrite, with_ids
+from sharedgraph.state.schema import Key, fields_of
+from sharedgraph.storage.pieces import Blob, Ref, pack, read
+from sharedgraph.storage.rows import TaskRow
+
+
+class Task(Job):
+    sent = False
+    arg: Any = None  # What a `Send` gave it.
+    cached = False
+    shown: Sequence[tuple[str, Any]] = ()  # Its update as returned, for the `updates` stream.
+    writes: Sequence[Write] = ()
+    shared: Sequence[SharedWrite] = ()
+    goto: Sequence[str] = ()
+    sends: Sequence[Packet] = ()
+    merged: State | None = None  # The state after this task, if it is alone and that is known already.
+    speaker: str | None = None  # Who writes in its name, if not the node.
+    _first_send: Blob | None = None
+
+    @property
+    def label(self) -> str:
+        return self.speaker or ("the input" if self.node.name == START else f'node "{self.node.name}"')
+
+    @property
+    def input(self) -> Any:
+        return self.arg if self.sent else self.run.view(self.node.schema, self.run.state, self.run.entries)
+
+    async def work(self) -> None:
+        node, failures = self.node, 0
+        listened = self.run.live_sinks and self.action and self.streams("messages")
+        if listened:
+            given = self.arg if self.sent else self.run.state.values
+            values = given.values() if isinstance(given, Mapping) else [given]
+            self.run.tree.streamed.update([message.id or id(message) for message in _messages_in(values)])
+        while True:
+            try:
+                if node.cache and self.run.cache and self.action:
+                    await self._call_through_cache()
+                elif self.action:
+                    self.accept(await self.call(self.action, self.input))
+                if listened:
+                    self._stream_new_messages()
+                if node.routers:
+                    await self.route()
+                return
+            except Exception as error:
+                failures += 1
+                policy = next((policy for policy in node.retry if policy.covers(error)), None)
+                if policy is None or failures >= policy.max_attempts:
+                    raise
+            await self.host.sleep(policy.delay(failures))
+            if self.abandoned:
+                raise Stopped
+            self.rewind()
+
+    def _stream_new_messages(self) -> None:
+        """As in JS, the `messages` stream also has the messages that a node made without a model."""
+        streamed = self.run.tree.streamed
+        for message in _messages_in([value for _, value, _ in self.writes]):
+            if message.type != "remove" and (message.id or id(message)) not in streamed:
+                self.emit_message(message)
+
+    def rewind(self) -> None:
+        super().rewind()
+        self.goto = self.sends = ()
+        self.merged = None
+
+    async def _call_through_cache(self) -> None:
+        from hashlib import blake2b
+
+        run, policy, state = self.run, self.node.cache, self.input
+        assert policy and run.cache and self.action
+        keyed = policy.key_func(state) if policy.key_func else state
+        data = encode(
+            dict(sorted(keyed.items(), key=repr)) if type(keyed) is dict else keyed,
+            f"the cache key of {self.label}",
+        )
+        key = CacheKey(
+            (self.node.name, _Identity(self.action.source)), run.whole_scope(), blake2b(data).digest()
+        )
+        if result := run.cache.get(key):
+            self.restore(result)
+            return
+        self.accept(await self.call(self.action, state))
+        # A person's answer, or a subgraph's write to the store, cannot be repeated from a cache.
+        if not (self.answers or self.wrote_shared or run.tree.answers):
+            row = self._result_row(0)
+            update, sends = (
+                tuple((name, read(ref)) for name, ref in refs) for refs in (row.update, row.sends)
+            )
+            shared = tuple((name, namespace, read(ref)) for name, namespace, ref in row.shared)
+            run.cache.put(key, replace(row, update=update, sends=sends, shared=shared), policy.ttl)
+
+    def accept(self, output: Any) -> None:
+        """Check what the node returned, and encode it as it now is."""
+        self.shown, self.writes, self.shared = [], [], []
+        if type(output) is dict:
+            self._write(output.items())
+            return
+        parts = (
+            output
+            if isinstance(output, (list, tuple)) and any(isinstance(p, (Command, Send)) for p in output)
+            else [output]
+        )
+        if escaping := [part for part in parts if isinstance(part, Command) and part.graph is not None]:
+            raise self._escape(escaping)
+        for part in parts:
+            if isinstance(part, Command):
+                if part.resume is not UNSET:
+                    raise InvalidUpdateError(
+                        f"{self.label} returned Command(resume=...), which is only for a run's input."
+                    )
+                self._write(self._pairs(part.update, in_command=True))
+                self.go(part.goto if isinstance(part.goto, (list, tuple)) else [part.goto or END], "goto")
+            elif isinstance(part, Send):
+                self.go([part], "Send")
+            else:
+                self._write(self._pairs(part))
+
+    def _pairs(self, update: Any, in_command: bool = False) -> Iterable[tuple[str, Any]]:
+        if update is None:
+            return ()
+        if isinstance(update, Mapping):
+            return update.items()
+        if (
+            in_command
+            and isinstance(update, (list, tuple))
+            and all(isinstance(p, (list, tuple)) and len(p) == 2 for p in update)
+        ):
+            return update
+        fields = fields_of(update)
+        if fields is None:
+            raise InvalidUpdateError(
+                f"An update is a dict of state keys, a Command or None, "
+                f"but {self.label} gave {type(update).__name__}."
+            )
+        return fields.items()
+
+    def _escape(self, commands: list[Command[Any]]) -> BaseException:
+        if any(command.graph != Command.PARENT for command in commands):
+            return InvalidUpdateError(f"{self.label} returned a Command whose graph is not Command.PARENT.")
+        if self.run.parent is None:
+            return InvalidUpdateError(
+                f"{self.label} returned a Command for the parent graph, but there is none."
+            )
+        return ToParent([Command(update=command.update, goto=command.goto) for command in commands])
+
+    def _write(self, pairs: Iterable[tuple[str, Any]]) -> None:
+        run = self.run
+        at_start = self.node.name == START
+        keys, blobs = run.program.keys, run.state.blobs
+        shown, writes, shared = self.shown, self.writes, self.shared
+        assert isinstance(shown, list) and isinstance(writes, list) and isinstance(shared, list)
+        for pair in pairs:
+            name, value = pair
+            key = keys.get(name)
+            if key is None:
+                self._drop(name)
+                continue
+            if (
+                at_start
+                and self.speaker is None
+                and (name not in run.program.input.keys or (key.shared and run.parent))
+            ):
+                continue
+            shown.append(pair)
+            if key.shared:
+                entries = run.entries[name]
+                if edits := entries.edits(value, self.label):
+                    shared.append((name, entries.namespace, edits))
+                continue
+            if key.holds_messages or type(value) in _MAY_OVERWRITE:
+                value = self._prepare(key, value)
+            blob = None
+            if blobs is not None or self.node.cache:
+                data = encode(value, f'the key "{name}" from {self.label}')
+                # What a reducer adds is unlike the value, unless it is the whole value again.
+                like = run.like(name, at_start)
+                blob = pack(data, None if like and key.reducer and len(data) * 2 < len(like[1]) else like)
+            writes.append((name, value, blob))
+
+    def _prepare(self, key: Key, value: Any) -> Any:
+        if key.reducer and type(value) is dict and len(value) == 1 and "__overwrite__" in value:
+            value = Overwrite(value["__overwrite__"])
+        try:
+            if type(value) is not Overwrite:
+                return with_ids(value) if key.holds_messages else value
+            if key.holds_messages:
+                return Overwrite(with_ids(value.value))
+        except InvalidMessageError as error:
+            raise InvalidMessageError(f'In "{key.name}" from {self.label}: {error}') from None
+        return value if key.reducer else value.value
+
+    def _drop(self, name: str) -> None:
+        """Let an undeclared key go where JS's filtering is meant, and raise where it would lose data."""
+        program = self.run.program
+        if program.drops_unknown_keys or name in self.passed_keys:
+            return
+        if self.sent and name in (self.arg if isinstance(self.arg, Mapping) else fields_of(self.arg) or ()):
+            return
+        if (
+            self.node.name == START
+            and not self.speaker
+            and (self.run.parent or program.input is not program.state)
+        ):
+            return
+        raise InvalidUpdateError(
+            f"{self.label} wrote {name!r}, which is not a key of the state. {nearest(name, program.keys)} "
+            'Declare it, or use compile(unknown_keys="drop") to ignore such keys as JS does.'
+        )
+
+    def go(self, targets: Iterable[Any], how: str) -> None:
+        program, blobs = self.run.program, self.run.state.blobs
+        goto, sends = list(self.goto), list(self.sends)
+        for target in targets:
+            is_send = isinstance(target, Send)
+            if not is_send and target == END:
+                continue
+            name = target.node if is_send else target
+            if type(name) is not str or name not in program.nodes or name == START:
+                name = program.node(None if name == START else name, f"The {how} of {self.label}").name
+            if not is_send:
+                goto.append(name)
+            elif blobs is None and not self.node.cache:
+                sends.append((name, target.arg, b""))
+            else:
+                # Arguments often repeat a large key of the state, or each other.
+                like = self._first_send or max(
+                    (blobs or {}).values(), key=lambda blob: len(blob[1]), default=None
+                )
+                blob = pack(encode(target.arg, f'the argument that {self.label} sent to "{name}"'), like)
+                self._first_send = self._first_send or blob
+                sends.append((name, target.arg, blob[0]))
+        self.goto, self.sends = goto, sends
+
+    def preview(self) -> State:
+        """The state with this task's writes alone. For a lone task that is the step's result too."""
+        run = self.run
+        if self.merged:
+            return self.merged
+        alone = len(run.tasks) == 1
+        try:
+            state = run.state.merge(run.program.keys, [self], run.program.validate, preview=not alone)
+        except Rejected as rejected:
+            raise rejected.error from rejected.error.__cause__
+        self.merged = state if alone else None
+        return state
+
+    async def route(self) -> None:
+        run, state = self.run, self.preview()
+        entries = await run.read_entries(self.host) if self.wrote_shared else run.entries
+        if self.shared:
+            changes = changes_for(run.program.keys, [self])
+            try:
+                entries = {name: each.after(changes, predict=True) for name, each in entries.items()}
+            except Rejected as rejected:
+                raise rejected.error from rejected.error.__cause__
+        for router in self.node.routers:
+            chosen = await self.call(router.action, run.view(router.schema, state, entries), inline=True)
+            targets = chosen if isinstance(chosen, (list, tuple)) else [chosen]
+            self.go(targets if router.paths is None else [self._follow(router, t) for t in targets], "router")
+
+    def _follow(self, router: Router, label: Any) -> Any:
+        assert router.paths is not None
+        if isinstance(label, Send):
+            return label
+        try:
+            return router.paths[label]
+        except (KeyError, TypeError):
+            raise UnknownNodeError(
+                f"The router of {self.label} returned {label!r}, but its paths are {list(router.paths)}."
+            ) from None
+
+    def row(self, checkpoint: int) -> TaskRow:
+        if self.status == "done" or self.action is None:
+            return self._result_row(checkpoint)
+        return super().row(checkpoint)
+
+    def _result_row(self, checkpoint: int) -> TaskRow:
+        row = self.final_row(checkpoint)
+        row.status, row.answers = self.status, self.answers
+        if self.status == "failed":
+            row.error = super().row(checkpoint).error
+        else:
+            row.goto = tuple(self.goto)
+            row.sends = tuple([(name, ref) for name, _, ref in self.sends])
+        row.shared = tuple(
+            (
+                name,
+                namespace,
+                pack(encode({entry: data and data.decode() for entry, data in edits.items()}))[0],
+            )
+            for name, namespace, edits in self.shared
+        )
+        return row
+
+    def final_row(self, checkpoint: int) -> TaskRow:
+        """What history keeps of it once its step is complete."""
+        update = tuple([(name, blob[0]) for name, _, blob in self.writes if blob])
+        row = TaskRow(self.run.ns, checkpoint, self.key, "done", update)
+        if self.saved:
+            row.questions, row.error = self.saved.questions, self.saved.error
+        return row
+
+    def resume_from(self, row: TaskRow) -> None:
+        super().resume_from(row)
+        program = self.run.program
+        # A result that names a key or a node which the graph has since lost is worked out again.
+        fits = all(name in program.keys for name, *_ in (*row.update, *row.shared)) and all(
+            name in program.nodes for name in (*row.goto, *[name for name, _ in row.sends])
+        )
+        if fits and (row.status == "done" or self.action is None):
+            self.restore(row)
+            self.status = "done" if row.status == "done" else "due"
+
+    def restore(self, row: TaskRow) -> None:
+        """Take over a result that was saved or cached."""
+        keys = self.run.program.keys
+        self.cached, self.goto = True, row.goto
+        self.writes = load_writes(row)
+        self.sends = [
+            (name, decode(data), ref) for name, (ref, data) in ((n, _blob(r)) for n, r in row.sends)
+        ]
+        self.shared = [
+            (name, namespace, {entry: text and text.encode() for entry, text in decode(read(ref)).items()})
+            for name, namespace, ref in row.shared
+        ]
+        shown = [(name, value) for name, value, _ in self.writes]
+        for name, namespace, edits in self.shared:
+            # On a thread with several users, the one who resumes is not shown another's entries.
+            if namespace == self.run.entries[name].namespace:
+                load = (lambda _, __, data: decode(data)) if keys[name].entry_reducer else load_entry
+                shown.append(
+                    (name, {entry: data and load(keys[name], entry, data) for entry, data in edits.items()})
+                )
+        self.shown = shown
+
+
+def _messages_in(values: Iterable[Any]) -> list[BaseMessage]:
+    lists = [value if isinstance(value, list) else [value] for value in values]
+    return [item for items in lists for item in items if isinstance(item, BaseMessage)]
+
+
+def load_writes(row: TaskRow) -> list[Write]:
+    blobs = [(name, _blob(ref)) for name, ref in row.update]
+    return [(name, decode(blob[1], f'an update to "{name}"'), blob) for name, blob in blobs]
+
+
+def _blob(ref: Ref) -> Blob:
+    return pack(ref) if isinstance(ref, bytes) else (ref, read(ref))
+
+
+class _Identity:
+    """Keys a cache by which function a node has, whether or not that is hashable."""
+
+    def __init__(self, source: object) -> None:
+        self._source = source
+
+    def __hash__(self) -> int:
+        return id(self._source)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._source is self._source
+
+
+_MAY_OVERWRITE = frozenset({dict, Overwrite})

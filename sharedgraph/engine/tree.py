@@ -1,0 +1,76 @@
+"""What a run shares with the runs nested in it: the thread, its owner, and the caller's answers."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from sharedgraph.engine.config import thread_id_of
+from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.engine.turns import BUSY_TIMEOUT, Turn
+from sharedgraph.errors import ThreadBusyError
+from sharedgraph.state.shared import check_owner, read_scope, require_scope
+from sharedgraph.storage.pieces import Ref
+from sharedgraph.storage.rows import OwnerRow, Saved
+from sharedgraph.storage.saver import BaseSaver, Lease
+
+if TYPE_CHECKING:
+    from sharedgraph.engine.job import Job
+    from sharedgraph.engine.run import Run
+
+
+class Tree:
+    thread_id = ""
+    turn: Turn | None = None
+    lease: Lease
+    owner: Mapping[str, str] = {}
+    answers: Mapping[str, Ref] = {}  # By interrupt id.
+    targets: Mapping[str, int] = {}  # The checkpoints that the call's config addresses, by namespace.
+    replay_before: int | None = None  # In a replay, subgraphs that keep state start from before this.
+    on_arrival: Saved | None = None  # The thread as a resume found it, if it then had to wait.
+
+    def __init__(self, root: "Run") -> None:
+        self._configurable, self._context = root.configurable, root.context
+        self._named_owner = root.program.thread_owner
+        self.streamed: set[object] = set()  # The messages that the `messages` stream need not show again.
+        self.callers: dict[str, Job] = {}  # The latest caller of each subgraph that keeps its own state.
+        self.unsaved_runs: dict[str, Run] = {}  # Without a saver, the runs that a retry may have to continue.
+
+    def scope(self, keys: Iterable[str]) -> dict[str, str]:
+        return read_scope(keys, self._configurable, self._context)
+
+    async def enter(self, run: "Run", saver: BaseSaver, resuming: bool) -> None:
+        """Wait for the thread, and check that it is this caller's."""
+        self.thread_id = thread_id = thread_id_of(run.configurable)
+        self.turn = turn = Turn(saver, thread_id, run.host, run.sink)
+        if not await turn.try_take():
+            job = CURRENT_JOB.get()
+            if job and job.running and job.run.saver is saver and job.run.tree.thread_id == thread_id:
+                raise ThreadBusyError(
+                    f'Thread "{thread_id}" is held by the run that {job.label} is part of. '
+                    "Return an update instead."
+                )
+            if resuming:
+                self.on_arrival = await run.host.storage(saver.blocking, saver.load, thread_id, "")
+            await turn.wait(run.config.get("busy_timeout", BUSY_TIMEOUT))
+        assert turn.lease
+        self.lease, self.owner = turn.lease, turn.lease.owner
+        if self.owner:
+            check_owner(thread_id, self.owner, self.scope(self.owner))
+
+    def claim(self, run: "Run") -> None:
+        """Require the owner's keys of a run, and give the thread the ones that it lacks."""
+        if run.parent is None:
+            keys = run.program.scope_keys if self._named_owner is None else self._named_owner
+            if not (keys or self.owner):
+                return
+            scope = self.scope([*self.owner, *keys])
+            require_scope([*self.owner, *keys], scope)
+        elif self._named_owner is None and run.program.scope_keys:
+            # A graph that a node calls is not known until now.
+            scope = self.scope(run.program.scope_keys)
+        else:
+            return
+        if not scope.keys() <= self.owner.keys():
+            self.owner = {**self.owner, **scope}
+            for each in run.lineage():
+                if each.journal:
+                    each.journal.held.append(OwnerRow(self.owner))

@@ -1,0 +1,98 @@
+"""Makes the runs on one thread take turns.
+
+Callers in one process stand in line, in the order that they came. The first in line then takes the
+saver's lease, which keeps other processes out.
+"""
+
+import os
+import threading
+import time
+from collections import deque
+
+from sharedgraph.engine.host import Bell, Host
+from sharedgraph.engine.sink import Sink
+from sharedgraph.errors import ThreadBusyError
+from sharedgraph.storage.saver import BaseSaver, Lease
+
+BUSY_TIMEOUT = 30.0
+
+_lines: dict[tuple[BaseSaver, str], deque["Turn"]] = {}
+_lock = threading.RLock()  # Re-entrant, because collecting a dropped stream can free a thread at any point.
+
+
+def _forget_the_parents_runs() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _lines.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_runs)
+
+
+class Turn:
+    """One caller's place in line. Call `leave` however `take` ends."""
+
+    lease: Lease | None = None
+    _bell: Bell | None = None
+
+    def __init__(self, saver: BaseSaver, thread_id: str, host: Host, sink: Sink | None = None) -> None:
+        self._saver, self._thread_id, self._host, self._sink = saver, thread_id, host, sink
+        self._os_thread = threading.get_ident()
+        with _lock:
+            self._line = _lines.setdefault((saver, thread_id), deque())
+            self._line.append(self)
+
+    async def try_take(self) -> bool:
+        if self._line[0] is self:
+            await self._host.storage(self._saver.blocking, self._acquire)
+        return self.lease is not None
+
+    def _acquire(self) -> None:
+        self.lease = self._saver.acquire(self._thread_id)
+
+    async def wait(self, timeout: float) -> None:
+        """Keep trying for `timeout` seconds, after `try_take` has failed."""
+        if self._waits_for_itself(self._line[0]):
+            raise ThreadBusyError(
+                f'Thread "{self._thread_id}" is held by a stream or run that cannot go on while this call '
+                "waits. Read that stream to its end or close it first."
+            )
+        deadline, pause = time.monotonic() + timeout, 0.002
+        self._bell = self._host.bell()
+        while not await self.try_take():
+            left = deadline - time.monotonic()
+            if left <= 0:
+                raise ThreadBusyError(
+                    f'Thread "{self._thread_id}" was still busy with another run after {timeout:g} s. '
+                    "Try again, or raise busy_timeout."
+                )
+            # The first in line has to ask the database again. The others are told when they move up.
+            await self._bell.wait(min(left, pause if self._line[0] is self else 60))
+            pause = min(pause * 1.5, 0.1)
+
+    def _waits_for_itself(self, holder: "Turn") -> bool:
+        if holder is self:
+            return False
+        here, sink = threading.get_ident(), holder._sink
+        if holder._host.is_async and not self._host.is_async:
+            return holder._os_thread == here  # This call would block the holder's event loop.
+        if not (sink and sink.stream and sink.stream()):
+            return False
+        if not holder._host.is_async:
+            return sink.reader == here
+        from asyncio import current_task
+
+        return sink.reader is current_task()
+
+    async def leave(self) -> None:
+        try:
+            if self.lease:
+                await self._host.storage(self._saver.blocking, self._saver.release, self.lease)
+        finally:
+            with _lock:
+                self._line.remove(self)
+                if not self._line:
+                    _lines.pop((self._saver, self._thread_id), None)
+                elif bell := self._line[0]._bell:
+                    bell.ring()

@@ -1,0 +1,1 @@
+"""Building, compiling, calling and drawing graphs."""

@@ -1,0 +1,279 @@
+"""`StateGraph`: collects nodes and edges."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from types import GenericAlias
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
+
+from sharedgraph.engine.action import Action, Native
+from sharedgraph.engine.control import END, START, CachePolicy, Command, RetryPolicy
+from sharedgraph.engine.plan import Node
+from sharedgraph.errors import InvalidGraphError
+from sharedgraph.graph.compiled import CompiledStateGraph, OutputT
+from sharedgraph.graph.compiler import Blueprint, Branch, compile_program
+from sharedgraph.state.annotation import Root
+from sharedgraph.state.schema import Schema, is_schema, read_schema
+
+if TYPE_CHECKING:
+    from typing import Concatenate, TypeAlias
+
+    import typing_extensions
+    from typing_extensions import Self, TypedDict, Unpack
+
+    from sharedgraph.engine.cache import MemoryCache
+    from sharedgraph.storage.saver import BaseSaver
+    from sharedgraph.storage.store import BaseStore
+
+    T = TypeVar("T")
+    DictT = TypeVar("DictT", bound=Mapping[str, Any])
+    StateT = typing_extensions.TypeVar("StateT", default=Any)
+    NodeLike: TypeAlias = Callable[Concatenate[T, ...], Any] | Native
+
+    class NodeOptions(TypedDict, total=False):
+        retry_policy: RetryPolicy | Sequence[RetryPolicy] | None
+        cache_policy: CachePolicy | None
+        defer: bool
+        destinations: Sequence[str] | Mapping[str, str] | None
+        metadata: Mapping[str, Any] | None
+        subgraphs: Sequence[CompiledStateGraph[Any, Any]]
+else:
+    StateT = TypeVar("StateT")
+
+
+class StateGraph(Generic[StateT, OutputT]):
+    """Builds a graph whose nodes read one state and return updates to it.
+
+    graph = StateGraph(State).add_node("draft", draft).add_edge(START, "draft").compile()
+    """
+
+    if not TYPE_CHECKING:
+        __class_getitem__ = classmethod(GenericAlias)  # Lets `StateGraph[State]` leave out the output type.
+
+    @overload
+    def __init__(
+        self: StateGraph[DictT, DictT],
+        state_schema: type[DictT],
+        context_schema: Any = None,
+        *,
+        input_schema: Any = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: StateGraph[T, DictT],
+        state_schema: type[T],
+        context_schema: Any = None,
+        *,
+        input_schema: Any = None,
+        output_schema: type[DictT],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: StateGraph[T, dict[str, Any]],
+        state_schema: type[T],
+        context_schema: Any = None,
+        *,
+        input_schema: Any = None,
+        output_schema: Any = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: StateGraph[Any, dict[str, Any]],
+        state_schema: Root,
+        context_schema: Any = None,
+        *,
+        input_schema: Any = None,
+        output_schema: Any = None,
+    ) -> None: ...
+    def __init__(
+        self,
+        state_schema: Any,
+        context_schema: Any = None,
+        *,
+        input_schema: Any = None,
+        output_schema: Any = None,
+    ) -> None:
+        state = read_schema(state_schema)
+        given, shown = (
+            state if each is None else read_schema(each) for each in (input_schema, output_schema)
+        )
+        self._plan = Blueprint(state, given, shown, context_schema)
+
+    @overload
+    def add_node(self, node: str, action: NodeLike[StateT], **options: Unpack[NodeOptions]) -> Self: ...
+    @overload
+    def add_node(
+        self, node: str, action: NodeLike[T], *, input_schema: type[T] | Root, **options: Unpack[NodeOptions]
+    ) -> Self: ...
+    @overload
+    def add_node(self, node: NodeLike[StateT], **options: Unpack[NodeOptions]) -> Self: ...
+    def add_node(
+        self,
+        node: Any,
+        action: Any = None,
+        *,
+        input_schema: Any = None,
+        retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        cache_policy: CachePolicy | None = None,
+        defer: bool = False,
+        destinations: Sequence[str] | Mapping[str, str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        subgraphs: Sequence[CompiledStateGraph[Any, Any]] = (),
+    ) -> Self:
+        """Add a function or a compiled graph, under the given name or its own.
+
+        The node gets the keys of `input_schema`, which defaults to the schema that its first parameter
+        is annotated with, or else the state's. `destinations` are where its `Command`s may go. A `defer`red
+        node waits until nothing else is due. `subgraphs` are the graphs that it calls.
+        """
+        name, action = (node, action) if isinstance(node, str) else (_name_of(node), node)
+        if not name or name in (START, END) or "|" in name or ":" in name:
+            raise InvalidGraphError(
+                f'{name!r} cannot name a node: a name is not empty, START or END, and has no "|" or ":".'
+            )
+        if name in self._plan.nodes:
+            raise InvalidGraphError(f'There is already a node named "{name}".')
+        if isinstance(action, StateGraph):
+            raise InvalidGraphError(f'Node "{name}" is a StateGraph. Call its compile() first.')
+        wrapped = Action(action, f'Node "{name}"')
+        if isinstance(action, CompiledStateGraph):
+            subgraphs = [action]
+        if destinations is None:
+            destinations = _declared_destinations(action)
+        self._plan.nodes[name] = Node(
+            name,
+            wrapped,
+            read_schema(input_schema) if input_schema else _hinted_schema(wrapped) or self._plan.state,
+            len(self._plan.nodes),
+            (retry_policy,) if isinstance(retry_policy, RetryPolicy) else retry_policy or (),
+            cache_policy,
+            defer,
+            dict(destinations) if isinstance(destinations, Mapping) else dict.fromkeys(destinations),
+            metadata,
+            [graph.program for graph in subgraphs],
+        )
+        return self
+
+    def add_sequence(self, nodes: Sequence[NodeLike[StateT] | tuple[str, NodeLike[StateT]]]) -> Self:
+        """Add nodes, or `(name, node)` pairs, with an edge from each to the next."""
+        if not nodes:
+            raise InvalidGraphError("add_sequence needs at least one node.")
+        previous = None
+        for item in nodes:
+            name, action = item if isinstance(item, tuple) else (_name_of(item), item)
+            self.add_node(name, action)
+            if previous:
+                self.add_edge(previous, name)
+            previous = name
+        return self
+
+    def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
+        """Run `end_key` after `start_key`. Given a list, wait until all of those nodes have run."""
+        if not isinstance(end_key, str):
+            raise InvalidGraphError(f"An edge ends at the name of one node, not at {end_key!r}.")
+        if isinstance(start_key, str):
+            self._plan.edges.append((start_key, end_key))
+        elif isinstance(start_key, (list, tuple)) and start_key:
+            self._plan.joins.append((tuple(start_key), end_key))
+        else:
+            raise InvalidGraphError(
+                f"An edge starts at a node's name or a list of names, not at {start_key!r}."
+            )
+        return self
+
+    def add_conditional_edges(
+        self, source: str, path: NodeLike[StateT], path_map: Mapping[Any, str] | Sequence[str] | None = None
+    ) -> Self:
+        """After `source`, go where `path(state)` says: a name, `END`, a `Send`, or a list of those.
+
+        A dict as `path_map` translates what `path` returns, and a list limits it.
+        """
+        action = Action(path, f'The router of "{source}"')
+        paths: dict[Hashable, str] | None = None
+        if path_map is not None:
+            paths = dict(path_map) if isinstance(path_map, Mapping) else {name: name for name in path_map}
+        self._plan.branches.append(Branch(source, action, paths, _hinted_schema(action)))
+        return self
+
+    def set_entry_point(self, key: str) -> Self:
+        """Add an edge from `START`."""
+        return self.add_edge(START, key)
+
+    def set_finish_point(self, key: str) -> Self:
+        """Add an edge to `END`."""
+        return self.add_edge(key, END)
+
+    def compile(
+        self,
+        checkpointer: BaseSaver | bool | None = None,
+        *,
+        store: BaseStore | None = None,
+        cache: MemoryCache | None = None,
+        interrupt_before: Sequence[str] | Literal["*"] | None = None,
+        interrupt_after: Sequence[str] | Literal["*"] | None = None,
+        thread_owner: Sequence[str] | None = None,
+        unknown_keys: Literal["raise", "drop"] = "raise",
+        busy_timeout: float | None = None,
+        name: str = "graph",
+    ) -> CompiledStateGraph[StateT, OutputT]:
+        """Check the graph and make it ready to run. Later changes to the builder do not affect it.
+
+        A subgraph uses its parent's `checkpointer`; with `True` it also keeps its state between calls,
+        and with `False` it saves nothing. `thread_owner` names the scope keys whose values own a thread.
+        """
+        config = {
+            "interrupt_before": interrupt_before or None,
+            "interrupt_after": interrupt_after or None,
+            "busy_timeout": busy_timeout,
+        }
+        program = compile_program(
+            self._plan, name, checkpointer, store, cache, thread_owner, unknown_keys, config
+        )
+        return CompiledStateGraph(program)
+
+
+def _name_of(action: Any) -> str:
+    name = getattr(action, "name", None) or getattr(action, "__name__", None)
+    if not isinstance(name, str):
+        raise InvalidGraphError(f'{action!r} has no name. Use add_node("name", action).')
+    return name
+
+
+def _resolve(hint: Any, action: Any) -> Any:
+    """Evaluate a postponed annotation. One that cannot be, such as a local class, tells us nothing."""
+    if not isinstance(hint, str):
+        return hint
+    module = sys.modules.get(getattr(getattr(action, "func", action), "__module__", ""))
+    names = getattr(action, "__globals__", None) or getattr(module, "__dict__", {})
+    if hint.isidentifier():
+        return names.get(hint)
+    with suppress(Exception):
+        return get_type_hints(type("_", (), {"__annotations__": {"hint": hint}}), names)["hint"]
+    return None
+
+
+def _hinted_schema(action: Action) -> Schema | None:
+    hint = _resolve(action.hint, action.source)
+    return read_schema(hint) if hint is not None and is_schema(hint) else None
+
+
+def _declared_destinations(action: Any) -> Sequence[str]:
+    """The names in a return annotation such as `Command[Literal["a", "b"]]`."""
+    hint = getattr(action, "__annotations__", {}).get("return")
+    if hint is None or (isinstance(hint, str) and "Command" not in hint):
+        return ()
+    hint = _resolve(hint, action)
+    commands = [each for each in (hint, *get_args(hint)) if get_origin(each) is Command]
+    return [name for each in commands for name in get_args(get_args(each)[0]) if isinstance(name, str)]

@@ -1,0 +1,289 @@
+"""The graph that users call. Each method hands one body to a sync or an async host."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
+from contextvars import copy_context
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from sharedgraph.engine.action import Native
+from sharedgraph.engine.config import RunnableConfig, checkpoint_number, combine
+from sharedgraph.engine.edit import edit
+from sharedgraph.engine.host import BLOCKING, AsyncHost, Host, finish
+from sharedgraph.engine.opening import execute
+from sharedgraph.engine.plan import Program
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.sink import Sink
+from sharedgraph.engine.snapshot import Reader, StateSnapshot
+from sharedgraph.errors import ConfigError
+from sharedgraph.graph.compiler import check_breakpoints
+from sharedgraph.storage.saver import BaseSaver
+from sharedgraph.storage.store import BaseStore
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+    import typing_extensions
+    from typing_extensions import Unpack
+
+    from sharedgraph.engine.config import Options, StreamMode
+    from sharedgraph.engine.control import Command
+    from sharedgraph.engine.job import Job
+    from sharedgraph.graph.drawing import Drawing
+
+    StateT = typing_extensions.TypeVar("StateT", default=Any)
+    OutputT = typing_extensions.TypeVar("OutputT", default=Any)
+    Config: TypeAlias = RunnableConfig | Mapping[str, Any]
+    Input: TypeAlias = StateT | Mapping[str, Any] | Command[Any] | None
+    Modes: TypeAlias = StreamMode | Sequence[StreamMode]
+else:
+    StateT, OutputT = TypeVar("StateT"), TypeVar("OutputT")
+
+S = TypeVar("S")
+
+
+class CompiledStateGraph(Native, Generic[StateT, OutputT]):
+    """A graph that is ready to run, from any number of threads and event loops at once."""
+
+    if not TYPE_CHECKING:
+        __class_getitem__ = classmethod(GenericAlias)
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
+    def checkpointer(self) -> BaseSaver | bool | None:
+        return self.program.saver
+
+    @property
+    def store(self) -> BaseStore | None:
+        return self.program.store
+
+    def with_config(self, config: Config | None = None, **keys: Any) -> CompiledStateGraph[StateT, OutputT]:
+        """The same graph, with these defaults for every call's config."""
+        merged = combine(combine(self.program.config, config), keys)
+        check_breakpoints(merged, self.program.nodes)
+        return CompiledStateGraph(replace(self.program, config=merged))
+
+    def _run(self, input: Any, config: Config | None, options: Mapping[str, Any], streams: bool) -> Run:
+        """Make a run. It has a sink if it `streams`, or if `invoke` was asked for chunks as JS allows."""
+        run = Run(self.program, combine(combine({}, config), options) if options else config)
+        run.input = input
+        if config or options:
+            check_breakpoints(run.config, self.program.nodes)
+        modes = run.config.get("stream_mode", "updates" if streams and not run.parent else "values")
+        if streams or modes != "values":
+            run.listen(Sink(modes, run.config.get("subgraphs", False)), everything=streams)
+        return run
+
+    @overload
+    def invoke(
+        self, input: Input[StateT], config: Config | None = None, **options: Unpack[Options]
+    ) -> OutputT: ...
+    @overload
+    def invoke(
+        self,
+        input: Input[StateT],
+        config: Config | None = None,
+        *,
+        stream_mode: Modes,
+        **options: Unpack[Options],
+    ) -> Any: ...
+    def invoke(self, input: Any, config: Config | None = None, **options: Any) -> Any:
+        """Run until the graph ends or pauses, and return its state. A pause adds `"__interrupt__"`.
+
+        `input` is an update, a `Command`, or None to go on where the thread stopped. With a
+        `stream_mode` other than `"values"`, the result is the list of chunks.
+        """
+        run = self._run(input, config, options, streams=False)
+        return list(_open(run, Sink.iterate)) if run.sink else finish(run.attend(BLOCKING, execute))
+
+    @overload
+    async def ainvoke(
+        self, input: Input[StateT], config: Config | None = None, **options: Unpack[Options]
+    ) -> OutputT: ...
+    @overload
+    async def ainvoke(
+        self,
+        input: Input[StateT],
+        config: Config | None = None,
+        *,
+        stream_mode: Modes,
+        **options: Unpack[Options],
+    ) -> Any: ...
+    async def ainvoke(self, input: Any, config: Config | None = None, **options: Any) -> Any:
+        """`invoke` on the running event loop. Sync nodes run on other threads."""
+        run = self._run(input, config, options, streams=False)
+        if run.sink:
+            return [chunk async for chunk in _open(run, Sink.aiterate)]
+        return await run.attend(AsyncHost(), execute)
+
+    def stream(
+        self,
+        input: Input[StateT],
+        config: Config | None = None,
+        *,
+        stream_mode: Modes | None = None,
+        subgraphs: bool | None = None,
+        **options: Unpack[Options],
+    ) -> Generator[Any, None, None]:
+        """Run as `invoke` does, yielding chunks: by default `{node: update}` for each finished node.
+
+        With a list of modes a chunk is `(mode, chunk)`, and `subgraphs=True` puts its namespace in front.
+        Closing or dropping the stream stops the run.
+        """
+        asked = {**options, "stream_mode": stream_mode, "subgraphs": subgraphs}
+        return _open(self._run(input, config, asked, streams=True), Sink.iterate)
+
+    def astream(
+        self,
+        input: Input[StateT],
+        config: Config | None = None,
+        *,
+        stream_mode: Modes | None = None,
+        subgraphs: bool | None = None,
+        **options: Unpack[Options],
+    ) -> AsyncGenerator[Any, None]:
+        """`stream` on the running event loop."""
+        asked = {**options, "stream_mode": stream_mode, "subgraphs": subgraphs}
+        return _open(self._run(input, config, asked, streams=True), Sink.aiterate)
+
+    async def run_in(self, job: Job, state: Any) -> Any:
+        run = Run(self.program, None, caller=job)
+        run.input = state
+        return await run.attend(job.host, execute)
+
+    def batch(
+        self,
+        inputs: Sequence[Input[StateT]],
+        config: Config | Sequence[Config] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[Options],
+    ) -> list[OutputT]:
+        """`invoke` on each input, side by side, with one config for all or one for each."""
+        return finish(self._batch(BLOCKING, inputs, config, return_exceptions, options))
+
+    async def abatch(
+        self,
+        inputs: Sequence[Input[StateT]],
+        config: Config | Sequence[Config] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[Options],
+    ) -> list[OutputT]:
+        """`batch` on the running event loop."""
+        return await self._batch(AsyncHost(), inputs, config, return_exceptions, options)
+
+    async def _batch(
+        self, host: Host, inputs: Sequence[Any], config: Any, keep_errors: bool, options: Any
+    ) -> list[Any]:
+        from sharedgraph.engine.batch import run_all
+
+        configs = config if isinstance(config, (list, tuple)) else [config] * len(inputs)
+        if len(configs) != len(inputs):
+            raise ConfigError(f"batch got {len(inputs)} inputs but {len(configs)} configs.")
+        call = self.ainvoke if host.is_async else self.invoke
+        calls = [partial(call, input, each, **options) for input, each in zip(inputs, configs, strict=True)]
+        limit = combine(self.program.config, configs[0] if configs else None).get("max_concurrency")
+        return await run_all(calls, host, limit, keep_errors)
+
+    def get_state(
+        self, config: Config, *, subgraphs: bool = False, context: Any = None
+    ) -> StateSnapshot[OutputT]:
+        """The thread now, or at the config's `checkpoint_id`. `subgraphs=True` adds the inner states."""
+        return Reader(self.program, config, context).state(subgraphs)
+
+    async def aget_state(
+        self, config: Config, *, subgraphs: bool = False, context: Any = None
+    ) -> StateSnapshot[OutputT]:
+        """`get_state`, without blocking the event loop."""
+        reader = Reader(self.program, config, context)
+        return await AsyncHost().storage(reader.saver.blocking, reader.state, subgraphs)
+
+    def get_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+        context: Any = None,
+    ) -> Iterator[StateSnapshot[OutputT]]:
+        """Checkpoints, newest first: those older than `before` whose metadata matches `filter`."""
+        return Reader(self.program, config, context).history(filter, _position(before), limit)
+
+    async def aget_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+        context: Any = None,
+    ) -> AsyncIterator[StateSnapshot[OutputT]]:
+        """`get_state_history`, without blocking the event loop."""
+        reader, host = Reader(self.program, config, context), AsyncHost()
+        history = reader.history(filter, _position(before), limit)
+        while some := await host.storage(reader.saver.blocking, lambda: list(islice(history, 16))):
+            for snapshot in some:
+                yield snapshot
+
+    def update_state(
+        self, config: Config, values: Any, as_node: str | None = None, *, context: Any = None
+    ) -> RunnableConfig:
+        """Apply `values` as if `as_node` (by default the last to run) had returned them.
+
+        What follows that node becomes due. The result addresses the new checkpoint.
+        """
+        return finish(self._update(BLOCKING, config, values, as_node, context))
+
+    async def aupdate_state(
+        self, config: Config, values: Any, as_node: str | None = None, *, context: Any = None
+    ) -> RunnableConfig:
+        """`update_state` on the running event loop."""
+        return await self._update(AsyncHost(), config, values, as_node, context)
+
+    async def _update(
+        self, host: Host, config: Config, values: Any, as_node: str | None, context: Any
+    ) -> RunnableConfig:
+        run = Run(self.program, combine(combine({}, config), {"context": context}), nests=False)
+        return await run.attend(host, partial(edit, values=values, as_node=as_node), observed=False)
+
+    def export_scope(self, **scope: Any) -> dict[str, Any]:
+        """All that is kept for a scope, such as `user_id="1"`: its shared entries and its threads."""
+        from sharedgraph.graph.scopes import export_scope
+
+        return export_scope(self.program, scope)
+
+    def forget_scope(self, **scope: Any) -> None:
+        """Delete a scope's shared entries, threads and cached results."""
+        from sharedgraph.graph.scopes import forget_scope
+
+        forget_scope(self.program, scope)
+
+    def get_graph(self, *, xray: bool = True) -> Drawing:
+        """The graph's nodes and edges, for `draw_mermaid`. Without `xray`, a subgraph is one node."""
+        from sharedgraph.graph.drawing import Drawing
+
+        return Drawing(self.program, xray)
+
+
+def _open(run: Run, iterate: Callable[..., S]) -> S:
+    assert run.sink
+    stream = iterate(run.sink, partial(run.attend, work=execute), copy_context())
+    run.sink.stream = weakref.ref(stream)
+    return stream
+
+
+def _position(config: Config | None) -> int | None:
+    return None if config is None else checkpoint_number(config.get("configurable", {}).get("checkpoint_id"))

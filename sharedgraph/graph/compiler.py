@@ -1,0 +1,159 @@
+"""Checks what a builder collected, and works out everything that a run should not have to."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sharedgraph.engine.action import Action
+from sharedgraph.engine.config import combine
+from sharedgraph.engine.control import END, START
+from sharedgraph.engine.plan import Frontier, Gate, Node, Program, Router, gate_name
+from sharedgraph.errors import InvalidGraphError, nearest
+from sharedgraph.state import schema
+from sharedgraph.state.schema import Schema
+from sharedgraph.state.validate import Validator
+from sharedgraph.storage.saver import BaseSaver
+from sharedgraph.storage.store import BaseStore
+
+if TYPE_CHECKING:
+    from sharedgraph.engine.cache import MemoryCache
+
+
+class Branch(NamedTuple):
+    source: str
+    action: Action
+    paths: Mapping[Any, str] | None
+    schema: Schema | None
+
+
+@dataclass
+class Blueprint:
+    """A graph as it was described."""
+
+    state: Schema
+    input: Schema
+    output: Schema
+    context_schema: Any
+    nodes: dict[str, Node] = field(default_factory=dict)
+    edges: list[tuple[str, str]] = field(default_factory=list)
+    joins: list[tuple[tuple[str, ...], str]] = field(default_factory=list)
+    branches: list[Branch] = field(default_factory=list)
+
+
+def compile_program(
+    plan: Blueprint,
+    name: str,
+    saver: BaseSaver | bool | None,
+    store: BaseStore | None,
+    cache: "MemoryCache | None",
+    thread_owner: Sequence[str] | None,
+    unknown_keys: str,
+    config: Mapping[str, Any],
+) -> Program:
+    _check_options(saver, store, thread_owner, unknown_keys)
+    _check_edges(plan)
+    check_breakpoints(config, plan.nodes)
+    schemas = dict.fromkeys(
+        [plan.state, plan.input, plan.output, *[node.schema for node in plan.nodes.values()]]
+    )
+    keys = schema.combine(schemas)
+    nodes = {START: Node(START, None, plan.input), **{name: copy(node) for name, node in plan.nodes.items()}}
+    gates = _wire(plan, nodes, plan.state if plan.state.cls else Schema(keys))
+    shared = [key for key in keys.values() if key.shared]
+    scope_keys = [name for key in shared if key.shared for name in key.shared.scope]
+    for node in nodes.values():
+        for inner in node.subgraphs:
+            scope_keys += (*inner.scope_keys, *(inner.thread_owner or ()))
+    return Program(
+        name=name,
+        nodes=nodes,
+        gates=gates,
+        keys=keys,
+        state=plan.state,
+        input=plan.input,
+        output=plan.output,
+        context_schema=plan.context_schema,
+        validate=Validator(plan.state) if schema.is_model(plan.state.cls) else None,
+        drops_unknown_keys=unknown_keys == "drop",
+        shared=shared,
+        scope_keys=tuple(dict.fromkeys(scope_keys)),
+        thread_owner=None if thread_owner is None else tuple(thread_owner),
+        saver=saver,
+        store=store,
+        cache=cache,
+        config=combine({}, config),
+    )
+
+
+def _check_options(saver: object, store: object, thread_owner: object, unknown_keys: str) -> None:
+    if not (saver is None or isinstance(saver, (BaseSaver, bool))):
+        raise InvalidGraphError(
+            f"checkpointer= takes a sharedgraph saver, such as MemorySaver(), not {saver!r}."
+        )
+    if not (store is None or isinstance(store, BaseStore)):
+        raise InvalidGraphError(f"store= takes a sharedgraph store, such as MemoryStore(), not {store!r}.")
+    if isinstance(thread_owner, str):
+        raise InvalidGraphError(f'thread_owner= takes a tuple of keys: thread_owner=("{thread_owner}",).')
+    if unknown_keys not in ("raise", "drop"):
+        raise InvalidGraphError(f'unknown_keys= is "raise" or "drop", not {unknown_keys!r}.')
+
+
+def check_breakpoints(config: Mapping[str, Any], nodes: Mapping[str, Node]) -> None:
+    for option in ("interrupt_before", "interrupt_after"):
+        names = config.get(option)
+        if isinstance(names, str) and names != "*":
+            raise InvalidGraphError(f'{option} takes a list of nodes, such as ["{names}"], or "*".')
+        for name in names if names and names != "*" else ():
+            if name not in nodes:
+                raise InvalidGraphError(
+                    f"{option} names {name!r}, which is not a node. {nearest(name, nodes)}"
+                )
+
+
+def _check_edges(plan: Blueprint) -> None:
+    nodes = plan.nodes
+    sources = [source for source, _ in plan.edges] + [branch.source for branch in plan.branches]
+    sources += [source for several, _ in plan.joins for source in several]
+    targets = [target for _, target in (*plan.edges, *plan.joins)]
+    targets += [target for branch in plan.branches for target in (branch.paths or {}).values()]
+    targets += [target for node in nodes.values() for target in node.destinations]
+    for names, allowed, role in ((sources, START, "starts"), (targets, END, "ends")):
+        for name in names:
+            if name not in nodes and name != allowed:
+                raise InvalidGraphError(
+                    f"An edge {role} at {name!r}, which is not a node. {nearest(name, nodes)}"
+                )
+    if START not in sources:
+        raise InvalidGraphError('Nothing leaves START. Add an edge such as add_edge(START, "first_node").')
+    if any(branch.paths is None for branch in plan.branches):
+        return  # A router without paths may lead anywhere.
+    if unreached := nodes.keys() - set(targets):
+        raise InvalidGraphError(
+            f'Nothing leads to node "{min(unreached)}". Add an edge to it or, if a Command goes there, '
+            "list it in add_node(..., destinations=[...]) of the node that returns the Command."
+        )
+
+
+def _wire(plan: Blueprint, nodes: dict[str, Node], everything: Schema) -> dict[str, Gate]:
+    """Tell each node where it leads, and return the gates of joins and deferred nodes."""
+    gates = {gate_name((), name): Gate(name, frozenset(), True) for name, node in nodes.items() if node.defer}
+    targets: dict[str, set[str]] = {}
+    for source, target in plan.edges:
+        if target != END:
+            targets.setdefault(source, set()).add(target)
+    for sources, target in plan.joins:
+        if target != END:
+            name = gate_name(sources, target)
+            gates[name] = Gate(target, frozenset(sources), nodes[target].defer)
+            for source in sources:
+                nodes[source].joins += (name,)
+    for branch in plan.branches:
+        # As in JS, a router sees private keys too, unless it asks for a class.
+        sees = branch.schema if branch.schema and (branch.schema.cls or everything.cls) else everything
+        nodes[branch.source].routers += (Router(branch.action, branch.paths, sees),)
+    for name, node in nodes.items():
+        node.edges = tuple(sorted(targets.get(name, ())))
+        if not (node.joins or (gates and any(nodes[target].defer for target in node.edges))):
+            node.then = Frontier(node.edges, (), {}, (name,))
+    return gates

@@ -1,0 +1,1 @@
+"""What a state is made of, and how updates change it. Nothing here does I/O."""

@@ -1,0 +1,75 @@
+"""The reducers that sharedgraph supplies or recognises."""
+
+import operator
+import os
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from sharedgraph.codec.types import Form, add_form
+from sharedgraph.errors import InvalidUpdateError
+from sharedgraph.messages import REMOVE_ALL_MESSAGES, BaseMessage, RemoveMessage, to_messages
+
+
+@dataclass(slots=True)
+class Overwrite:
+    """An update that replaces a key's value instead of going through its reducer."""
+
+    value: Any
+
+
+add_form(Overwrite, Form("Overwrite", lambda overwrite: overwrite.value, Overwrite, nests=True))
+
+
+def add_messages(left: Any, right: Any) -> list[Any]:
+    """Append new messages, replace those whose id is already there, and obey `RemoveMessage`."""
+    merged = with_ids(left)
+    places = {message.id: index for index, message in enumerate(merged)}
+    removed = set()
+    for message in with_ids(right):
+        if not isinstance(message, RemoveMessage):
+            removed.discard(message.id)
+            index = places.setdefault(message.id, len(merged))
+            merged[index : index + 1] = [message]
+        elif message.id == REMOVE_ALL_MESSAGES:
+            merged, places = [], {}
+        elif message.id in places:
+            removed.add(message.id)
+        else:
+            raise InvalidUpdateError(f"RemoveMessage names the id {message.id!r}, which no message has.")
+    return [message for message in merged if message.id not in removed] if removed else merged
+
+
+def with_ids(value: Any) -> list[BaseMessage]:
+    """Read messages, and give an id to each that has none. As in JS, the object itself gets it."""
+    messages = to_messages(value)
+    for message in messages:
+        if message.id is None:
+            message.id = new_id()
+    return messages
+
+
+def new_id() -> str:
+    """A random UUID, at a third of the cost of `str(uuid4())`."""
+    h = os.urandom(16).hex()
+    return f"{h[:8]}-{h[8:12]}-4{h[13:16]}-8{h[17:20]}-{h[20:]}"
+
+
+def only_adds(left: list[BaseMessage], right: list[BaseMessage]) -> bool:
+    """Whether `add_messages` would give `left + right`."""
+    ids = {message.id for message in right if not isinstance(message, RemoveMessage)}
+    return len(ids) == len(right) and ids.isdisjoint([message.id for message in left])
+
+
+_JOINING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a + b, lambda a, b: [*a, *b])}
+
+
+def joins_lists(reducer: object) -> bool:
+    """Whether this reducer, given two lists, does nothing but put one after the other.
+
+    Such a step can be saved by encoding the new items alone. A port usually spells JS's
+    `(a, b) => a.concat(b)` as a lambda, which is known by having the very same bytecode.
+    """
+    if reducer is operator.add or reducer is operator.concat or reducer is operator.iadd:
+        return True
+    return isinstance(reducer, FunctionType) and reducer.__code__.co_code in _JOINING_BODIES

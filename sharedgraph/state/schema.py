@@ -1,0 +1,223 @@
+"""Reads a `TypedDict`, dataclass, pydantic model or `Annotation.Root` as a set of keys."""
+
+import dataclasses
+import sys
+from collections import abc
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from sharedgraph.errors import InvalidGraphError, InvalidUpdateError
+from sharedgraph.state.annotation import Annotation, Root
+from sharedgraph.state.reducers import add_messages, joins_lists
+from sharedgraph.state.shared import SharedValue
+
+Factory = Callable[[], Any]
+
+# A key with a reducer and no default starts as the empty value of its type, if that is one of these.
+_EMPTY: dict[Any, Factory] = {
+    **{cls: cls for cls in (list, dict, set, frozenset, tuple, int, float, str, bool)},
+    **dict.fromkeys((abc.Sequence, abc.MutableSequence), list),
+    **dict.fromkeys((abc.Mapping, abc.MutableMapping), dict),
+    **dict.fromkeys((abc.Set, abc.MutableSet), set),
+}
+
+
+@dataclass
+class Key:
+    """One key of a state."""
+
+    name: str
+    reducer: Callable[[Any, Any], Any] | None = None
+    default: Factory | None = None
+    shared: SharedValue | None = None
+    entry_type: Any = None
+
+    def __post_init__(self) -> None:
+        self.holds_messages = self.reducer is add_messages
+        self.joins_lists = joins_lists(self.reducer)
+        self.entry_reducer = self.shared.reducer if self.shared else None
+
+    @cached_property
+    def adapter(self) -> Any:
+        """The pydantic `TypeAdapter` of a shared key's entries, if their type has a class in it."""
+        if not _has_data_class(self.entry_type):
+            return None
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self.entry_type)
+
+
+@dataclass(eq=False)
+class Schema:
+    """Keys, and the class (if it is not a dict) in which nodes get them."""
+
+    keys: dict[str, Key]
+    cls: Any = None
+    required: tuple[str, ...] = ()
+
+    def build(self, values: dict[str, Any]) -> Any:
+        """An instance of the class, from values that have been validated already."""
+        if is_model(self.cls):
+            return self.cls.model_construct(**values)
+        if missing := [name for name in self.required if name not in values]:
+            raise InvalidUpdateError(
+                f'{self.cls.__name__} needs "{missing[0]}", which nothing has set yet. Give it a default.'
+            )
+        return self.cls(**values)
+
+
+def is_model(cls: object) -> bool:
+    """Whether this is a pydantic model, which it cannot be until the program has imported pydantic."""
+    pydantic = sys.modules.get("pydantic.main")
+    return pydantic is not None and isinstance(cls, type(pydantic.BaseModel))
+
+
+def is_schema(source: object) -> bool:
+    return isinstance(source, Root) or (
+        isinstance(source, type)
+        and (hasattr(source, "__total__") or dataclasses.is_dataclass(source) or is_model(source))
+    )
+
+
+def describe_invalid(error: Any) -> str:
+    """Pydantic's complaints on one line."""
+    if not hasattr(error, "errors"):
+        return str(error)
+    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}".lstrip(": ") for e in error.errors()[:5])
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """The update that an instance of a state class stands for."""
+    if is_model(type(value)):
+        return {name: item for name, item in value if name in value.model_fields_set or _edited(value, name)}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+    return None
+
+
+def _edited(model: Any, name: str) -> bool:
+    """Whether a default list or dict was filled in place, which pydantic does not count as setting it."""
+    value = getattr(model, name)
+    default = type(model).model_fields[name].get_default
+    return isinstance(value, (list, dict, set)) and value != default(call_default_factory=True)
+
+
+def read_schema(source: Any) -> Schema:
+    if not is_schema(source):
+        raise InvalidGraphError(
+            f"A schema is a TypedDict, a dataclass, a pydantic model or an Annotation.Root, not {source!r}."
+        )
+    return _read(source)
+
+
+@lru_cache(maxsize=256)
+def _read(source: Any) -> Schema:
+    if isinstance(source, Root):
+        return Schema({name: _root_key(name, item) for name, item in source.spec.items()})
+    if is_model(source):
+        keys = {
+            name: _key(name, field.annotation, _model_default(field), field.metadata)
+            for name, field in source.model_fields.items()
+        }
+    elif dataclasses.is_dataclass(source):
+        hints = _hints(source)
+        keys = {
+            f.name: _key(f.name, hints[f.name], _field_default(f))
+            for f in dataclasses.fields(source)
+            if f.init
+        }
+    else:
+        defaults = _class_defaults(source)
+        return Schema({name: _key(name, hint, defaults.get(name)) for name, hint in _hints(source).items()})
+    return Schema(keys, source, tuple(name for name, key in keys.items() if not (key.default or key.shared)))
+
+
+def _hints(cls: Any) -> dict[str, Any]:
+    try:
+        return get_type_hints(cls, include_extras=True)
+    except NameError as error:
+        raise InvalidGraphError(
+            f"Cannot read the annotations of {cls.__name__}: {error}. Define that name at module level."
+        ) from error
+
+
+def _class_defaults(cls: type) -> dict[str, Factory]:
+    """A `TypedDict` does not inherit class attributes, so its declared bases are searched."""
+    defaults: dict[str, Factory] = {}
+    for base in getattr(cls, "__orig_bases__", ()):
+        if hasattr(base, "__total__"):
+            defaults.update(_class_defaults(get_origin(base) or base))
+    own = vars(cls)
+    return defaults | {name: partial(deepcopy, own[name]) for name in cls.__annotations__ if name in own}
+
+
+def _model_default(field: Any) -> Factory | None:
+    if field.is_required() or getattr(field, "default_factory_takes_validated_data", False):
+        return None
+    return partial(field.get_default, call_default_factory=True)
+
+
+def _field_default(field: "dataclasses.Field[Any]") -> Factory | None:
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory
+    return None if field.default is dataclasses.MISSING else partial(deepcopy, field.default)
+
+
+def _root_key(name: str, item: Any) -> Key:
+    if isinstance(item, SharedValue):
+        return Key(name, shared=item)
+    if not isinstance(item, Annotation):
+        return _key(name, item, None)
+    if item.default is not None and not callable(item.default):
+        raise InvalidGraphError(f'The default of "{name}" must be a function, such as default=list.')
+    return _key(name, Any, item.default, [item.reducer])
+
+
+def _key(name: str, hint: Any, default: Factory | None, marks: Iterable[Any] = ()) -> Key:
+    marks = list(marks)
+    while get_origin(hint) is Annotated or getattr(get_origin(hint), "_name", "") in _QUALIFIERS:
+        hint, *more = get_args(hint)
+        marks += more
+    for mark in marks:
+        if isinstance(mark, SharedValue):
+            args = get_args(hint)
+            return Key(name, shared=mark, entry_type=args[1] if _kind(hint) is dict and args else None)
+        if mark is SharedValue or mark == SharedValue.on:
+            raise InvalidGraphError(f'"{name}" needs a scope, as in SharedValue.on("user_id").')
+    reducers = [mark for mark in marks if callable(mark) and not isinstance(mark, type)]
+    if not reducers:
+        return Key(name, default=default)
+    return Key(name, reducers[-1], default or (list if reducers[-1] is add_messages else _kind(hint)))
+
+
+_QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
+
+
+def _kind(hint: Any) -> Factory | None:
+    return _EMPTY.get(get_origin(hint) or hint)
+
+
+def _has_data_class(hint: Any) -> bool:
+    return is_model(hint) or dataclasses.is_dataclass(hint) or any(map(_has_data_class, get_args(hint)))
+
+
+def combine(schemas: Iterable[Schema]) -> dict[str, Key]:
+    """All the keys of a graph. A plain mention of a key yields to one with a reducer or a scope."""
+    keys: dict[str, Key] = {}
+    for schema in schemas:
+        for name, key in schema.keys.items():
+            known = keys.setdefault(name, key)
+            if known is key or not (key.reducer or key.shared):
+                continue
+            if not (known.reducer or known.shared):
+                keys[name] = key
+            elif known.shared != key.shared or not (
+                known.reducer == key.reducer or (known.joins_lists and key.joins_lists)
+            ):
+                raise InvalidGraphError(
+                    f'Two schemas of this graph give "{name}" different reducers or scopes. Declare it once.'
+                )
+    return keys
