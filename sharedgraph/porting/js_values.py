@@ -1,0 +1,96 @@
+"""Reads values as LangGraph.js serialises them: JSON with `lc: 1` objects and `lc: 2` records.
+
+| JS | Python |
+|---|---|
+| A message, or a chunk of one | The message class of that name |
+| `undefined` | A missing key in a dict, and None anywhere else |
+| `Set`, `Map` | `set`, `dict`; a list of the items or pairs if Python cannot hash them or tell them apart |
+| `Uint8Array` | `bytes` |
+| `RegExp` | Its text, `/source/flags` |
+| `Error` | `{"name": ..., "message": ...}` |
+| Any other LangChain object | The dict of its fields |
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from sharedgraph.codec import MAX_DEPTH
+from sharedgraph.errors import SerializationError
+from sharedgraph.messages import BaseMessage, to_message
+
+UNDEFINED = {"lc": 2, "type": "undefined"}
+
+_ROLES = {
+    "HumanMessage": "human",
+    "AIMessage": "ai",
+    "SystemMessage": "system",
+    "ToolMessage": "tool",
+    "RemoveMessage": "remove",
+    "ChatMessage": None,  # It names its own role.
+}
+# What JS keeps on a message for its own use, or repeats in another field.
+_BOOKKEEPING = frozenset({"type", "tool_call_chunks", "lc_direct_tool_output"})
+
+
+def parse(text: str | bytes) -> Any:
+    """JSON text as plain data. JS writes lone surrogates, which orjson refuses."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SerializationError(f"A saved value is not readable JSON: {error}.") from error
+
+
+def from_js(value: Any, room: int = MAX_DEPTH) -> Any:
+    """The Python value for parsed JSON that JS serialised. `value` is left as it is."""
+    if type(value) is not dict and type(value) is not list:
+        return value
+    if room < 0:
+        raise SerializationError(f"A JS value is nested more than {MAX_DEPTH} levels deep.")
+    if type(value) is list:
+        return [from_js(item, room - 1) for item in value]
+    if "lc" in value:
+        if value == UNDEFINED:
+            return None
+        if value.get("type") == "constructor" and isinstance(value.get("id"), list) and value["id"]:
+            if value["lc"] == 1 and isinstance(value.get("kwargs"), dict):
+                return _object(value["id"], from_js(value["kwargs"], room))
+            if value["lc"] == 2 and isinstance(value.get("args"), list) and value["args"]:
+                return _record(value["id"][-1], from_js(value["args"], room))
+    elif len(value) == 1 and type(value.get("__lc_escaped__")) is dict:
+        value = value["__lc_escaped__"]  # The program's own object, which happens to have an `lc` key.
+    return {key: from_js(item, room - 1) for key, item in value.items() if item != UNDEFINED}
+
+
+def _object(path: list[Any], fields: dict[str, Any]) -> BaseMessage | dict[str, Any]:
+    name = str(path[-1]).removesuffix("Chunk")
+    if name not in _ROLES or "messages" not in path:
+        return fields
+    blocks = fields.pop("content_blocks", None)
+    content = fields.pop("content", "") if blocks is None else blocks
+    kept = {
+        key: item for key, item in fields.items() if key not in _BOOKKEEPING and item not in (None, [], {})
+    }
+    return to_message({"role": _ROLES[name], **kept, "content": content})
+
+
+def _record(name: Any, args: list[Any]) -> Any:
+    if name == "Set":
+        return _collect(set, args[0])
+    if name == "Map":
+        return _collect(dict, args[0])
+    if name == "Uint8Array":
+        return bytes(args[0])
+    if name == "RegExp":
+        return "/" + "/".join(args)
+    if str(name).endswith("Error"):
+        return {"name": name, "message": args[0]}
+    raise SerializationError(f"A JS value holds a {name}, which has no counterpart in Python.")
+
+
+def _collect(kind: Callable[[Any], Any], items: list[Any]) -> Any:
+    try:
+        collected = kind(items)
+    except TypeError:
+        return items
+    return collected if len(collected) == len(items) else items  # `1` and `true` are one key in Python.
