@@ -1,0 +1,1 @@
+"""Chat models: the interface, a scripted one, and adapters for providers."""

@@ -1,0 +1,232 @@
+"""`ChatModel`: everything about calling a model that does not depend on which model it is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from contextvars import copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
+
+from sharedgraph.engine.config import JOB
+from sharedgraph.engine.host import AsyncHost, Host, finish, hand_over
+from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.engine.sink import Sink
+from sharedgraph.errors import ConfigError, nearest
+from sharedgraph.messages import AIMessage, MessageLike, to_message, to_messages
+from sharedgraph.models.calling import blocking_host, call_user
+from sharedgraph.models.chunks import AIMessageChunk, join
+from sharedgraph.models.errors import ModelError
+from sharedgraph.models.hooks import HOOKS, ModelCall
+from sharedgraph.models.pairing import calls_of, paired
+from sharedgraph.models.schemas import tool_schema
+from sharedgraph.state.reducers import new_id
+
+if TYPE_CHECKING:
+    from sharedgraph.engine.job import Job
+    from sharedgraph.models.structured import StructuredModel
+
+T = TypeVar("T")
+Prompt: TypeAlias = MessageLike | Sequence[MessageLike]
+Config: TypeAlias = Mapping[str, Any] | None
+Method: TypeAlias = Literal["function_calling", "json_schema"]
+
+_END: Any = object()
+
+
+class ChatModel(ABC):
+    """A chat model. A subclass needs only `generate`.
+
+    class Echo(ChatModel):
+        def generate(self, call):
+            return f"You said: {call.messages[-1].text}"
+    """
+
+    provider = "custom"
+    model_name: str | None = None
+    structured_method: Method = "function_calling"
+
+    @abstractmethod
+    def generate(self, call: ModelCall) -> Any:
+        """Return an `AIMessage` or text, or yield `AIMessageChunk`s or text. It may be `async`."""
+
+    async def produce(self, call: ModelCall, host: Host) -> Any:
+        """Get what `generate` gives. A model with both a sync and an async client picks one here."""
+        return await call_user(host, f"The model {type(self).__name__}", self.generate, call)
+
+    def invoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage:
+        """Return the reply to some text or messages. In a graph, its tokens go to the `messages` stream."""
+        return finish(self.respond(blocking_host(), input, config, options))
+
+    async def ainvoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage:
+        """`invoke` on the running event loop."""
+        return await self.respond(AsyncHost(), input, config, options)
+
+    def stream(self, input: Prompt, config: Config = None, **options: Any) -> Generator[Any, None, None]:
+        """Yield the reply as `AIMessageChunk`s, or as one `AIMessage` if the model does not stream."""
+        sink = Sink("messages", subgraphs=False)
+        return sink.iterate(
+            lambda _: self.respond(blocking_host(), input, config, options, sink), copy_context()
+        )
+
+    def astream(self, input: Prompt, config: Config = None, **options: Any) -> AsyncGenerator[Any, None]:
+        """`stream` on the running event loop."""
+        sink = Sink("messages", subgraphs=False)
+        return sink.aiterate(lambda host: self.respond(host, input, config, options, sink), copy_context())
+
+    def bind(self, **options: Any) -> ChatModel:
+        """The same model, with these options on every call."""
+        return _Bound(self, options, {})
+
+    def with_config(self, config: Config = None, **keys: Any) -> ChatModel:
+        """The same model, with `tags` and `metadata` for the `messages` stream. "nostream" keeps it out."""
+        return _Bound(self, {}, {**(config or {}), **keys})
+
+    def bind_tools(self, tools: Iterable[Any], *, tool_choice: Any = None, **options: Any) -> ChatModel:
+        """The same model, offered these tools, functions, classes or `{"name", "description", "schema"}`.
+
+        `tool_choice` is "auto", "any" (or "required"), "none" or the name of a tool.
+        """
+        schemas = [tool_schema(tool) for tool in tools]
+        names = [schema["name"] for schema in schemas if "name" in schema]
+        if len(set(names)) < len(names):
+            raise ConfigError(f'Two tools are named "{max(names, key=names.count)}". Rename one.')
+        if tool_choice is True or tool_choice == "required":
+            tool_choice = "any"
+        if isinstance(tool_choice, str) and tool_choice not in ("auto", "any", "none", *names):
+            raise ConfigError(
+                f'tool_choice is "auto", "any", "none" or the name of a tool, not "{tool_choice}". '
+                + nearest(tool_choice, names)
+            )
+        return self.bind(tools=schemas, tool_choice=tool_choice or None, **options)
+
+    @overload
+    def with_structured_output(
+        self, schema: type[T], *, method: Method | None = None, include_raw: Literal[False] = False
+    ) -> StructuredModel[T]: ...
+    @overload
+    def with_structured_output(
+        self, schema: Any, *, method: Method | None = None, include_raw: bool = False
+    ) -> StructuredModel[Any]: ...
+    def with_structured_output(
+        self, schema: Any, *, method: Method | None = None, include_raw: bool = False
+    ) -> StructuredModel[Any]:
+        """A model whose replies are instances of a pydantic model, dataclass, `TypedDict` or JSON schema.
+
+        With `include_raw`, a reply is `{"raw", "parsed", "parsing_error"}` and a misfit does not raise.
+        """
+        from sharedgraph.models.structured import StructuredModel
+
+        return StructuredModel(self, schema, method or self.structured_method, include_raw)
+
+    async def respond(
+        self, host: Host, input: Prompt, config: Config, options: Mapping[str, Any], sink: Sink | None = None
+    ) -> AIMessage:
+        """The body of every call. `sink` takes the chunks of `stream` and `astream`."""
+        options = {name: value for name, value in options.items() if value is not None}
+        tools, schema = options.pop("tools", ()), options.pop("output_schema", None)
+        audience = _Audience(config or {}, sink)
+        call = ModelCall(self, paired(to_messages(input)), tools, options, schema, audience.listens)
+        if not HOOKS:
+            return await self._reply(host, call, audience)
+        with ExitStack() as stack:
+            for hook in HOOKS:
+                stack.enter_context(hook.model(call))
+            reply = call.reply = await self._reply(host, call, audience)
+        return reply
+
+    async def _reply(self, host: Host, call: ModelCall, audience: _Audience) -> AIMessage:
+        output = call.reply or await self.produce(call, host)
+        if not isinstance(output, AIMessage) and isinstance(output, (Iterator, AsyncIterator)):
+            await self._relay(host, output, audience)
+            return _identified(join(audience.chunks))
+        reply = AIMessage(output) if isinstance(output, str) else output and to_message(output)
+        if not isinstance(reply, AIMessage):
+            raise ModelError(f"{type(self).__name__} must reply with an AIMessage or text, not {output!r}.")
+        # A model may hand out one object twice, and `add_messages` would take the second for an edit.
+        reply = _identified(reply.model_copy())
+        await audience.tell(reply)
+        return reply
+
+    async def _relay(self, host: Host, pieces: Any, audience: _Audience) -> None:
+        if isinstance(pieces, Iterator):
+            take = partial(next, pieces, _END)
+            with closing(pieces) if isinstance(pieces, Generator) and not host.is_async else ExitStack():
+                while (piece := await host.thread(take)) is not _END:
+                    await audience.add(piece)
+            return
+        label = f"The model {type(self).__name__}"
+        try:
+            while (piece := await host.wait_for(anext(pieces, _END), label)) is not _END:
+                await audience.add(piece)
+        finally:
+            if host.loop and isinstance(pieces, AsyncGenerator):
+                await host.wait_for(pieces.aclose(), label)
+
+
+class _Bound(ChatModel):
+    """A model with defaults for its calls. It is no copy, so a model that keeps count has one count."""
+
+    def __init__(self, model: ChatModel, options: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+        self._model, self._options, self._config = model, options, config
+        self.provider, self.model_name = model.provider, model.model_name
+        self.structured_method = model.structured_method
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_model"), name)
+
+    def generate(self, call: ModelCall) -> Any:
+        return self._model.generate(call)
+
+    async def respond(
+        self, host: Host, input: Prompt, config: Config, options: Mapping[str, Any], sink: Sink | None = None
+    ) -> AIMessage:
+        if self._config:
+            config = config or {}
+            tags = [*self._config.get("tags", ()), *config.get("tags", ())]
+            metadata = {**self._config.get("metadata", {}), **config.get("metadata", {})}
+            config = {**config, "tags": tags, "metadata": metadata}
+        return await self._model.respond(host, input, config, {**self._options, **options}, sink)
+
+
+class _Audience:
+    """Those who want one reply as it comes: the caller of `stream`, and a graph's `messages` stream."""
+
+    def __init__(self, config: Mapping[str, Any], sink: Sink | None) -> None:
+        job: Job | None = CURRENT_JOB.get() or config.get(JOB)
+        self._job, self._sink = None, sink
+        if job and job.streams("messages"):
+            self._job = job
+            tags = list(dict.fromkeys([*job.run.config.get("tags", ()), *config.get("tags", ())]))
+            self._metadata = {**config.get("metadata", {}), **job.metadata, "tags": tags}
+            self._quiet = "nostream" in tags or "langsmith:nostream" in tags
+        self.listens = bool(sink or (self._job and not self._quiet))
+        self.chunks: list[AIMessageChunk] = []
+
+    async def add(self, piece: AIMessageChunk | str) -> None:
+        chunk = AIMessageChunk(piece) if isinstance(piece, str) else piece
+        if not isinstance(chunk, AIMessageChunk):
+            raise ModelError(f"A model yields AIMessageChunks or text, not {piece!r}.")
+        chunk.id = self.chunks[0].id if self.chunks else chunk.id or new_id()
+        self.chunks.append(chunk)
+        await self.tell(chunk)
+
+    async def tell(self, message: AIMessage) -> None:
+        if self._job and not self._quiet:
+            self._job.run.tree.streamed.add(message.id or "")
+            self._job.emit("messages", (message, self._metadata))
+        if self._sink:
+            self._sink.put("", "messages", message)
+            await hand_over()
+
+
+def _identified(reply: AIMessage) -> AIMessage:
+    """Give the reply and each of its calls an id of its own, as not every server does."""
+    reply.id = reply.id or new_id()
+    seen = set()
+    for call in calls_of(reply):
+        if not call.get("id") or call["id"] in seen:
+            call["id"] = "call_" + new_id().replace("-", "")
+        seen.add(call["id"])
+    return reply

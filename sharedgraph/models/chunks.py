@@ -1,0 +1,94 @@
+"""The pieces of a streamed reply, and how they add up to a message."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sharedgraph.codec import register_type
+from sharedgraph.messages import AIMessage, Content
+
+# Providers repeat these in each piece, whereas other text arrives a little at a time.
+_LABELS = frozenset({"type", "id", "name"})
+# What OpenAI and Anthropic call a reply that the model did not end itself.
+_CUT_SHORT = ("length", "content_filter", "max_tokens", "model_context_window_exceeded", "refusal")
+
+
+class AIMessageChunk(AIMessage):
+    """A piece of a streamed reply. Pieces add up with `+`.
+
+    Each of `tool_call_chunks` is `{"index", "name", "id", "args"}`, where `args` is a piece of JSON text.
+    """
+
+    tool_call_chunks: Sequence[Mapping[str, Any]] = ()
+    _optional = AIMessage._optional | {"tool_call_chunks"}
+
+    def __add__(self, other: "AIMessageChunk") -> "AIMessageChunk":
+        calls = _merge_indexed([*self.tool_call_chunks, *other.tool_call_chunks])
+        return AIMessageChunk(**join([self, other]).fields(), tool_call_chunks=calls or None)
+
+
+register_type(AIMessageChunk, AIMessageChunk.fields, lambda fields: AIMessageChunk(**fields))
+
+
+def join(chunks: Sequence[AIMessageChunk]) -> AIMessage:
+    """The message that these pieces make, in time that is linear in their number."""
+    calls = _merge_indexed([piece for chunk in chunks for piece in chunk.tool_call_chunks])
+    calls += [call for chunk in chunks if not chunk.tool_call_chunks for call in chunk.tool_calls]
+    return finished(
+        _join_content([chunk.content for chunk in chunks]),
+        [{"name": "", **call} for call in calls],
+        {name: value for chunk in chunks for name, value in chunk.response_metadata.items()},
+        id=next((chunk.id for chunk in chunks if chunk.id), None),
+        additional_kwargs=_merge([chunk.additional_kwargs for chunk in chunks]),
+        usage_metadata=next((c.usage_metadata for c in reversed(chunks) if c.usage_metadata), None),
+    )
+
+
+def finished(content: Content, calls: list[Any], metadata: dict[str, Any], **fields: Any) -> AIMessage:
+    """A reply. If it was cut short, its last call is invalid even if what came of it can be parsed."""
+    reason = metadata.get("finish_reason") or metadata.get("stop_reason")
+    if calls and reason in _CUT_SHORT:
+        *calls, last = calls
+        cut = {"name": last["name"], "args": last.get("args"), "id": last.get("id")}
+        error = f"The reply was cut off ({reason}) before this call was complete."
+        fields["invalid_tool_calls"] = [{**cut, "type": "invalid_tool_call", "error": error}]
+    return AIMessage(content, tool_calls=calls, response_metadata=metadata, **fields)
+
+
+def _join_content(parts: Sequence[Any]) -> Content:
+    if all(isinstance(part, str) for part in parts):
+        return "".join(parts)
+    blocks: list[Any] = []
+    for part in parts:
+        for block in [part] if isinstance(part, str) else part:
+            if not isinstance(block, str):
+                blocks.append(block)
+            elif block:
+                blocks.append({"type": "text", "text": block, "index": "text"})
+    return _merge_indexed(blocks)
+
+
+def _merge_indexed(pieces: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    groups: dict[Any, list[Mapping[str, Any]]] = {}
+    for piece in pieces:
+        index = piece.get("index")
+        groups.setdefault(object() if index is None else index, []).append(piece)
+    return [_merge(group) for group in groups.values()]
+
+
+def _merge(pieces: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    columns: dict[str, list[Any]] = {}
+    for piece in pieces:
+        for name, value in piece.items():
+            if value is not None:
+                columns.setdefault(name, []).append(value)
+    merged: dict[str, Any] = {}
+    for name, values in columns.items():
+        if name in _LABELS:
+            merged[name] = next(filter(None, values), values[0])
+        elif isinstance(values[0], str):
+            merged[name] = "".join(values)
+        elif isinstance(values[0], list):
+            merged[name] = [item for value in values for item in value]
+        else:
+            merged[name] = values[-1]
+    return merged

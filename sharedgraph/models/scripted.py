@@ -1,0 +1,80 @@
+"""A model that says what it is told to, for tests and examples."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from typing import Any
+
+from sharedgraph.engine.host import Host
+from sharedgraph.messages import AIMessage, BaseMessage, to_message
+from sharedgraph.models.base import ChatModel
+from sharedgraph.models.chunks import AIMessageChunk
+from sharedgraph.models.errors import ModelError
+from sharedgraph.models.hooks import ModelCall
+
+
+class ScriptedModel(ChatModel):
+    """Gives its `replies` in turn, or what a function makes of the messages. It streams word by word.
+
+    A reply is an `AIMessage` or text, or an exception to raise. `calls` has each `ModelCall` it got.
+
+        model = ScriptedModel(["Hello!", AIMessage(tool_calls=[{"name": "search", "args": {"q": "tea"}}])])
+    """
+
+    provider = "scripted"
+    model_name = "scripted"
+
+    def __init__(self, replies: Iterable[Any] | Callable[[list[Any]], Any]) -> None:
+        self._script = replies if callable(replies) else None
+        self._replies = [] if callable(replies) else [replies] if isinstance(replies, str) else list(replies)
+        self._lock = threading.Lock()
+        self.calls: list[ModelCall] = []
+
+    @property
+    def prompts(self) -> list[list[BaseMessage]]:
+        """The messages of each call so far."""
+        return [call.messages for call in self.calls]
+
+    def generate(self, call: ModelCall) -> Any:
+        with self._lock:
+            turn = len(self.calls)
+            self.calls.append(call)
+        if self._script:
+            return self._script(call.messages)
+        if turn >= len(self._replies):
+            raise ModelError(
+                f"The ScriptedModel has {len(self._replies)} replies, but this is call {turn + 1}."
+            )
+        return self._replies[turn]
+
+    async def produce(self, call: ModelCall, host: Host) -> Any:
+        # Only a function can block, so a list needs no other thread.
+        reply = await super().produce(call, host) if self._script else self.generate(call)
+        if isinstance(reply, BaseException):
+            raise reply
+        reply = AIMessage(reply) if isinstance(reply, str) else _copy(reply and to_message(reply))
+        streams = call.stream and isinstance(reply, AIMessage) and not reply.invalid_tool_calls
+        return _pieces(reply) if streams else reply
+
+
+def _copy(value: Any) -> Any:
+    """`deepcopy`, several times quicker on the JSON data that a reply is made of."""
+    if type(value) is dict:
+        return {name: item if type(item) is str else _copy(item) for name, item in value.items()}
+    if type(value) is list:
+        return [_copy(item) for item in value]
+    if type(value) is AIMessage:
+        message = AIMessage()
+        message.__dict__ = _copy(value.__dict__)
+        return message
+    return deepcopy(value)
+
+
+def _pieces(reply: AIMessage) -> Iterator[AIMessageChunk]:
+    fields = reply.fields()
+    content = fields.pop("content")
+    *words, last = (re.findall(r"\S+\s*|\s+", content) if isinstance(content, str) else ()) or [content]
+    for word in words:
+        yield AIMessageChunk(word, id=reply.id)
+    yield AIMessageChunk(last, **fields)

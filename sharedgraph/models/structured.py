@@ -1,0 +1,91 @@
+"""Replies that fit a schema."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+import orjson
+
+from sharedgraph.errors import ConfigError
+from sharedgraph.messages import AIMessage
+from sharedgraph.models.base import ChatModel, Config, Prompt
+from sharedgraph.models.errors import StructuredOutputError
+from sharedgraph.models.pairing import calls_of
+from sharedgraph.models.schemas import adapter_for, tool_schema
+from sharedgraph.state.schema import describe_invalid
+
+T = TypeVar("T")
+
+
+class Shape:
+    """What an answer must look like. A JSON schema is enforced only by the provider; a class here too."""
+
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, (type, Mapping)):
+            raise ConfigError(
+                f"An output schema is a pydantic model, a dataclass, a TypedDict or a dict, not {source!r}."
+            )
+        self.schema = tool_schema(source)
+        self.name: str = self.schema["name"]
+        if self.schema["parameters"].get("type") != "object":
+            raise ConfigError(f"An output schema describes an object, so make {self.name} a field of one.")
+        cls = source.get("schema") if isinstance(source, Mapping) else source
+        self._adapter = adapter_for(cls) if isinstance(cls, type) else None
+
+    def load(self, text: str | bytes) -> Any:
+        try:
+            return self._adapter.validate_json(text) if self._adapter else orjson.loads(text)
+        except ValueError as error:
+            raise StructuredOutputError(
+                f"The reply does not fit {self.name}: {describe_invalid(error)}."
+            ) from error
+
+    def read(self, reply: AIMessage) -> Any:
+        """The answer in a reply, which is a call of the schema as a tool, or else JSON text."""
+        for call in calls_of(reply):
+            if call["name"] == self.name:
+                if "error" in call:
+                    raise StructuredOutputError(f"The reply does not fit {self.name}. {call['error']}")
+                return self.load(orjson.dumps(call["args"]))
+        metadata = reply.response_metadata
+        reason = metadata.get("finish_reason") or metadata.get("stop_reason")
+        if reason == "refusal" or "refusal" in reply.additional_kwargs:
+            raise StructuredOutputError(f"The model refused to give a {self.name}: {reply.text}")
+        if reason in ("length", "max_tokens"):
+            raise StructuredOutputError(f"The reply was cut off before {self.name} ended. Raise max_tokens.")
+        return self.load(reply.text)
+
+
+class StructuredModel(Generic[T]):
+    """What `with_structured_output` returns."""
+
+    def __init__(self, model: ChatModel, schema: Any, method: str, include_raw: bool) -> None:
+        self._shape, self._include_raw = Shape(schema), include_raw
+        if method not in ("function_calling", "json_schema"):
+            raise ConfigError(f'method is "function_calling" or "json_schema", not {method!r}.')
+        # With one tool on offer "any" says the same as its name, and more servers obey it.
+        tools, choice = ([self._shape.schema], "any") if method == "function_calling" else (None, None)
+        self._model = model.bind(tools=tools, tool_choice=choice, output_schema=self._shape.schema)
+
+    def invoke(self, input: Prompt, config: Config = None, **options: Any) -> T:
+        """Return the answer, or raise `StructuredOutputError`."""
+        return self._read(self._model.invoke(input, config, **options))  # type: ignore[no-any-return]
+
+    async def ainvoke(self, input: Prompt, config: Config = None, **options: Any) -> T:
+        """`invoke` on the running event loop."""
+        return self._read(await self._model.ainvoke(input, config, **options))  # type: ignore[no-any-return]
+
+    def stream(self, input: Prompt, config: Config = None, **options: Any) -> Iterator[T]:
+        """Yield the answer once it is whole, since a part of one cannot be validated."""
+        yield self.invoke(input, config, **options)
+
+    async def astream(self, input: Prompt, config: Config = None, **options: Any) -> AsyncIterator[T]:
+        """`stream` on the running event loop."""
+        yield await self.ainvoke(input, config, **options)
+
+    def _read(self, reply: AIMessage) -> Any:
+        if not self._include_raw:
+            return self._shape.read(reply)
+        try:
+            return {"raw": reply, "parsed": self._shape.read(reply), "parsing_error": None}
+        except StructuredOutputError as error:
+            return {"raw": reply, "parsed": None, "parsing_error": error}
