@@ -1,11 +1,47 @@
-"""What the engine asks of a store."""
+"""The store: what users and the engine call, and the few things that a backend supplies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple
+from datetime import datetime
+from functools import partial
+from itertools import groupby, islice, takewhile
+from typing import Any, NamedTuple, TypeAlias
 
+from sharedgraph.codec import decode, encode
+from sharedgraph.errors import ConfigError, StorageError
+from sharedgraph.state.shared import scope_of
+from sharedgraph.storage.awaitable import awaitable
+from sharedgraph.storage.closing import Closing
+from sharedgraph.storage.embeddings import Index, check_fields
+from sharedgraph.storage.filters import compile_filter
+from sharedgraph.storage.items import (
+    Default,
+    Fields,
+    GetOp,
+    Labels,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Record,
+    SearchOp,
+    Ttl,
+    Vector,
+    describe,
+    key_of,
+    labels_of,
+    microseconds,
+    namespace_of,
+    now,
+    page_end,
+)
+from sharedgraph.storage.items import Item as Item
 from sharedgraph.storage.rows import Namespace
+
+_MINUTE = 60_000_000
+_MAX_TTL = 1000 * 365 * 24 * 60
+_COMPUTING: ContextVar[bool] = ContextVar("computing", default=False)
 
 
 @dataclass(slots=True)
@@ -14,26 +50,172 @@ class Change:
 
     With `compute`, the store calls it with the item's current bytes (or None) while no one else can
     write the item, and leaves the result in `value`. If it raises, none of the changes is made.
+
+    `ttl` and `index` are as in `put`. An importer may give the item's own times, which must have a
+    zone: `created_at` counts only if the item is new, and `expires_at` takes the place of `ttl`.
     """
 
     namespace: Namespace
     key: str
     value: bytes | None = None
     compute: Callable[[bytes | None], bytes | None] | None = None
+    ttl: Ttl = Default.TTL
+    index: Fields = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    expires_at: datetime | None = None
 
 
 class Receipt(NamedTuple):
-    """Names a step whose changes must land once. Within a thread and namespace, `step` only grows."""
+    """Names a step whose changes must land once."""
 
     thread_id: str
     ns: str
     step: int
 
 
-class BaseStore(ABC):
-    """Keeps items under a namespace and a key, for all threads."""
+Place: TypeAlias = tuple[Namespace, str]
+Write: TypeAlias = tuple[Place, Record | None, Sequence[Vector]]  # Without a record, it deletes.
+
+
+class BaseStore(Closing, ABC):
+    """Keeps items under a namespace and a key, for all threads.
+
+    `index={"embed": fn, "dims": n, "fields": [...]}` turns on semantic search.
+    `ttl={"default_ttl": minutes, "refresh_on_read": True}` makes items expire once they go unused.
+    """
 
     blocking = True
+
+    def __init__(
+        self, *, index: Mapping[str, Any] | None = None, ttl: Mapping[str, Any] | None = None
+    ) -> None:
+        if ttl and not (isinstance(ttl, Mapping) and ttl.keys() <= {"default_ttl", "refresh_on_read"}):
+            raise ConfigError(f'ttl= takes {{"default_ttl": minutes, "refresh_on_read": bool}}, not {ttl!r}.')
+        self._index = None if index is None else Index(index)
+        self._default_ttl = _duration(ttl.get("default_ttl")) if ttl else None
+        self._refreshes = bool(ttl and ttl.get("refresh_on_read", True))
+        self._next_sweep = now() + _MINUTE
+
+    def get(self, namespace: Labels, key: object, *, refresh_ttl: bool | None = None) -> Item | None:
+        """The item, or None if there is none or it has expired."""
+        _check_not_computing()
+        record = self._fetch(namespace_of(namespace), key_of(key))
+        return self._refreshed([(record, record.item())], refresh_ttl)[0] if record else None
+
+    def put(
+        self, namespace: Labels, key: object, value: Any, index: Fields = None, *, ttl: Ttl = Default.TTL
+    ) -> None:
+        """Store a copy of `value`. It expires after `ttl` minutes, or never if that is None.
+
+        `index` names the fields to embed in place of the store's, or is False for none.
+        """
+        self._write([self._change(PutOp(namespace, key, value, index, ttl))])
+
+    def delete(self, namespace: Labels, key: object) -> None:
+        """Remove the item, if there is one."""
+        self.put(namespace, key, None)
+
+    def update(
+        self,
+        namespace: Labels,
+        key: object,
+        fn: Callable[[Any], Any],
+        index: Fields = None,
+        *,
+        ttl: Ttl = Default.TTL,
+    ) -> Any:
+        """Replace the value with `fn(value_or_None)` atomically, and return the result. None deletes.
+
+        Other writers wait while `fn` runs, so it should be quick, and it may not use a store.
+        Without `ttl`, an item keeps the expiry that it has.
+        """
+        change = self._change(PutOp(namespace, key, None, index, ttl))
+        what, result = describe(change.namespace, change.key), None
+
+        def compute(stored: bytes | None) -> bytes | None:
+            nonlocal result
+            result = fn(None if stored is None else decode(stored, what))
+            return None if result is None else encode(result, what)
+
+        change.compute = compute
+        self._write([change])
+        return result
+
+    def search(
+        self,
+        namespace_prefix: Labels = (),
+        *,
+        query: str | None = None,
+        filter: Mapping[str, Any] | None = None,
+        limit: int | None = 10,
+        offset: int = 0,
+        refresh_ttl: bool | None = None,
+    ) -> list[Item]:
+        """Items at or under a namespace: in the order first written, or those most like `query` first."""
+        _check_not_computing()
+        prefix, end = labels_of(namespace_prefix), page_end(limit, offset)
+        test = compile_filter(filter) if filter else None
+        window = (0, None) if test else (offset, end)
+        found: Iterable[tuple[Record, float | None]]
+        if not query:
+            found = ((record, None) for record in self._scan(prefix, *window))
+        elif self._index is None:
+            raise ConfigError('query= needs a store that was made with index={"embed": fn, "dims": n}.')
+        elif not isinstance(query, str):
+            raise ConfigError(f"A query is text, not {query!r}.")
+        else:
+            found = self._rank(prefix, self._index.embed_query(query), *window)
+        items: Iterable[tuple[Record, Item]] = ((record, record.item(score)) for record, score in found)
+        if test:
+            items = islice((pair for pair in items if test(pair[1].value)), offset, end)
+        return self._refreshed(list(items), refresh_ttl)
+
+    def list_namespaces(
+        self,
+        *,
+        prefix: Labels | None = None,
+        suffix: Labels | None = None,
+        max_depth: int | None = None,
+        limit: int | None = 100,
+        offset: int = 0,
+    ) -> list[Namespace]:
+        """The namespaces that hold items, sorted and cut to `max_depth`. `"*"` stands for any one label."""
+        _check_not_computing()
+        start, finish, end = labels_of(prefix or ()), labels_of(suffix or ()), page_end(limit, offset)
+        if max_depth is not None and (type(max_depth) is not int or max_depth < 1):
+            raise ConfigError(f"max_depth is a whole number, 1 or more, not {max_depth!r}.")
+        needed = next((label for label in finish if label != "*"), None)
+        found = (
+            namespace[:max_depth]
+            for namespace in self._namespaces(tuple(takewhile("*".__ne__, start)), needed)
+            if _fits(namespace, start) and _fits(namespace[::-1], finish[::-1])
+        )
+        return [namespace for namespace, _ in islice(groupby(found), offset, end)]
+
+    def batch(self, ops: Iterable[Op]) -> list[Any]:
+        """Do the operations in order, and return a result for each. Adjacent writes are all or none."""
+        steps = [self._change(op) if isinstance(op, PutOp) else self._reader(op) for op in ops]
+        results: list[Any] = []
+        for writes, group in groupby(steps, lambda step: isinstance(step, Change)):
+            run: list[Any] = list(group)
+            if writes:
+                self._write(run)
+            results += [None if writes else step() for step in run]
+        return results
+
+    @abstractmethod
+    def sweep_ttl(self) -> int:
+        """Remove the expired items, which no read shows, and count them. Writes do this once a minute."""
+
+    aget = awaitable(get)
+    aput = awaitable(put)
+    adelete = awaitable(delete)
+    aupdate = awaitable(update)
+    asearch = awaitable(search)
+    alist_namespaces = awaitable(list_namespaces)
+    abatch = awaitable(batch)
+    asweep_ttl = awaitable(sweep_ttl)
 
     @abstractmethod
     def entries(self, namespace: Namespace) -> dict[str, bytes]:
@@ -43,6 +225,155 @@ class BaseStore(ABC):
     def apply(self, changes: Sequence[Change], receipt: Receipt | None = None) -> bool:
         """Make the changes in order, all or none.
 
-        The receipt is kept in the same transaction. If that step or a later one has left its
-        receipt already, nothing changes and the answer is False.
+        The receipt is kept in the same transaction. If that step has left its receipt already,
+        nothing changes and the answer is False.
         """
+
+    @abstractmethod
+    def erase(self, namespaces: Sequence[Namespace], thread_ids: Sequence[str]) -> None:
+        """Leave no trace of the items in exactly these namespaces, nor of these threads' receipts."""
+
+    def shared_namespaces(self, scope: Mapping[str, str], expired: bool = False) -> list[Namespace]:
+        """The namespaces of the shared keys whose scope has these values, whichever graph wrote them."""
+        found = self._namespaces(("scoped",), max(scope.values(), key=len, default=None), expired)
+        return [each for each in found if (own := scope_of(each)) and scope.items() <= own.items()]
+
+    def shared_records(self, scope: Mapping[str, str]) -> Iterator[Record]:
+        """The entries in `shared_namespaces`, still encoded."""
+        for namespace in self.shared_namespaces(scope):
+            yield from (record for record in self._scan(namespace, 0, None) if record.namespace == namespace)
+
+    @abstractmethod
+    def _fetch(self, namespace: Namespace, key: str) -> Record | None:
+        """The item, if it is live."""
+
+    @abstractmethod
+    def _scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
+        """A slice of the live items under a prefix, in the order first written."""
+
+    @abstractmethod
+    def _rank(
+        self, prefix: Namespace, query: Vector, start: int, end: int | None
+    ) -> Iterable[tuple[Record, float]]:
+        """A slice of the live, embedded items under a prefix, with their scores, best first."""
+
+    @abstractmethod
+    def _namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
+        """The sorted namespaces under a prefix that hold live items, or any if `expired` ones count.
+
+        Those that lack `label` may be left out.
+        """
+
+    @abstractmethod
+    def _restart_ttl(self, places: Sequence[Place], time: int) -> None:
+        """Let those of these items that are live and have a `ttl` count it from `time`."""
+
+    def _embed(self, changes: Sequence[Change]) -> Sequence[Sequence[Vector]]:
+        """The vectors of the changes whose values are known. This is slow, so it precedes any lock."""
+        index = self._index
+        if index is None:
+            return [()] * len(changes)
+        return index.embed(
+            [
+                index.texts(decode(change.value), change.index)
+                if change.value and change.index is not False
+                else ()
+                for change in changes
+            ]
+        )
+
+    def _resolve(
+        self,
+        changes: Sequence[Change],
+        embedded: Sequence[Sequence[Vector]],
+        fetch: Callable[[Namespace, str], Record | None],
+    ) -> list[Write]:
+        """What to write, worked out while the items are locked."""
+        time, writes = now(), list[Write]()
+        staged: dict[Place, Record | None] = {}
+        for change, vectors in zip(changes, embedded, strict=True):
+            place, before, record = (change.namespace, change.key), None, None
+            if change.compute:
+                before = staged[place] if place in staged else fetch(*place)
+                token = _COMPUTING.set(True)
+                try:
+                    change.value = change.compute(before.value if before else None)
+                finally:
+                    _COMPUTING.reset(token)
+                [vectors] = self._embed([change])
+            if change.value is not None:
+                created = microseconds(change.created_at) if change.created_at else time
+                updated = microseconds(change.updated_at) if change.updated_at else time
+                record = Record(*place, change.value, created, updated, *self._expiry(change, before, time))
+            staged[place] = record
+            writes.append((place, record, vectors))
+        return writes
+
+    def _expiry(self, change: Change, before: Record | None, time: int) -> tuple[int | None, int | None]:
+        if change.expires_at:
+            return microseconds(change.expires_at), None
+        if before and change.ttl is Default.TTL:
+            return time + before.ttl if before.ttl and self._refreshes else before.expires, before.ttl
+        ttl = self._default_ttl if change.ttl is Default.TTL else _duration(change.ttl)
+        return ttl and time + ttl, ttl
+
+    def _change(self, op: PutOp) -> Change:
+        namespace, key = namespace_of(op.namespace), key_of(op.key)
+        if op.ttl is not Default.TTL:
+            _duration(op.ttl)
+        index: Fields = None if op.index is None else check_fields(op.index or ()) or False
+        value = None if op.value is None else encode(op.value, describe(namespace, key))
+        return Change(namespace, key, value, ttl=op.ttl, index=index)
+
+    def _write(self, changes: Sequence[Change]) -> None:
+        _check_not_computing()
+        self.apply(changes)
+
+    def _sweep_if_due(self) -> None:
+        if now() > self._next_sweep:
+            self._next_sweep = now() + _MINUTE
+            self.sweep_ttl()
+
+    def _reader(self, op: Op) -> Callable[[], Any]:
+        methods: dict[type, Callable[..., Any]] = {
+            GetOp: self.get,
+            SearchOp: self.search,
+            ListNamespacesOp: self.list_namespaces,
+        }
+        if type(op) not in methods:
+            raise ConfigError(f"A batch holds GetOp, PutOp, SearchOp and ListNamespacesOp, not {op!r}.")
+        return partial(methods[type(op)], **op._asdict())
+
+    def _refreshed(self, found: list[tuple[Record, Item]], refresh: bool | None) -> list[Item]:
+        wanted = self._refreshes if refresh is None else refresh
+        if wanted and (places := [(record.namespace, record.key) for record, _ in found if record.ttl]):
+            self._restart_ttl(places, now())
+        return [item for _, item in found]
+
+
+def _duration(minutes: float | None) -> int | None:
+    if minutes is None:
+        return None
+    if isinstance(minutes, bool) or not isinstance(minutes, (int, float)) or not 0 < minutes <= _MAX_TTL:
+        raise ConfigError(f"A ttl is a positive number of minutes, or None for no expiry, not {minutes!r}.")
+    return max(1, round(minutes * _MINUTE))
+
+
+def _fits(namespace: Namespace, pattern: Namespace) -> bool:
+    pairs = zip(namespace, pattern, strict=False)
+    return len(namespace) >= len(pattern) and all(wanted in ("*", label) for label, wanted in pairs)
+
+
+def _check_not_computing() -> None:
+    if _COMPUTING.get():
+        raise StorageError(
+            "A store cannot be used inside the function of store.update or a shared reducer, which runs "
+            "while the item is locked. Read what it needs beforehand."
+        )
+
+
+def other_dims(found: int, wanted: int) -> ConfigError:
+    return ConfigError(
+        f'Some of these items were embedded with {found} dimensions, but "dims" is {wanted}. '
+        "Search with the model that embedded them, or put them again."
+    )
