@@ -1,0 +1,1 @@
+"""Evidence that sharedgraph runs graphs as LangGraph.js does. README.md describes it."""

@@ -1,0 +1,1 @@
+"""Generated graphs, run on real LangGraph.js and replayed in Python."""

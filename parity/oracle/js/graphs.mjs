@@ -1,0 +1,125 @@
+// Builds the graph that a scenario describes, with nodes that note what they see. graphs.py is its twin.
+import { Clock } from "./clock.mjs";
+import { evaluate } from "./expressions.mjs";
+import { mapValues, plain } from "./values.mjs";
+
+class Boom extends Error {
+  name = "Boom";
+}
+
+export class Rig {
+  tries = new Map();
+  waiting = {}; // By thread, the questions that its latest run asked.
+  saw = [];
+
+  constructor(lib, scenario, policy) {
+    Object.assign(this, { lib, clock: new Clock(policy), channels: scenario.graph.channels });
+    this.store = scenario.store ? new lib.InMemoryStore() : undefined;
+    this.graph = this.build(scenario.graph, "", {
+      checkpointer: scenario.checkpointer ? new lib.MemorySaver() : undefined,
+      cache: scenario.cache ? new lib.InMemoryCache() : undefined,
+    });
+  }
+
+  schema(channels) {
+    const { Annotation, SharedValue, messagesStateReducer } = this.lib;
+    const make = (kind) => {
+      if (kind === "list") return Annotation({ reducer: (a, b) => a.concat(b), default: () => [] });
+      if (kind === "sum") return Annotation({ reducer: (a, b) => a + b, default: () => 0 });
+      if (kind === "messages") return Annotation({ reducer: messagesStateReducer, default: () => [] });
+      return kind === "last" ? Annotation() : SharedValue.on(kind.shared);
+    };
+    const all = mapValues(channels, make);
+    return (only = Object.keys(channels)) => Annotation.Root(Object.fromEntries(only.map((k) => [k, all[k]])));
+  }
+
+  build(spec, prefix, options = { checkpointer: spec.checkpointer }) {
+    const { lib } = this;
+    const root = this.schema(spec.channels);
+    const builder = new lib.StateGraph(spec.input || spec.output
+      ? { stateSchema: root(spec.state), input: spec.input ? root(spec.input) : undefined, output: spec.output ? root(spec.output) : undefined }
+      : root(spec.state));
+    const sequence = [];
+    for (const node of spec.nodes) {
+      const path = prefix + node.name;
+      const children = [node.graph, node.second].filter(Boolean).map((inner) => this.build(inner, `${path}/`));
+      const action = this.action(node, path, children);
+      if (spec.sequence?.includes(node.name)) sequence[spec.sequence.indexOf(node.name)] = [node.name, action];
+      else builder.addNode(node.name, action, this.nodeOptions(node, root, children));
+    }
+    if (sequence.length) builder.addSequence(sequence);
+    for (const [from, to] of [...spec.edges, ...spec.joins]) builder.addEdge(from, to);
+    for (const branch of spec.branches) {
+      builder.addConditionalEdges(branch.from, (state) => {
+        this.saw.push([`${prefix}${branch.from}?`, plain(state)]);
+        return evaluate(branch.route, { lib, state });
+      }, branch.paths ?? undefined);
+    }
+    return builder.compile({ ...options, store: this.store, interruptBefore: spec.before, interruptAfter: spec.after });
+  }
+
+  nodeOptions(node, root, children) {
+    const keyFunc = ([state]) => evaluate(node.cache.key, { state });
+    return {
+      ends: node.ends,
+      defer: node.defer,
+      retryPolicy: node.attempts && { maxAttempts: node.attempts, initialInterval: 1, backoffFactor: 1, jitter: false, logWarning: false },
+      cachePolicy: node.cache && (node.cache.key ? { keyFunc } : {}),
+      input: node.input && root(node.input),
+      subgraphs: node.listed && children,
+    };
+  }
+
+  action(node, path, children) {
+    const { lib, clock } = this;
+    if (children.length && !node.passes) {
+      const [child] = children;
+      const invoke = child.invoke.bind(child);
+      child.invoke = async (input, config) => {
+        await clock.wait(config);
+        return invoke(input, config);
+      };
+      return child;
+    }
+    return async (state, config) => {
+      await clock.wait(config);
+      this.saw.push([path, plain(state)]);
+      const env = { lib, state, config, answers: [] };
+      for (const e of node.emits ?? []) config.writer?.(evaluate(e, env));
+      if (node.emits) await clock.wait(config);
+      for (const e of node.asks ?? []) env.answers.push(this.ask(evaluate(e, env)));
+      if (!node.fails?.late) await this.failAsPlanned(node, path, env);
+      for (const child of node.twice ? [children[0], children[0]] : children) {
+        env.child = await child.invoke(evaluate(env.child ? node.then : node.passes, env), config);
+      }
+      if (node.fails?.late) await this.failAsPlanned(node, path, env);
+      return evaluate(node.returns, env) ?? undefined;
+    };
+  }
+
+  ask(question) {
+    try {
+      return this.lib.interrupt(question);
+    } catch (pause) {
+      this.waiting[this.thread].push(question);
+      throw pause;
+    }
+  }
+
+  async failAsPlanned({ fails, attempts }, path, { state, config }) {
+    if (!fails || (fails.item ?? null) !== (state.item ?? null)) return;
+    const key = `${this.thread} ${path}`;
+    this.tries.set(key, (this.tries.get(key) ?? 0) + 1);
+    if (this.tries.get(key) > fails.times) return;
+    if (fails.escapes) await this.clock.wait(config, true);
+    this.clock.backoff = Boolean(attempts || fails.retried);
+    throw new Boom("planned failure");
+  }
+
+  // Reads the store through a graph of its own, so that the store's layout plays no part.
+  peeker() {
+    const look = (state) => void this.saw.push(["peek", plain(state)]);
+    return new this.lib.StateGraph(this.schema(this.channels)()).addNode("peek", look)
+      .addEdge(this.lib.START, "peek").compile({ store: this.store });
+  }
+}
