@@ -67,6 +67,7 @@ from sharedgraph.models.chunks import AIMessageChunk as AIMessageChunk
 from sharedgraph.models.openai import ChatOpenAI as ChatOpenAI
 from sharedgraph.models.providers import init_chat_model as init_chat_model
 from sharedgraph.models.scripted import ScriptedModel as ScriptedModel
+from sharedgraph.porting.importer import ImportReport as ImportReport
 from sharedgraph.porting.importer import import_js as import_js
 from sharedgraph.porting.jsonjs import json_stringify as json_stringify
 from sharedgraph.porting.replay import ReplayResult as ReplayResult
@@ -80,6 +81,10 @@ from sharedgraph.state.chat import MessagesState as MessagesState
 from sharedgraph.state.reducers import Overwrite as Overwrite
 from sharedgraph.state.reducers import add_messages as add_messages
 from sharedgraph.state.shared import SharedValue as SharedValue
+from sharedgraph.storage.items import GetOp as GetOp
+from sharedgraph.storage.items import ListNamespacesOp as ListNamespacesOp
+from sharedgraph.storage.items import PutOp as PutOp
+from sharedgraph.storage.items import SearchOp as SearchOp
 from sharedgraph.storage.memory_saver import InMemorySaver as InMemorySaver
 from sharedgraph.storage.memory_saver import MemorySaver as MemorySaver
 from sharedgraph.storage.memory_store import InMemoryStore as InMemoryStore

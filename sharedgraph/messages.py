@@ -59,6 +59,8 @@ class BaseMessage:
                 raise InvalidMessageError(
                     f"{type(self).__name__} has no field {min(unknown)!r}. Put it in additional_kwargs."
                 )
+            if not isinstance(fields.get("id"), (str, int, type(None))):
+                raise InvalidMessageError(f"A message's id is text, not {fields['id']!r}. Use str(...).")
             vars(self).update({name: value for name, value in fields.items() if value is not None})
 
     @property
@@ -179,7 +181,7 @@ class ToolMessage(BaseMessage):
     tool_call_id: str
     artifact: Any = None
     status: Literal["success", "error"] = "success"
-    _optional = BaseMessage._optional | {"artifact", "status"}
+    _optional = BaseMessage._optional | {"tool_call_id", "artifact", "status"}
 
     def __init__(self, content: Content = "", tool_call_id: str | None = None, **fields: Any) -> None:
         if tool_call_id is None:
@@ -195,7 +197,9 @@ class RemoveMessage(BaseMessage):
 
     type = "remove"
 
-    def __init__(self, id: str, **fields: Any) -> None:
+    def __init__(self, id: str | None = None, **fields: Any) -> None:
+        if id is None:
+            raise InvalidMessageError("A RemoveMessage needs the id of the message to remove.")
         super().__init__(id=id, **fields)
 
 
@@ -237,11 +241,11 @@ def to_message(value: Any) -> BaseMessage:
         raise InvalidMessageError(f"A message's role is user, assistant, system or tool, not {role!r}.")
     if cls is HumanMessage and "content" not in fields:
         raise InvalidMessageError(f'A user message needs "content", but this one has only {sorted(fields)}.')
-    content = fields.pop("content", None) or ""
-    if fields and (extra := fields.keys() - cls._optional - {"tool_call_id"}):
+    content = fields.pop("content", None)
+    if fields and (extra := fields.keys() - cls._optional):
         kept = {name: fields.pop(name) for name in sorted(extra)}
         fields["additional_kwargs"] = {**(fields.get("additional_kwargs") or {}), **kept}
-    return cls(content=content, **fields)
+    return cls(content="" if content is None else content, **fields)
 
 
 def to_messages(value: MessageLike | Iterable[MessageLike]) -> list[BaseMessage]:

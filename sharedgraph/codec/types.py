@@ -100,6 +100,11 @@ def _add_forms(forms: Mapping[type, tuple[Callable[[Any], Any], Callable[[Any], 
 
 def _add_rare_forms() -> None:
     """These need modules that most programs never load, so they wait until a type is not found."""
+    if "HttpUrl" not in _loaders and hasattr(networks := sys.modules.get("pydantic.networks"), "HttpUrl"):
+        urls = [
+            cls for cls in vars(networks).values() if isinstance(cls, type) and hasattr(cls, "unicode_string")
+        ]
+        _add_forms({cls: (str, cls) for cls in urls})
     if "Decimal" in _loaders:
         return
     from decimal import Decimal

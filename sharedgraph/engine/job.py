@@ -19,7 +19,7 @@ from sharedgraph.engine.observers import OBSERVERS
 from sharedgraph.engine.plan import Node
 from sharedgraph.engine.runtime import CURRENT_JOB, Runtime
 from sharedgraph.engine.sink import Stopped
-from sharedgraph.errors import ConfigError
+from sharedgraph.errors import ConfigError, UnknownNodeError
 from sharedgraph.messages import BaseMessage
 from sharedgraph.storage.pieces import Ref, pack, read
 from sharedgraph.storage.rows import TaskRow
@@ -98,6 +98,7 @@ class Job:
         self.saved, self.answers = row, row.answers
         if row.status == "paused" and row.asked and row.asked in self.run.tree.answers:
             self.answers += (self.run.tree.answers[row.asked],)
+            self.run.tree.taken.add(row.asked)
 
     async def perform(self, host: Host) -> None:
         """Run in a context of its own, and record how that ended. This never raises."""
@@ -124,7 +125,15 @@ class Job:
         raise NotImplementedError
 
     def fail(self, error: Exception) -> None:
-        self.status, self.unsaved, self.exception = "failed", True, error
+        self.status, self.exception = "failed", error
+        # A subgraph that refused its thread for a missing node has left everything as it was.
+        self.unsaved = not (isinstance(error, UnknownNodeError) and self._still_asking())
+
+    def _still_asking(self) -> tuple[tuple[str, Ref], ...]:
+        """The questions from before this call whose answers, if any came, have not reached the asker."""
+        row = self.saved
+        asked = row.questions if row and row.status == "paused" else ()
+        return tuple([question for question in asked if question[0] not in self.run.tree.taken])
 
     def rewind(self) -> None:
         """Get ready to run from the top again, meeting the same questions, graphs and sub-tasks."""
@@ -224,6 +233,8 @@ class Job:
             row.asked = self.pause.own
         elif self.status == "failed":
             row.error = f"{type(self.exception).__name__}: {self.exception}"[:2000]
+            if self.saved and (questions := self._still_asking()):
+                row.status, row.questions, row.asked = "paused", questions, self.saved.asked
         return row
 
     def emit(self, mode: str, payload: Any) -> None:

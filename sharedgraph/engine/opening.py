@@ -230,8 +230,7 @@ async def _start(run: Run, given: Any) -> dict[str, Any]:
 
 async def _continue(run: Run, stale: bool, spare: Any = None) -> dict[str, Any]:
     last_step, rows = run.step + run.limit + 1, run.rows
-    for name in (*run.frontier.nodes, *[send[0] for send in run.frontier.sends], *_gate_targets(run)):
-        run.program.node(name, "The saved thread")
+    _check_due_nodes(run)
     run.may_have_run = True
     if stale:
         # History stays as it is: the step runs again on a branch of its own.
@@ -251,8 +250,12 @@ async def _continue(run: Run, stale: bool, spare: Any = None) -> dict[str, Any]:
     return await _go_on(run, last_step, spare)
 
 
-def _gate_targets(run: Run) -> list[str]:
-    return [name.rpartition(":")[2] for name in run.frontier.gates]
+def _check_due_nodes(run: Run) -> None:
+    """Refuse, before anything is saved, to go on with a thread that waits for a node which is gone."""
+    frontier = run.frontier
+    waiting = [gate.rpartition(":")[2] for gate in frontier.gates]
+    for name in (*frontier.nodes, *[send[0] for send in frontier.sends], *waiting):
+        run.program.node(name, "The saved thread")
 
 
 async def _go_on(run: Run, last_step: int, spare: Any = None) -> dict[str, Any]:
@@ -282,6 +285,7 @@ async def _apply_command(run: Run, command: Command[Any], amend: Checkpoint | No
     """
     if command.update is None and not command.goto:
         raise InvalidUpdateError("The Command has no update, goto or resume.")
+    _check_due_nodes(run)
     task = Task(run, run.program.nodes[START], "", None)
     task.speaker = "the Command"
     task.accept(replace(command, resume=UNSET))

@@ -94,8 +94,8 @@ class Program:
     cache: "MemoryCache | None"
     config: Mapping[str, Any]  # Defaults for every call, from `compile` and `with_config`.
 
-    def node(self, name: object, named_by: str) -> Node:
-        node = self.nodes.get(name) if isinstance(name, str) else None
+    def node(self, name: object, named_by: str, but: str = "") -> Node:
+        node = self.nodes.get(name) if isinstance(name, str) and name != but else None
         if node is None:
             known = nearest(name, self.nodes.keys() - {START})
             raise UnknownNodeError(f"{named_by} names {name!r}, which is not a node of this graph. {known}")

@@ -234,7 +234,7 @@ class Task(Job):
                 continue
             name = target.node if is_send else target
             if type(name) is not str or name not in program.nodes or name == START:
-                name = program.node(None if name == START else name, f"The {how} of {self.label}").name
+                name = program.node(name, f"The {how} of {self.label}", but=START).name
             if not is_send:
                 goto.append(name)
             elif blobs is None and not self.node.cache:

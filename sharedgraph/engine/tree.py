@@ -30,6 +30,7 @@ class Tree:
     def __init__(self, root: "Run") -> None:
         self._configurable, self._context = root.configurable, root.context
         self._named_owner = root.program.thread_owner
+        self.taken: set[str] = set()  # The questions whose answers have reached the job that asked.
         self.streamed: set[object] = set()  # The messages that the `messages` stream need not show again.
         self.callers: dict[str, Job] = {}  # The latest caller of each subgraph that keeps its own state.
         self.unsaved_runs: dict[str, Run] = {}  # Without a saver, the runs that a retry may have to continue.

@@ -34,6 +34,7 @@ class Key:
     default: Factory | None = None
     shared: SharedValue | None = None
     entry_type: Any = None
+    hint: Any = None  # The declared type of a key that is not shared.
 
     def __post_init__(self) -> None:
         self.holds_messages = self.reducer is add_messages
@@ -189,8 +190,10 @@ def _key(name: str, hint: Any, default: Factory | None, marks: Iterable[Any] = (
             raise InvalidGraphError(f'"{name}" needs a scope, as in SharedValue.on("user_id").')
     reducers = [mark for mark in marks if callable(mark) and not isinstance(mark, type)]
     if not reducers:
-        return Key(name, default=default)
-    return Key(name, reducers[-1], default or (list if reducers[-1] is add_messages else _kind(hint)))
+        return Key(name, default=default, hint=hint)
+    return Key(
+        name, reducers[-1], default or (list if reducers[-1] is add_messages else _kind(hint)), hint=hint
+    )
 
 
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
