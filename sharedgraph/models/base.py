@@ -51,29 +51,29 @@ class ChatModel(ABC):
     def generate(self, call: ModelCall) -> Any:
         """Return an `AIMessage` or text, or yield `AIMessageChunk`s or text. It may be `async`."""
 
-    async def produce(self, call: ModelCall, host: Host) -> Any:
+    async def generate_on(self, call: ModelCall, host: Host) -> Any:
         """Get what `generate` gives. A model with both a sync and an async client picks one here."""
         return await call_user(host, f"The model {type(self).__name__}", self.generate, call)
 
     def invoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage:
         """Return the reply to some text or messages. In a graph, its tokens go to the `messages` stream."""
-        return finish(self.respond(blocking_host(), input, config, options))
+        return finish(self.run_on(blocking_host(), input, config, options))
 
     async def ainvoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage:
         """`invoke` on the running event loop."""
-        return await self.respond(AsyncHost(), input, config, options)
+        return await self.run_on(AsyncHost(), input, config, options)
 
     def stream(self, input: Prompt, config: Config = None, **options: Any) -> Generator[Any, None, None]:
         """Yield the reply as `AIMessageChunk`s, or as one `AIMessage` if the model does not stream."""
         sink = Sink("messages", subgraphs=False)
         return sink.iterate(
-            lambda _: self.respond(blocking_host(), input, config, options, sink), copy_context()
+            lambda _: self.run_on(blocking_host(), input, config, options, sink), copy_context()
         )
 
     def astream(self, input: Prompt, config: Config = None, **options: Any) -> AsyncGenerator[Any, None]:
         """`stream` on the running event loop."""
         sink = Sink("messages", subgraphs=False)
-        return sink.aiterate(lambda host: self.respond(host, input, config, options, sink), copy_context())
+        return sink.aiterate(lambda host: self.run_on(host, input, config, options, sink), copy_context())
 
     def bind(self, **options: Any) -> ChatModel:
         """The same model, with these options on every call."""
@@ -103,14 +103,19 @@ class ChatModel(ABC):
 
     @overload
     def with_structured_output(
-        self, schema: type[T], *, method: Method | None = None, include_raw: Literal[False] = False
+        self,
+        schema: type[T],
+        *,
+        method: Method | None = None,
+        include_raw: Literal[False] = False,
+        **options: Any,
     ) -> StructuredModel[T]: ...
     @overload
     def with_structured_output(
-        self, schema: Any, *, method: Method | None = None, include_raw: bool = False
+        self, schema: Any, *, method: Method | None = None, include_raw: bool = False, **options: Any
     ) -> StructuredModel[Any]: ...
     def with_structured_output(
-        self, schema: Any, *, method: Method | None = None, include_raw: bool = False
+        self, schema: Any, *, method: Method | None = None, include_raw: bool = False, **options: Any
     ) -> StructuredModel[Any]:
         """A model whose replies are instances of a pydantic model, dataclass, `TypedDict` or JSON schema.
 
@@ -118,51 +123,53 @@ class ChatModel(ABC):
         """
         from sharedgraph.models.structured import StructuredModel
 
-        return StructuredModel(self, schema, method or self.structured_method, include_raw)
+        return StructuredModel(self.bind(**options), schema, method or self.structured_method, include_raw)
 
-    async def respond(
+    async def run_on(
         self, host: Host, input: Prompt, config: Config, options: Mapping[str, Any], sink: Sink | None = None
     ) -> AIMessage:
         """The body of every call. `sink` takes the chunks of `stream` and `astream`."""
         options = {name: value for name, value in options.items() if value is not None}
         tools, schema = options.pop("tools", ()), options.pop("output_schema", None)
-        audience = _Audience(config or {}, sink)
+        audience = Audience(config or {}, sink)
         call = ModelCall(self, paired(to_messages(input)), tools, options, schema, audience.listens)
         if not HOOKS:
-            return await self._reply(host, call, audience)
+            return await _reply(host, call, audience)
         with ExitStack() as stack:
             for hook in HOOKS:
                 stack.enter_context(hook.model(call))
-            reply = call.reply = await self._reply(host, call, audience)
+            reply = call.reply = await _reply(host, call, audience)
         return reply
 
-    async def _reply(self, host: Host, call: ModelCall, audience: _Audience) -> AIMessage:
-        output = call.reply or await self.produce(call, host)
-        if not isinstance(output, AIMessage) and isinstance(output, (Iterator, AsyncIterator)):
-            await self._relay(host, output, audience)
-            return _identified(join(audience.chunks))
-        reply = AIMessage(output) if isinstance(output, str) else output and to_message(output)
-        if not isinstance(reply, AIMessage):
-            raise ModelError(f"{type(self).__name__} must reply with an AIMessage or text, not {output!r}.")
-        # A model may hand out one object twice, and `add_messages` would take the second for an edit.
-        reply = _identified(reply.model_copy())
-        await audience.tell(reply)
-        return reply
 
-    async def _relay(self, host: Host, pieces: Any, audience: _Audience) -> None:
-        if isinstance(pieces, Iterator):
-            take = partial(next, pieces, _END)
-            with closing(pieces) if isinstance(pieces, Generator) and not host.is_async else ExitStack():
-                while (piece := await host.thread(take)) is not _END:
-                    await audience.add(piece)
-            return
-        label = f"The model {type(self).__name__}"
-        try:
-            while (piece := await host.wait_for(anext(pieces, _END), label)) is not _END:
+async def _reply(host: Host, call: ModelCall, audience: Audience) -> AIMessage:
+    output = call.reply or await call.model.generate_on(call, host)
+    if not isinstance(output, AIMessage) and isinstance(output, (Iterator, AsyncIterator)):
+        await _relay(host, call.model, output, audience)
+        return _identified(join(audience.chunks))
+    reply = AIMessage(output) if isinstance(output, str) else output and to_message(output)
+    if not isinstance(reply, AIMessage):
+        raise ModelError(f"{type(call.model).__name__} must reply with an AIMessage or text, not {output!r}.")
+    # A model may hand out one object twice, and `add_messages` would take the second for an edit.
+    reply = _identified(reply.model_copy())
+    await audience.tell(reply)
+    return reply
+
+
+async def _relay(host: Host, model: ChatModel, pieces: Any, audience: Audience) -> None:
+    if isinstance(pieces, Iterator):
+        take = partial(next, pieces, _END)
+        with closing(pieces) if isinstance(pieces, Generator) and not host.is_async else ExitStack():
+            while (piece := await host.thread(take)) is not _END:
                 await audience.add(piece)
-        finally:
-            if host.loop and isinstance(pieces, AsyncGenerator):
-                await host.wait_for(pieces.aclose(), label)
+        return
+    label = f"The model {type(model).__name__}"
+    try:
+        while (piece := await host.wait_for(anext(pieces, _END), label)) is not _END:
+            await audience.add(piece)
+    finally:
+        if host.loop and isinstance(pieces, AsyncGenerator):
+            await host.wait_for(pieces.aclose(), label)
 
 
 class _Bound(ChatModel):
@@ -179,7 +186,7 @@ class _Bound(ChatModel):
     def generate(self, call: ModelCall) -> Any:
         return self._model.generate(call)
 
-    async def respond(
+    async def run_on(
         self, host: Host, input: Prompt, config: Config, options: Mapping[str, Any], sink: Sink | None = None
     ) -> AIMessage:
         if self._config:
@@ -187,10 +194,10 @@ class _Bound(ChatModel):
             tags = [*self._config.get("tags", ()), *config.get("tags", ())]
             metadata = {**self._config.get("metadata", {}), **config.get("metadata", {})}
             config = {**config, "tags": tags, "metadata": metadata}
-        return await self._model.respond(host, input, config, {**self._options, **options}, sink)
+        return await self._model.run_on(host, input, config, {**self._options, **options}, sink)
 
 
-class _Audience:
+class Audience:
     """Those who want one reply as it comes: the caller of `stream`, and a graph's `messages` stream."""
 
     def __init__(self, config: Mapping[str, Any], sink: Sink | None) -> None:

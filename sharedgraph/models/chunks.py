@@ -5,6 +5,7 @@ from typing import Any
 
 from sharedgraph.codec import register_type
 from sharedgraph.messages import AIMessage, Content
+from sharedgraph.models.media import blocks_of
 
 # Providers repeat these in each piece, whereas other text arrives a little at a time.
 _LABELS = frozenset({"type", "id", "name"})
@@ -50,21 +51,29 @@ def finished(content: Content, calls: list[Any], metadata: dict[str, Any], **fie
         *calls, last = calls
         cut = {"name": last["name"], "args": last.get("args"), "id": last.get("id")}
         error = f"The reply was cut off ({reason}) before this call was complete."
-        fields["invalid_tool_calls"] = [{**cut, "type": "invalid_tool_call", "error": error}]
+        invalid = {**cut, "type": "invalid_tool_call", "error": error}
+        fields["invalid_tool_calls"] = [*fields.get("invalid_tool_calls", ()), invalid]
+    if isinstance(content, list) and all(_is_plain_text(block) for block in content):
+        content = "".join([block["text"] for block in content])
     return AIMessage(content, tool_calls=calls, response_metadata=metadata, **fields)
 
 
+def _is_plain_text(block: Any) -> bool:
+    return (
+        isinstance(block, dict) and block.get("type") == "text" and block.keys() <= {"type", "text", "index"}
+    )
+
+
 def _join_content(parts: Sequence[Any]) -> Content:
-    if all(isinstance(part, str) for part in parts):
-        return "".join(parts)
+    """Pieces of one block share an `index`. Text that has none runs on until another block comes."""
     blocks: list[Any] = []
+    others = 0
     for part in parts:
-        for block in [part] if isinstance(part, str) else part:
-            if not isinstance(block, str):
-                blocks.append(block)
-            elif block:
-                blocks.append({"type": "text", "text": block, "index": "text"})
-    return _merge_indexed(blocks)
+        for block in blocks_of(part) if part else ():
+            others += not _is_plain_text(block)
+            blocks.append({"index": ("text", others), **block} if _is_plain_text(block) else block)
+    merged = _merge_indexed(blocks)
+    return [{k: v for k, v in block.items() if k != "index" or not isinstance(v, tuple)} for block in merged]
 
 
 def _merge_indexed(pieces: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -1,7 +1,9 @@
 """Describes a tool to a model as `{"name", "description", "parameters"}`, whatever form it came in."""
 
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections.abc import Callable, Container, Mapping
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, is_typeddict
 
 from sharedgraph.errors import ConfigError
 
@@ -19,9 +21,15 @@ def tool_schema(tool: Any) -> dict[str, Any]:
         description = parameters.pop("description", "")
         return {"name": tool.__name__, "description": description, "parameters": parameters}
     if hasattr(tool, "tool_call_schema"):
-        return _from_dict(
-            {"name": tool.name, "description": tool.description, "schema": tool.tool_call_schema}
-        )
+        if hasattr(tool, "_run"):
+            from sharedgraph.models.langchain import tool_signature
+
+            return {
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool_signature(tool).schema,
+            }
+        return {"name": tool.name, "description": tool.description, "parameters": tool.tool_call_schema}
     if callable(tool):
         from sharedgraph.models.signature import Signature
 
@@ -54,34 +62,71 @@ def adapter_for(cls: Any) -> Any:
     """The pydantic `TypeAdapter` of a type."""
     from pydantic import TypeAdapter
 
-    return TypeAdapter(cls)
+    return TypeAdapter(portable(cls))
+
+
+def portable(hint: Any) -> Any:
+    """The type with each `typing.TypedDict` in it remade, as pydantic refuses those before Python 3.12."""
+    if sys.version_info >= (3, 12):
+        return hint
+    import typing_extensions
+
+    if is_typeddict(hint):
+        fields = typing_extensions.get_type_hints(hint, include_extras=True)
+        make: Any = typing_extensions.TypedDict
+        remade = make(hint.__name__, {name: portable(field) for name, field in fields.items()})
+        remade.__doc__, remade.__required_keys__ = hint.__doc__, hint.__required_keys__
+        return remade
+    args = tuple(map(portable, get_args(hint)))
+    if args == get_args(hint):
+        return hint
+    return (Union if isinstance(hint, UnionType) else get_origin(hint))[args if args[1:] else args[0]]
 
 
 def json_schema(cls: Any) -> dict[str, Any]:
     """The JSON schema of a type, without titles, and with references only where it is recursive."""
     schema = adapter_for(cls).json_schema()
-    definitions, kept = schema.pop("$defs", {}), {}
+    definitions = schema.pop("$defs", {})
+    recursive = False
 
     def tidy(node: Any, within: tuple[str, ...]) -> Any:
-        if isinstance(node, list):
-            return [tidy(item, within) for item in node]
+        nonlocal recursive
         if not isinstance(node, dict):
             return node
         name = node.get("$ref", "").removeprefix("#/$defs/")
         if name in within:
-            kept[name] = None
+            recursive = True
         elif name in definitions:
             rest = {key: value for key, value in node.items() if key != "$ref"}
             return tidy({**definitions[name], **rest}, (*within, name))
-        tidied = {}
-        for key, value in node.items():
-            if key in _NAMED_SCHEMAS:
-                tidied[key] = {field: tidy(item, within) for field, item in value.items()}
-            elif key not in ("title", "discriminator"):
-                tidied[key] = value if key in _DATA else tidy(value, within)
-        return tidied
+        return _map_subschemas(node, lambda item: tidy(item, within), drop=("title", "discriminator"))
 
     tidied: dict[str, Any] = tidy(schema, ())
-    if kept:
+    if recursive:
         tidied["$defs"] = {name: tidy(each, tuple(definitions)) for name, each in definitions.items()}
     return tidied
+
+
+def strict_schema(node: Any) -> Any:
+    """The schema as OpenAI's strict mode needs it: each object has all of its fields and no others."""
+    if not isinstance(node, Mapping):
+        return node
+    strict = _map_subschemas(node, strict_schema, drop=("default",))
+    if "properties" in strict:
+        strict.update(required=list(strict["properties"]), additionalProperties=False)
+    return strict
+
+
+def _map_subschemas(
+    node: Mapping[str, Any], fn: Callable[[Any], Any], drop: Container[str]
+) -> dict[str, Any]:
+    """Apply `fn` one level down. A field may be named like a keyword, so where a key stands matters."""
+    mapped = {}
+    for key, value in node.items():
+        if key in _NAMED_SCHEMAS:
+            mapped[key] = {field: fn(item) for field, item in value.items()}
+        elif key not in drop:
+            mapped[key] = (
+                value if key in _DATA else [*map(fn, value)] if isinstance(value, list) else fn(value)
+            )
+    return mapped

@@ -48,9 +48,9 @@ class ScriptedModel(ChatModel):
             )
         return self._replies[turn]
 
-    async def produce(self, call: ModelCall, host: Host) -> Any:
+    async def generate_on(self, call: ModelCall, host: Host) -> Any:
         # Only a function can block, so a list needs no other thread.
-        reply = await super().produce(call, host) if self._script else self.generate(call)
+        reply = await super().generate_on(call, host) if self._script else self.generate(call)
         if isinstance(reply, BaseException):
             raise reply
         reply = AIMessage(reply) if isinstance(reply, str) else _copy(reply and to_message(reply))

@@ -1,0 +1,1 @@
+"""Tools, the node that runs them, and the agent loop."""

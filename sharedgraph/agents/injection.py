@@ -1,0 +1,118 @@
+"""The parameters of a tool that the run fills in. A model neither sees them nor can set them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from sharedgraph.engine.config import RunnableConfig
+from sharedgraph.engine.runtime import CURRENT_JOB, StreamWriter, get_stream_writer
+from sharedgraph.errors import ConfigError, nearest
+from sharedgraph.models.signature import Signature
+
+ContextT = TypeVar("ContextT", default=Any)
+StateT = TypeVar("StateT", default=Any)
+
+_MISSING: Any = object()
+
+
+class InjectedToolArg:
+    """`Annotated[str, InjectedToolArg]` gets the value of its name in the context or `configurable`."""
+
+
+class InjectedState(InjectedToolArg):
+    """`Annotated[dict, InjectedState]` gets the state, and `InjectedState("key")` one key of it."""
+
+    field: str | None = None
+
+    def __init__(self, field: str | None = None) -> None:
+        self.field = field
+
+
+class InjectedStore(InjectedToolArg):
+    """`Annotated[BaseStore, InjectedStore]` gets the graph's store."""
+
+
+class InjectedToolCallId(InjectedToolArg):
+    """`Annotated[str, InjectedToolCallId]` gets the id of the call, for a `ToolMessage` in a `Command`."""
+
+
+@dataclass(frozen=True)
+class ToolRuntime(Generic[ContextT, StateT]):
+    """What a tool gets in a parameter of this type. `store` is None if the graph has none."""
+
+    state: StateT
+    context: ContextT
+    store: Any
+    config: RunnableConfig
+    tool_call_id: str
+    stream_writer: StreamWriter
+
+
+def runtime_for(call_id: str | None, given: Mapping[str, Any]) -> ToolRuntime:
+    """What the caller has `given`, and for the rest what the running graph has."""
+    job = CURRENT_JOB.get()
+    config: Any = job.config if job else {"configurable": {}}
+    if own := given.get("config"):
+        config = {**config, **own, "configurable": {**config["configurable"], **own.get("configurable", {})}}
+    return ToolRuntime(
+        given.get("state", {}),
+        given.get("context", config.get("context")),
+        given.get("store", config.get("store")),
+        config,
+        call_id or given.get("tool_call_id", ""),
+        get_stream_writer(),
+    )
+
+
+def injected(
+    tool: str, signature: Signature, call_id: str | None, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The keywords for a tool's hidden parameters."""
+    runtime, values = runtime_for(call_id, given), {}
+    for name, (kind, marker) in signature.hidden.items():
+        if name in given and name not in ("state", "context", "store", "config"):
+            values[name] = given[name]
+            continue
+        value = _value(name, kind, marker, runtime)
+        if value is not _MISSING:
+            values[name] = value
+        elif name not in signature.optional:
+            raise ConfigError(f'Tool "{tool}" needs {_remedy(tool, name, kind, marker, runtime)}')
+    return values
+
+
+def _value(name: str, kind: str, marker: Any, runtime: ToolRuntime) -> Any:
+    match kind:
+        case "ToolRuntime":
+            return runtime
+        case "RunnableConfig":
+            return runtime.config
+        case "InjectedState":
+            field = getattr(marker, "field", None)
+            return runtime.state if field is None else _pick(runtime.state, field)
+        case "InjectedStore":
+            return _MISSING if runtime.store is None else runtime.store
+        case "InjectedToolCallId":
+            return runtime.tool_call_id or _MISSING
+    value = _pick(runtime.context, name)
+    return _pick(runtime.config["configurable"], name) if value is _MISSING else value
+
+
+def _pick(source: Any, name: str) -> Any:
+    return source.get(name, _MISSING) if isinstance(source, Mapping) else getattr(source, name, _MISSING)
+
+
+def _remedy(tool: str, name: str, kind: str, marker: Any, runtime: ToolRuntime) -> str:
+    match kind:
+        case "InjectedStore":
+            return (
+                f"a store. Pass store= to create_agent or compile, or call {tool}.invoke(args, store=store)."
+            )
+        case "InjectedState":
+            keys = runtime.state if isinstance(runtime.state, Mapping) else vars(runtime.state)
+            return f'the state key "{marker.field}", which has no value. {nearest(marker.field, keys)}'
+        case "InjectedToolCallId":
+            return f"the id of its call. Pass the whole tool call, or call {tool}.invoke(args, tool_call_id=...)."
+    return f'"{name}". Put it in the run\'s context or configurable, or call {tool}.invoke(args, {name}=...).'

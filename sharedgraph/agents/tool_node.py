@@ -1,0 +1,226 @@
+"""`ToolNode`: runs the tool calls of the latest reply, side by side."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+from sharedgraph.agents.injection import runtime_for
+from sharedgraph.agents.middleware import AgentMiddleware, ToolCallRequest, hooks_named, wrapped
+from sharedgraph.agents.tools import Tool, ToolArgumentsError, as_tool
+from sharedgraph.engine.action import Action, Native
+from sharedgraph.engine.batch import run_all
+from sharedgraph.engine.control import END, Command
+from sharedgraph.engine.host import AsyncHost, Host, finish
+from sharedgraph.engine.job import Job
+from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError
+from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
+from sharedgraph.models.calling import blocking_host
+from sharedgraph.models.pairing import calls_of
+from sharedgraph.state.reducers import Overwrite
+from sharedgraph.state.schema import fields_of
+
+Call: TypeAlias = Mapping[str, Any]
+ErrorPolicy: TypeAlias = (
+    bool | str | type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], str]
+)
+
+
+class ToolNode(Native):
+    """A node that answers each open tool call in `messages`. Each call can `interrupt` by itself.
+
+    As in JS, a tool's exception becomes an error `ToolMessage`. `handle_tool_errors` may instead be False,
+    the text to send, a function from the exception to text, or the exception types to report.
+    """
+
+    def __init__(
+        self,
+        tools: Iterable[Any],
+        *,
+        name: str = "tools",
+        handle_tool_errors: ErrorPolicy = True,
+        messages_key: str = "messages",
+        middleware: Sequence[AgentMiddleware] = (),
+    ) -> None:
+        self.name, self._policy, self._key = name, handle_tool_errors, messages_key
+        self.tools_by_name: dict[str, Tool] = {}
+        for each in map(as_tool, tools):
+            if self.tools_by_name.setdefault(each.name, each) is not each:
+                raise ConfigError(f'Two tools are named "{each.name}". Rename one.')
+        hooks = hooks_named("wrap_tool_call", middleware)
+        self._wrapped = wrapped(self._handle, hooks) if hooks else None
+        # The engine gives sync work a thread, and keeps its result if a sibling fails.
+        self._on_thread = Action(lambda work: finish(work(blocking_host())), name)
+        self._on_loop = Action(_OnHost(), name)
+
+    def invoke(self, input: Any, config: Any = None, **given: Any) -> Any:
+        """Run the calls in a state or a list of messages. Keywords are as for `Tool.invoke`."""
+        return finish(self._invoke(blocking_host(), input, {**given, "config": config}))
+
+    async def ainvoke(self, input: Any, config: Any = None, **given: Any) -> Any:
+        """`invoke` on the running event loop."""
+        return await self._invoke(AsyncHost(), input, {**given, "config": config})
+
+    async def _invoke(self, host: Host, state: Any, given: Mapping[str, Any]) -> Any:
+        job = CURRENT_JOB.get()
+        if job is None:
+            return await self._run(None, host, state, given)
+        # A sync node of an async run is on a thread, and must wait there as a thread does.
+        outer, job.host = job.host, host
+        try:
+            return await self._run(job, host, state, given)
+        finally:
+            job.host = outer
+
+    async def run_in(self, job: Job, state: Any) -> Any:
+        return await self._run(job, job.host, state, {})
+
+    async def _run(self, job: Job | None, host: Host, state: Any, given: Mapping[str, Any]) -> Any:
+        calls, given = self._calls_in(state), {"state": state, **given}
+        work = [partial(self._answer, call, given) for call in calls]
+        if job:
+            actions = [self._on_loop if self._is_async(call) else self._on_thread for call in calls]
+            results = await job.gather(list(zip(actions, work, strict=True)))
+        else:
+            run = _await_on if host.is_async else lambda each, host: finish(each(host))
+            results = await run_all([partial(run, each, host) for each in work], host, None, False)
+        if not any(isinstance(result, Command) for result in results):
+            return results if isinstance(state, list) else {self._key: results}
+        if job:
+            _check_conflicts(job, calls, results)
+        return [result if isinstance(result, Command) else {self._key: [result]} for result in results]
+
+    def _calls_in(self, state: Any) -> Sequence[Call]:
+        """Besides a state, a `Send` may bring one tool call or a list of them."""
+        sent = state if isinstance(state, list) else [state]
+        if sent and all(isinstance(each, dict) and each.get("type") == "tool_call" for each in sent):
+            return sent
+        reply, results = latest_turn(messages_in(state, self._key))
+        if reply is None:
+            raise InvalidUpdateError(f'Node "{self.name}" runs the calls of an AIMessage, but there is none.')
+        return open_calls(reply, results)
+
+    def _is_async(self, call: Call) -> bool:
+        tool = self.tools_by_name.get(call["name"])
+        return tool is not None and tool.is_async
+
+    async def _answer(self, call: Call, given: Mapping[str, Any], host: Host) -> Any:
+        tool = self.tools_by_name.get(call["name"])
+        try:
+            if self._wrapped:
+                request = ToolCallRequest(call, tool, given["state"], runtime_for(call["id"], given))
+                result = await self._wrapped(host, request)
+            else:
+                result = await _use(host, tool, call, given)
+        except Exception as error:
+            text = self._report(error)
+            if text is None:
+                raise
+            return ToolMessage(text, call["id"] or "", name=call["name"], status="error")
+        return self._checked(call, result)
+
+    async def _handle(self, host: Host, request: ToolCallRequest) -> Any:
+        call, runtime = request.tool_call, request.runtime
+        given = {
+            "state": request.state,
+            "context": runtime.context,
+            "store": runtime.store,
+            "config": runtime.config,
+        }
+        return await _use(host, request.tool and as_tool(request.tool), call, given)
+
+    def _report(self, error: Exception) -> str | None:
+        """What to tell the model, or None to raise. A fault in the program's set-up is not its to fix."""
+        policy, mistake = self._policy, isinstance(error, ToolArgumentsError)
+        if not policy or (isinstance(error, SharedGraphError) and not mistake):
+            return None
+        if isinstance(policy, str):
+            return policy
+        if isinstance(policy, (type, tuple)):
+            if not (mistake or isinstance(error, policy)):
+                return None
+        elif callable(policy):
+            return policy(error)
+        return f"Error: {str(error) or type(error).__name__}\n Please fix your mistakes."  # JS's words.
+
+    def _checked(self, call: Call, result: Any) -> Any:
+        if isinstance(result, ToolMessage) or (isinstance(result, Command) and result.graph is not None):
+            return result
+        if not isinstance(result, Command):
+            raise InvalidUpdateError(
+                f'wrap_tool_call must return a ToolMessage or a Command, but for "{call["name"]}" gave {result!r}.'
+            )
+        written = _update_of(result).get(self._key, [])
+        messages = to_messages(written.value if isinstance(written, Overwrite) else written)
+        if not any(isinstance(m, ToolMessage) and m.tool_call_id == call["id"] for m in messages):
+            raise InvalidUpdateError(
+                f'Tool "{call["name"]}" returned a Command without the ToolMessage that answers its call. Add '
+                f'"{self._key}": [ToolMessage("...", tool_call_id=runtime.tool_call_id)] to the update.'
+            )
+        return result
+
+
+class _OnHost(Native):
+    async def run_in(self, job: Job, state: Any) -> Any:
+        return await state(job.host)
+
+
+async def _await_on(work: Any, host: Host) -> Any:
+    return await work(host)
+
+
+async def _use(host: Host, tool: Tool | None, call: Call, given: Mapping[str, Any]) -> Any:
+    if "error" in call:
+        raise ToolArgumentsError(call["error"] or "The arguments are not valid JSON.")
+    if tool is None:
+        raise ToolArgumentsError(f'Tool "{call["name"]}" not found.')
+    return await tool.use(host, call["args"], call["id"] or "", given)
+
+
+def _update_of(command: Command[Any]) -> Mapping[str, Any]:
+    return fields_of(command.update) or dict(command.update or ())
+
+
+def _check_conflicts(job: Job, calls: Sequence[Call], results: Sequence[Any]) -> None:
+    """The engine would refuse these too, but knows only the node's name."""
+    keys, writers = job.run.program.keys, {}  # type: ignore[var-annotated]
+    for call, result in zip(calls, results, strict=True):
+        for name in _update_of(result) if isinstance(result, Command) and result.graph is None else ():
+            key, first = keys.get(name), writers.setdefault(name, call)
+            if first is not call and key and not (key.reducer or key.shared):
+                raise InvalidUpdateError(
+                    f'Tools "{first["name"]}" (call {first["id"]}) and "{call["name"]}" (call {call["id"]}) both '
+                    f'wrote "{name}" in one step, but that key takes one value per step. Give it a reducer, '
+                    "such as Annotated[int, operator.add], or write to separate keys."
+                )
+
+
+def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
+    if isinstance(state, list):
+        return state
+    messages = state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+    if messages is None:
+        raise InvalidUpdateError(f'The state has no "{key}". Pass messages_key= if it goes by another name.')
+    return messages  # type: ignore[no-any-return]
+
+
+def latest_turn(messages: Sequence[Any]) -> tuple[BaseMessage | None, list[ToolMessage]]:
+    """The latest reply, and the tool results since."""
+    results = []
+    for message in map(to_message, reversed(messages)):
+        if message.type == "ai":
+            return message, results
+        if isinstance(message, ToolMessage):
+            results.append(message)
+    return None, results
+
+
+def open_calls(reply: BaseMessage, results: Sequence[ToolMessage]) -> list[Call]:
+    answered = {result.tool_call_id for result in results}
+    return [call for call in calls_of(reply) if call["id"] not in answered]
+
+
+def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
+    """A router: "tools" if the last message calls any, even with unreadable arguments, and else `END`."""
+    messages = messages_in(state, messages_key)
+    return "tools" if messages and calls_of(to_message(messages[-1])) else END

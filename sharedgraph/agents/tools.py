@@ -1,0 +1,199 @@
+"""`@tool`: a function that a model can call."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import Any, Literal, TypeAlias, TypedDict, overload
+
+from pydantic_core import to_json
+from typing_extensions import Unpack
+
+from sharedgraph.agents.injection import injected
+from sharedgraph.engine.control import Command
+from sharedgraph.engine.host import AsyncHost, Host, finish
+from sharedgraph.errors import ConfigError, SharedGraphError
+from sharedgraph.messages import Content, ToolMessage
+from sharedgraph.models.calling import blocking_host, call_user
+from sharedgraph.models.hooks import HOOKS, ToolCall
+from sharedgraph.models.signature import Signature
+from sharedgraph.state.schema import describe_invalid
+
+ResponseFormat: TypeAlias = Literal["content", "content_and_artifact"]
+
+# What marks a dict in a returned list as a content block, and not as the tool's own data.
+_BLOCK_KEYS = {
+    "text": {"text"},
+    "image_url": {"image_url"},
+    "image": {"source", "base64", "source_type", "mime_type"},
+    "document": {"source"},
+}
+
+
+class ToolArgumentsError(SharedGraphError, ValueError):
+    """A call names no tool that exists, or its arguments do not fit. `ToolNode` tells the model so."""
+
+
+class Tool:
+    """A function with the name, description and schema that a model is shown. `@tool` makes one."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        name: str,
+        signature: Signature,
+        description: str | None = None,
+        return_direct: bool = False,
+        response_format: ResponseFormat = "content",
+    ) -> None:
+        if response_format not in ("content", "content_and_artifact"):
+            raise ConfigError(
+                f'response_format is "content" or "content_and_artifact", not {response_format!r}.'
+            )
+        self.func, self.name, self._signature = func, name, signature
+        self.description = self.__doc__ = description or signature.description
+        self.return_direct, self.response_format = return_direct, response_format
+        self.is_async = iscoroutinefunction(func)
+
+    @property
+    def tool_call_schema(self) -> dict[str, Any]:
+        """The JSON schema of the arguments that a model gives."""
+        return self._signature.schema
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The schema of each of those arguments."""
+        return dict(self._signature.schema["properties"])
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function itself, with no validation and nothing injected."""
+        return self.func(*args, **kwargs)
+
+    def invoke(self, input: Any = None, /, config: Any = None, **given: Any) -> Any:
+        """Return the function's result for a dict of arguments, or a `ToolMessage` for a whole tool call.
+
+        Injected parameters come from keywords: `store=`, `state=`, `context=`, or a parameter's own name.
+        """
+        return finish(self._invoke(blocking_host(), input, config, given))
+
+    async def ainvoke(self, input: Any = None, /, config: Any = None, **given: Any) -> Any:
+        """`invoke` on the running event loop."""
+        return await self._invoke(AsyncHost(), input, config, given)
+
+    async def _invoke(self, host: Host, input: Any, config: Any, given: dict[str, Any]) -> Any:
+        known = {"state", "context", "store", "tool_call_id", *self._signature.hidden}
+        if unknown := given.keys() - known:
+            raise ConfigError(
+                f'Tool "{self.name}" has no injected parameter "{min(unknown)}". '
+                "The model's arguments go in a dict, as the first argument."
+            )
+        args, id = {} if input is None else input, None
+        if not isinstance(args, Mapping):
+            if len(self.args) != 1:
+                raise ToolArgumentsError(f'Tool "{self.name}" takes a dict of arguments, not {args!r}.')
+            args = dict.fromkeys(self.args, args)
+        elif "args" in args and "id" in args and (args.get("type") == "tool_call" or "args" not in self.args):
+            args, id = args["args"], args["id"]
+        return await self.use(host, args, id, {**given, "config": config})
+
+    async def use(self, host: Host, args: Mapping[str, Any], id: str | None, given: Mapping[str, Any]) -> Any:
+        """The body of every call."""
+        if not HOOKS:
+            return await self._result(host, args, id, given)
+        call = ToolCall(self, self.name, args, id)
+        with ExitStack() as stack:
+            for hook in HOOKS:
+                stack.enter_context(hook.tool(call))
+            if call.result is None:
+                call.result = await self._result(host, args, id, given)
+        return call.result
+
+    async def _result(
+        self, host: Host, args: Mapping[str, Any], id: str | None, given: Mapping[str, Any]
+    ) -> Any:
+        try:
+            keywords = self._signature.read(args)
+        except ValueError as error:
+            raise ToolArgumentsError(
+                f'The arguments of "{self.name}" do not fit its schema: {describe_invalid(error)}.'
+            ) from error
+        if self._signature.hidden:
+            keywords.update(injected(self.name, self._signature, id, given))
+        result = await self.apply(host, args, keywords, id)
+        if isinstance(result, (Command, ToolMessage)):
+            return result
+        artifact = None
+        if self.response_format == "content_and_artifact":
+            if not (isinstance(result, (tuple, list)) and len(result) == 2):
+                raise ConfigError(
+                    f'Tool "{self.name}" must return (content, artifact), not {type(result).__name__}.'
+                )
+            result, artifact = result
+        return result if id is None else ToolMessage(_content(result), id, name=self.name, artifact=artifact)
+
+    async def apply(
+        self, host: Host, args: Mapping[str, Any], keywords: dict[str, Any], id: str | None
+    ) -> Any:
+        """Call the function with `keywords`, which were made from the model's `args`."""
+        return await call_user(host, f'Tool "{self.name}"', self.func, **keywords)
+
+
+def _content(result: Any) -> Content:
+    if isinstance(result, str) or (isinstance(result, list) and result and all(map(_is_block, result))):
+        return result
+    return to_json(result, fallback=str, bytes_mode="base64").decode()
+
+
+def _is_block(item: Any) -> bool:
+    return isinstance(item, dict) and not _BLOCK_KEYS.get(str(item.get("type")), set()).isdisjoint(item)
+
+
+class _Options(TypedDict, total=False):
+    description: str | None
+    args_schema: Any
+    return_direct: bool
+    response_format: ResponseFormat
+    parse_docstring: bool
+
+
+@overload
+def tool(target: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[_Options]) -> Tool: ...
+@overload
+def tool(
+    target: str | None = None, /, *, name: str | None = None, **options: Unpack[_Options]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(target: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+    """Make a `Tool` of a sync or async function: `@tool`, `@tool("name")` or `@tool(return_direct=True)`.
+
+    The schema comes from the type hints, or from `args_schema` (a pydantic model or a JSON schema), and the
+    descriptions from the docstring and its `Args:` section.
+    """
+    # Postponed annotations may name classes that are local to the function that defines the tool.
+    names = sys._getframe(1).f_locals
+    args_schema = options.pop("args_schema", None)
+    options.pop("parse_docstring", None)  # LangChain's switch for what is always done here.
+
+    def make(fn: Callable[..., Any], name: str | None) -> Tool:
+        name = name or getattr(fn.func if isinstance(fn, partial) else fn, "__name__", "")
+        if not name or name == "<lambda>":
+            raise ConfigError(f"{fn!r} has no name for a model to call it by. Use tool(function, name=...).")
+        return Tool(fn, name, Signature(fn, name, args_schema, names), **options)
+
+    return make(target, name) if callable(target) else lambda fn: make(fn, target or name)
+
+
+def as_tool(source: Any) -> Tool:
+    """Read one of our tools, one of LangChain's, or a function."""
+    if isinstance(source, Tool):
+        return source
+    if hasattr(source, "tool_call_schema"):
+        from sharedgraph.agents.langchain import LangChainTool
+
+        return LangChainTool(source)
+    if isinstance(source, type) or not callable(source):
+        raise ConfigError(f"A tool that is to be run must be a function or a @tool, not {source!r}.")
+    return tool(source)
