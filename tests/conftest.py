@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from hypothesis import settings
 
-import sharedgraph
+from tests.backends import BACKENDS, fresh_backend
 from tests.support import Through
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -15,7 +15,8 @@ def through(request):
     return partial(Through, use_async=request.param == "async")
 
 
-@pytest.fixture(params=["memory"])
+@pytest.fixture(params=BACKENDS)
 def backend(request):
     """An empty saver and store, as keywords for `compile`."""
-    return {"checkpointer": sharedgraph.MemorySaver(), "store": sharedgraph.MemoryStore()}
+    with fresh_backend(request.param) as made:
+        yield made

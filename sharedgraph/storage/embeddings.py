@@ -1,6 +1,7 @@
 """Turns the indexed fields of values into unit vectors, for semantic search."""
 
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from inspect import iscoroutinefunction
 from itertools import islice
@@ -62,7 +63,8 @@ class Index:
         length = hypot(*vector)
         if not isfinite(length):
             raise ConfigError('"embed" returned a vector that holds NaN or infinity.')
-        return tuple([float(number) / (length or 1) for number in vector])
+        # In single precision, as a database keeps it.
+        return tuple(array("f", [number / (length or 1) for number in vector]))
 
 
 def check_fields(fields: Sequence[str]) -> Sequence[str]:

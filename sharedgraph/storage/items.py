@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sharedgraph.codec import decode
 from sharedgraph.errors import ConfigError
-from sharedgraph.state.shared import id_text
+from sharedgraph.state.shared import id_text, scope_of
 from sharedgraph.storage.rows import Namespace
 
 MAX_NAMESPACE_BYTES = 2000  # Postgres indexes at most 2,704.
@@ -63,12 +63,12 @@ class Record(NamedTuple):
     expires: int | None
     ttl: int | None
 
-    def item(self, score: float | None = None) -> Item:
-        return self.holding(decode(self.value, describe(self.namespace, self.key)), score)
+    def decoded(self) -> Any:
+        return decode(self.value, describe(self.namespace, self.key))
 
-    def holding(self, value: Any, score: float | None = None) -> Item:
+    def item(self, score: float | None = None) -> Item:
         expires = None if self.expires is None else moment(self.expires)
-        return Item(*self[:2], value, moment(self.created), moment(self.updated), expires, score)
+        return Item(*self[:2], self.decoded(), moment(self.created), moment(self.updated), expires, score)
 
 
 class GetOp(NamedTuple):
@@ -127,6 +127,18 @@ def microseconds(time: datetime) -> int:
 
 def describe(namespace: Namespace, key: str) -> str:
     return f"the item {key!r} in {namespace!r}"
+
+
+def shared_entry(record: Record, value: Any) -> dict[str, Any]:
+    """An entry of a shared key, as an export shows it."""
+    return {
+        "scope": scope_of(record.namespace),
+        "key": record.namespace[len(record.namespace) // 2],
+        "name": record.key,
+        "value": value,
+        "created_at": moment(record.created).isoformat(),
+        "updated_at": moment(record.updated).isoformat(),
+    }
 
 
 def name_of(value: object, what: str) -> str:

@@ -5,9 +5,9 @@ from bisect import bisect_left, insort
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sharedgraph.errors import LeaseLostError
-from sharedgraph.storage.rows import Checkpoint, Row, RunRow, Saved, TaskRow
-from sharedgraph.storage.saver import BaseSaver, Lease
+from sharedgraph.storage.items import moment
+from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow
+from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost
 from sharedgraph.storage.store import Change
 
 
@@ -53,7 +53,7 @@ class MemorySaver(BaseSaver):
     ) -> None:
         with self._lock:
             if self._leases.get(lease.thread_id) is not lease:
-                raise LeaseLostError(f'This run no longer holds thread "{lease.thread_id}".')
+                raise lost(lease)
             thread = self._threads.get(lease.thread_id)
             if thread is None:
                 thread = self._threads[lease.thread_id] = _Thread()
@@ -71,7 +71,8 @@ class MemorySaver(BaseSaver):
                     thread.owner = row.owner
 
     def owner(self, thread_id: str) -> Mapping[str, str]:
-        return self._threads.get(thread_id, _NO_THREAD).owner
+        with self._lock:
+            return self._threads.get(thread_id, _NO_THREAD).owner
 
     def load(self, thread_id: str, ns: str, checkpoint: int | None = None) -> Saved | None:
         with self._lock:
@@ -89,6 +90,33 @@ class MemorySaver(BaseSaver):
 
     def find_run(self, thread_id: str, run_id: str) -> RunRow | None:
         return self._threads.get(thread_id, _NO_THREAD).runs.get(run_id)
+
+    def rows(self, thread_id: str) -> list[Row]:
+        with self._lock:
+            if (thread := self._threads.get(thread_id)) is None:
+                return []
+            tasks = [row for step in thread.tasks.values() for row in step.values()]
+            return [OwnerRow(thread.owner), *thread.runs.values(), *thread.checkpoints.values(), *tasks]
+
+    def rewrite(self, lease: Lease, rows: Sequence[Row]) -> None:
+        with self._lock:
+            self.commit(lease, ())
+            del self._threads[lease.thread_id]
+            if rows:
+                self.commit(lease, rows)
+            self.release(lease)
+
+    def threads_of(
+        self, scope: Mapping[str, str], start: int = 0, end: int | None = None
+    ) -> list[ThreadInfo]:
+        with self._lock:
+            found = [
+                (max([ids[-1] for ids in thread.ids.values()], default=0), name, dict(thread.owner))
+                for name, thread in self._threads.items()
+                if scope.items() <= thread.owner.items()
+            ]
+        page = sorted(found, reverse=True)[start:end]
+        return [ThreadInfo(name, owner, moment(updated // 1000)) for updated, name, owner in page]
 
 
 InMemorySaver = MemorySaver

@@ -1,11 +1,23 @@
-"""What the engine asks of a saver."""
+"""The saver: what the engine asks of one, and the housekeeping that is built on that."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
 
-from sharedgraph.storage.rows import Row, RunRow, Saved
+from sharedgraph.errors import CheckpointNotFoundError, ConfigError, LeaseLostError, ThreadBusyError
+from sharedgraph.state.shared import read_scope
+from sharedgraph.storage.awaitable import awaitable
+from sharedgraph.storage.closing import Closing
+from sharedgraph.storage.items import name_of, page_end
+from sharedgraph.storage.pruning import detached, pruned
+from sharedgraph.storage.rows import Checkpoint, Row, RunRow, Saved
 from sharedgraph.storage.store import BaseStore, Change
+
+BUSY_TIMEOUT = 30.0
 
 
 @dataclass(slots=True, eq=False)
@@ -16,7 +28,15 @@ class Lease:
     owner: Mapping[str, str]
 
 
-class BaseSaver(ABC):
+class ThreadInfo(NamedTuple):
+    """A thread in `list_threads`. `updated_at` is the time of its newest checkpoint."""
+
+    thread_id: str
+    owner: dict[str, str]
+    updated_at: datetime
+
+
+class BaseSaver(Closing, ABC):
     """Keeps threads. Every method is synchronous and may be called from any thread.
 
     Under `ainvoke` the engine moves calls off the event loop if the saver is `blocking`.
@@ -61,3 +81,81 @@ class BaseSaver(ABC):
     def shares_database(self, store: BaseStore) -> bool:
         """Whether `commit` can apply changes to this store in its own transaction."""
         return False
+
+    @abstractmethod
+    def rows(self, thread_id: str) -> list[Row]:
+        """All of the thread at one moment, or nothing if there is no such thread."""
+
+    @abstractmethod
+    def rewrite(self, lease: Lease, rows: Sequence[Row]) -> None:
+        """Replace all of the thread in one step, and release the lease. No rows delete it."""
+
+    @abstractmethod
+    def threads_of(
+        self, scope: Mapping[str, str], start: int = 0, end: int | None = None
+    ) -> list[ThreadInfo]:
+        """A slice of the threads whose owner has these values, most recently updated first."""
+
+    @contextmanager
+    def hold(self, thread_id: object, busy_timeout: float = BUSY_TIMEOUT) -> Iterator[Lease]:
+        """Wait until no run has the thread, and keep runs out for the length of a `with` block."""
+        name, deadline = name_of(thread_id, "A thread_id"), time.monotonic() + busy_timeout
+        while (lease := self.acquire(name)) is None:
+            if time.monotonic() >= deadline:
+                raise ThreadBusyError(
+                    f'Thread "{name}" was still busy with a run after {busy_timeout:g} s. Try again.'
+                )
+            time.sleep(0.02)
+        try:
+            yield lease
+        finally:
+            self.release(lease)
+
+    def list_threads(
+        self, /, *, limit: int | None = None, offset: int = 0, **scope: object
+    ) -> list[ThreadInfo]:
+        """The threads, most recently updated first: all, or those of an owner such as `user_id="1"`."""
+        return self.threads_of(read_scope(scope, scope, None), offset, page_end(limit, offset))
+
+    def delete_thread(self, thread_id: object, *, busy_timeout: float = BUSY_TIMEOUT) -> None:
+        """Remove a thread, if there is one, once no run has it. Its shared entries stay in the store."""
+        with self.hold(thread_id, busy_timeout) as lease:
+            self.rewrite(lease, ())
+
+    def copy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
+        """Make a new thread with the history and the owner of another."""
+        source = name_of(source_thread_id, "A thread_id")
+        rows = [row for row in self.rows(source) if not isinstance(row, RunRow)]
+        if not rows:
+            raise CheckpointNotFoundError(f'There is no thread "{source}" to copy.')
+        with self.hold(target_thread_id) as lease:
+            if self.load(lease.thread_id, ""):
+                raise ConfigError(f'Thread "{lease.thread_id}" exists already. Copy to a new thread_id.')
+            self.commit(lease, rows, last=True)
+
+    def prune(self, thread_id: object, *, keep: int = 1, busy_timeout: float = BUSY_TIMEOUT) -> int:
+        """Remove all but a thread's newest `keep` checkpoints, and say how many went. It can still go on."""
+        if type(keep) is not int or keep < 1:
+            raise ConfigError(f"keep is 1 or more, not {keep!r}. To keep nothing, use delete_thread.")
+        with self.hold(thread_id, busy_timeout) as lease:
+            rows = self.rows(lease.thread_id)
+            left = pruned(rows, keep)
+            if len(left) < len(rows):
+                self.rewrite(lease, detached(left))
+        return _count_checkpoints(rows) - _count_checkpoints(left)
+
+    alist_threads = awaitable(list_threads)
+    adelete_thread = awaitable(delete_thread, waits=True)
+    acopy_thread = awaitable(copy_thread, waits=True)
+    aprune = awaitable(prune, waits=True)
+
+
+def _count_checkpoints(rows: Sequence[Row]) -> int:
+    return sum(isinstance(row, Checkpoint) for row in rows)
+
+
+def lost(lease: Lease) -> LeaseLostError:
+    return LeaseLostError(
+        f'This run no longer holds thread "{lease.thread_id}", so its step was not saved. '
+        "Another run may have taken over while it was stalled. Read the thread to see where it stands."
+    )

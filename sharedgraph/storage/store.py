@@ -64,6 +64,7 @@ class Change:
     created_at: datetime | None = None
     updated_at: datetime | None = None
     expires_at: datetime | None = None
+    store: "BaseStore | None" = None  # Set when a saver is to make the change, in its own transaction.
 
 
 class Receipt(NamedTuple):
@@ -95,13 +96,13 @@ class BaseStore(Closing, ABC):
         self._index = None if index is None else Index(index)
         self._default_ttl = _duration(ttl.get("default_ttl")) if ttl else None
         self._refreshes = bool(ttl and ttl.get("refresh_on_read", True))
-        self._next_sweep = now() + _MINUTE
+        self._next_sweep = 0
 
     def get(self, namespace: Labels, key: object, *, refresh_ttl: bool | None = None) -> Item | None:
         """The item, or None if there is none or it has expired."""
         _check_not_computing()
         record = self._fetch(namespace_of(namespace), key_of(key))
-        return self._refreshed([(record, record.item())], refresh_ttl)[0] if record else None
+        return self._items_of([(record, None)], refresh_ttl)[0] if record else None
 
     def put(
         self, namespace: Labels, key: object, value: Any, index: Fields = None, *, ttl: Ttl = Default.TTL
@@ -166,10 +167,9 @@ class BaseStore(Closing, ABC):
             raise ConfigError(f"A query is text, not {query!r}.")
         else:
             found = self._rank(prefix, self._index.embed_query(query), *window)
-        items: Iterable[tuple[Record, Item]] = ((record, record.item(score)) for record, score in found)
         if test:
-            items = islice((pair for pair in items if test(pair[1].value)), offset, end)
-        return self._refreshed(list(items), refresh_ttl)
+            found = islice((pair for pair in found if test(pair[0].decoded())), offset, end)
+        return self._items_of(list(found), refresh_ttl)
 
     def list_namespaces(
         self,
@@ -344,11 +344,14 @@ class BaseStore(Closing, ABC):
             raise ConfigError(f"A batch holds GetOp, PutOp, SearchOp and ListNamespacesOp, not {op!r}.")
         return partial(methods[type(op)], **op._asdict())
 
-    def _refreshed(self, found: list[tuple[Record, Item]], refresh: bool | None) -> list[Item]:
+    def _items_of(self, found: list[tuple[Record, float | None]], refresh: bool | None) -> list[Item]:
         wanted = self._refreshes if refresh is None else refresh
         if wanted and (places := [(record.namespace, record.key) for record, _ in found if record.ttl]):
-            self._restart_ttl(places, now())
-        return [item for _, item in found]
+            self._restart_ttl(places, time := now())
+            found = [
+                (each._replace(expires=time + each.ttl) if each.ttl else each, score) for each, score in found
+            ]
+        return [record.item(score) for record, score in found]
 
 
 def _duration(minutes: float | None) -> int | None:
@@ -370,10 +373,3 @@ def _check_not_computing() -> None:
             "A store cannot be used inside the function of store.update or a shared reducer, which runs "
             "while the item is locked. Read what it needs beforehand."
         )
-
-
-def other_dims(found: int, wanted: int) -> ConfigError:
-    return ConfigError(
-        f'Some of these items were embedded with {found} dimensions, but "dims" is {wanted}. '
-        "Search with the model that embedded them, or put them again."
-    )

@@ -1,0 +1,166 @@
+"""`sharedgraph threads`, `history` and `entries`: look inside a database without the app's code."""
+
+import argparse
+import json
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sharedgraph.cli._targets import Commands
+from sharedgraph.errors import CheckpointNotFoundError, StorageError
+
+if TYPE_CHECKING:
+    from sharedgraph.storage.rows import Saved
+
+_CELL = 80
+
+
+def register(commands: Commands) -> None:
+    def command(name: str, run: Callable[[argparse.Namespace], None], help: str) -> argparse.ArgumentParser:
+        parser = commands.add_parser(name, help=help, description=f"{help.capitalize()}. Nothing is written.")
+        parser.add_argument("database", help="the path of a SQLite file, or a Postgres URL")
+        parser.add_argument("--schema", help="the Postgres schema that has the tables")
+        parser.add_argument("--json", action="store_true", help="print JSON, with nothing cut short")
+        parser.set_defaults(run=run)
+        return parser
+
+    threads = command("threads", _threads, "list threads, most recently updated first")
+    threads.add_argument("scope", nargs="*", type=_pair, metavar="KEY=VALUE", help="only this owner's")
+    history = command("history", _history, "show a thread's checkpoints, newest first")
+    history.add_argument("thread_id")
+    history.add_argument("--ns", default="", help="a subgraph's checkpoint_ns")
+    entries = command("entries", _entries, "show the shared entries of a scope")
+    entries.add_argument("scope", nargs="+", type=_pair, metavar="KEY=VALUE", help="such as user_id=1")
+    for parser in threads, history:
+        parser.add_argument("--limit", type=_count, metavar="N", help="show only the newest N")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not (key and value):
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, such as user_id=1, not {text!r}")
+    return key, value
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**31):
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not {text!r}")
+    return int(text)
+
+
+def _open(args: argparse.Namespace, kind: str) -> Any:
+    import sharedgraph
+
+    # `--schema` also marks a connection string of the form "host=... dbname=...".
+    if "://" in args.database or args.schema:
+        return getattr(sharedgraph, f"Postgres{kind}")(args.database, schema=args.schema, read_only=True)
+    return getattr(sharedgraph, f"Sqlite{kind}")(args.database, read_only=True)
+
+
+def _threads(args: argparse.Namespace) -> None:
+    with _open(args, "Saver") as saver:
+        found = saver.threads_of(dict(args.scope), 0, args.limit)
+    rows = [{**thread._asdict(), "updated_at": thread.updated_at.isoformat()} for thread in found]
+    _show(args, rows, ("thread_id", "updated_at", "owner"))
+
+
+def _history(args: argparse.Namespace) -> None:
+    with _open(args, "Saver") as saver:
+        found = saver.history(args.thread_id, args.ns, None, args.limit or 2**31)
+    if not found:
+        where = f" in the namespace {args.ns!r}" if args.ns else ""
+        raise CheckpointNotFoundError(
+            f"There is no thread {args.thread_id!r}{where}. See `sharedgraph threads`."
+        )
+    rows = [_checkpoint(saved, with_values=args.json and saved is found[0]) for saved in found]
+    _show(args, rows, ("checkpoint_id", "created_at", "step", "source", "next", "outcome"), _outcome)
+
+
+def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
+    from sharedgraph.engine.config import checkpoint_text
+    from sharedgraph.storage.items import moment
+    from sharedgraph.storage.pieces import read
+
+    checkpoint, tasks = saved
+    sent = {f"-{index}": name for index, (name, _) in enumerate(checkpoint.sends)}
+    opened = [name.rpartition(":")[2] for name, (_, released) in checkpoint.gates.items() if released]
+    row = {
+        "checkpoint_id": checkpoint_text(checkpoint.id),
+        "parent_id": checkpoint.parent and checkpoint_text(checkpoint.parent),
+        "created_at": moment(checkpoint.id // 1000).isoformat(),
+        "step": checkpoint.step,
+        "source": checkpoint.source,
+        "next": [*checkpoint.nodes, *opened, *sent.values()],
+        "tasks": [
+            {
+                "name": sent.get(key, key.removeprefix(".")),
+                "status": task.status,
+                "writes": [[name, _plain(read(ref))] for name, ref in task.update],
+                "interrupts": [_plain(read(ref)) for _, ref in task.questions],
+                "error": task.error,
+            }
+            for key, task in sorted(tasks.items())
+            if key
+        ],
+    }
+    if with_values:
+        row["values"] = {name: _plain(read(ref)) for name, ref in checkpoint.values.items()}
+    return row
+
+
+def _outcome(row: dict[str, Any]) -> dict[str, Any]:
+    """What came of the step after a checkpoint, in one cell."""
+    parts = [
+        f"failed: {task['error']}"
+        if task["status"] == "failed"
+        else f"asks: {_text(task['interrupts'])}"
+        if task["status"] == "paused"
+        else _text(dict(task["writes"]))
+        for task in row["tasks"]
+    ]
+    return {**row, "next": ", ".join(row["next"]), "outcome": "; ".join(parts)}
+
+
+def _entries(args: argparse.Namespace) -> None:
+    from sharedgraph.storage.items import shared_entry
+
+    with _open(args, "Store") as store:
+        rows = [
+            shared_entry(record, _plain(record.value)) for record in store.shared_records(dict(args.scope))
+        ]
+    _show(args, rows, ("scope", "key", "name", "updated_at", "value"))
+
+
+def _plain(data: bytes) -> Any:
+    """A value in its stored form. Tags stay as they are, so no class is needed."""
+    try:
+        return json.loads(data)
+    except (ValueError, TypeError) as error:
+        raise StorageError(f"A stored value is damaged: {error}.") from error
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _show(
+    args: argparse.Namespace,
+    rows: list[dict[str, Any]],
+    columns: Sequence[str],
+    summarise: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+) -> None:
+    if args.json:
+        print(json.dumps(rows, indent=2))
+        return
+    table = [[name.upper() for name in columns]]
+    table += [[_cell(name, row[name]) for name in columns] for row in map(summarise, rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _cell(column: str, value: Any) -> str:
+    text = value[:19] + "Z" if column.endswith("_at") else _text(value)
+    if len(text) > _CELL and not column.endswith("_id"):
+        text = text[: _CELL - 3] + "..."
+    # Users wrote this text, and it must not reach a terminal as control codes.
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,104 @@
+"""Finds all that is kept for a scope, such as one user, to hand it over or to delete it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from sharedgraph.codec import decode
+from sharedgraph.engine.cache import MemoryCache
+from sharedgraph.engine.config import checkpoint_text
+from sharedgraph.engine.plan import Program
+from sharedgraph.errors import ConfigError, MissingScopeError, nearest
+from sharedgraph.state.shared import read_scope, scope_of
+from sharedgraph.storage.items import shared_entry
+from sharedgraph.storage.pieces import Ref, read
+from sharedgraph.storage.rows import Checkpoint, TaskRow
+from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, ThreadInfo
+
+
+def export_scope(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
+    scope, saver, store = _scope(program, given), program.saver, program.store
+    entries = [shared_entry(each, each.decoded()) for each in store.shared_records(scope)] if store else []
+    threads = []
+    if isinstance(saver, BaseSaver):
+        threads = [found for info in saver.threads_of(scope) if (found := _export(saver, info, scope))]
+    return {"scope": scope, "entries": entries, "threads": threads}
+
+
+def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
+    scope, saver = _scope(program, given), program.saver
+    timeout = program.config.get("busy_timeout", BUSY_TIMEOUT)
+    while True:
+        with ExitStack() as held:
+            leases = []
+            if isinstance(saver, BaseSaver):
+                # A run that is under way would write back what it has read, so all must end first.
+                # Taking the threads in order keeps two of these calls from waiting for each other.
+                names = sorted(info.thread_id for info in saver.threads_of(scope))
+                leases = [held.enter_context(saver.hold(name, timeout)) for name in names]
+                leases = [lease for lease in leases if scope.items() <= lease.owner.items()]
+            if store := program.store:
+                store.erase(store.shared_namespaces(scope, expired=True), [each.thread_id for each in leases])
+            for cache in _caches(program):
+                cache.clear(scope)
+            if not (leases and isinstance(saver, BaseSaver)):
+                return
+            for lease in leases:
+                saver.rewrite(lease, ())
+        # A thread that began meanwhile may have read the old entries, so look again.
+
+
+def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:
+    scope = read_scope(given, given, None)
+    if not scope:
+        raise MissingScopeError('Name the scope, such as user_id="1".')
+    known = (*program.scope_keys, *(program.thread_owner or ()))
+    for key in scope:
+        # A misspelt key would find nothing, and pass for a user who has been forgotten.
+        if key not in known and not _in_use(program, key):
+            raise ConfigError(f'"{key}" is not a scope key of this graph. {nearest(key, known)}')
+    return scope
+
+
+def _in_use(program: Program, key: str) -> bool:
+    """Whether anything is kept under this key, as by a graph that a node calls."""
+    if program.store and any(key in scope_of(each) for each in program.store.shared_namespaces({})):
+        return True
+    return isinstance(program.saver, BaseSaver) and any(key in t.owner for t in program.saver.list_threads())
+
+
+def _caches(program: Program) -> Iterable[MemoryCache]:
+    if program.cache:
+        yield program.cache
+    for node in program.nodes.values():
+        for subgraph in node.subgraphs:
+            yield from _caches(subgraph)
+
+
+def _export(saver: BaseSaver, info: ThreadInfo, scope: Mapping[str, str]) -> dict[str, Any] | None:
+    """A thread's state, and each update once. The state at every checkpoint would grow quadratically."""
+    rows = saver.rows(info.thread_id)
+    if not scope.items() <= saver.owner(info.thread_id).items():
+        return None  # It has been deleted since it was listed, and its id may now be another's.
+
+    def load(pairs: Iterable[tuple[str, Ref]]) -> list[tuple[str, Any]]:
+        return [(name, decode(read(ref), f'"{name}" in thread "{info.thread_id}"')) for name, ref in pairs]
+
+    own = [row for row in rows if isinstance(row, Checkpoint) and not row.ns]
+    tasks = [row for row in rows if isinstance(row, TaskRow) and (row.update or row.questions)]
+    return {
+        "thread_id": info.thread_id,
+        "owner": info.owner,
+        "updated_at": info.updated_at.isoformat(),
+        "values": dict(load(max(own, key=lambda row: row.id).values.items())) if own else {},
+        "updates": [
+            {
+                "checkpoint_ns": row.ns,
+                "checkpoint_id": checkpoint_text(row.checkpoint),
+                "task": row.key.removeprefix("."),
+                "writes": load(row.update),
+                "interrupts": [value for _, value in load(row.questions)],
+            }
+            for row in sorted(tasks, key=lambda row: (row.checkpoint, row.ns, row.key))
+        ],
+    }

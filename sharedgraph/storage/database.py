@@ -1,0 +1,213 @@
+"""What the SQL saver and store ask of a database. SQLite and Postgres each supply a subclass.
+
+Statements name tables and dialect words in braces, and take parameters as `?`. A transaction holds its
+statements back until it needs an answer, so that most reach a server in one message.
+"""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from hashlib import blake2b
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
+
+from sharedgraph.errors import StorageError
+from sharedgraph.storage.closing import Closing
+from sharedgraph.storage.items import Vector
+from sharedgraph.storage.migrations import FORMAT, MIGRATIONS
+
+T = TypeVar("T")
+Rows: TypeAlias = list[tuple[Any, ...]]
+Statement: TypeAlias = tuple[str, Sequence[Any]]
+Execute: TypeAlias = Callable[[Sequence[Statement]], Rows]  # Answers with the last rows that it selected.
+
+_CHUNK = 90  # Rows in a statement. Old builds of SQLite take 999 parameters.
+_CHUNK_BYTES = 8 << 20
+
+
+class Fenced(StorageError):
+    """A thread's `writer` came out NULL, which is how a commit fails when its lease has gone."""
+
+
+class Transaction:
+    rows: Rows  # Once it is committed, the last rows that it selected.
+
+    def __init__(self, execute: Execute, opening: list[Statement]) -> None:
+        self._execute, self._held = execute, opening
+
+    def add(self, sql: str, *params: Any) -> None:
+        self._held.append((sql, params))
+
+    def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
+        for chunk in _sized_chunks(rows):
+            values = ",".join([f"({marks(chunk[0])})"] * len(chunk))
+            self.add(f"INSERT INTO {into} VALUES {values} {on_conflict}", *[x for row in chunk for x in row])
+
+    def ask(self, sql: str, *params: Any) -> Rows:
+        held, self._held = self._held, []
+        return self._execute([*held, (sql, params)])
+
+
+class Database(ABC):
+    """The connections to one database, which the savers and stores of a process share."""
+
+    name: str  # For errors, so without a password.
+    users = 0
+
+    @abstractmethod
+    def connection(self, writes: bool) -> AbstractContextManager[Execute]:
+        """A connection for this thread alone. A transaction that is left open on it is rolled back."""
+
+    @abstractmethod
+    def begin(self, durable: bool) -> list[Statement]:
+        """The statements that open a transaction. One that is not `durable` need not wait for the disk."""
+
+    @abstractmethod
+    def lock(self, transaction: Transaction, slots: Sequence[bytes] | None) -> None:
+        """Keep other writers from these items, or from all, until the transaction ends."""
+
+    @abstractmethod
+    def has_table(self, ask: Callable[..., Rows], table: str) -> bool: ...
+
+    @abstractmethod
+    def pack(self, vectors: Sequence[Vector]) -> Any:
+        """Vectors as one parameter, end to end."""
+
+    @abstractmethod
+    def similarity(self) -> str:
+        """SQL for the best dot product of a row's `vectors` with the one that is its parameter."""
+
+    @abstractmethod
+    def prepare(self, transaction: Transaction) -> None:
+        """Make room for the tables."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Clear what deleted rows have left on disk, as far as the database allows."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def read(self, sql: str, *params: Any) -> Rows:
+        with self.connection(writes=False) as execute:
+            return execute([(sql, params)])
+
+    @contextmanager
+    def transaction(self, durable: bool = True) -> Iterator[Transaction]:
+        with self.connection(writes=True) as execute:
+            transaction = Transaction(execute, self.begin(durable))
+            yield transaction
+            transaction.rows = transaction.ask("COMMIT")
+
+    def migrate(self, read_only: bool) -> None:
+        found = self.format(self.read)
+        if found == FORMAT:
+            return
+        if read_only:
+            raise StorageError(
+                f"{self.name} has no sharedgraph tables of format {FORMAT}, and was opened read-only."
+            )
+        with self.transaction() as transaction:
+            self.lock(transaction, None)
+            found = self.format(transaction.ask)  # Another process may have been first.
+            if not found:
+                self.prepare(transaction)
+                transaction.add("CREATE TABLE {format} (version INTEGER NOT NULL)")
+                transaction.add("INSERT INTO {format} VALUES (0)")
+            for migration in MIGRATIONS[found:]:
+                for sql in migration:
+                    transaction.add(sql)
+            transaction.add("UPDATE {format} SET version = ?", FORMAT)
+
+    def format(self, ask: Callable[..., Rows]) -> int:
+        if not self.has_table(ask, "format"):
+            return 0
+        rows = ask("SELECT version FROM {format}")
+        if len(rows) != 1 or type(found := rows[0][0]) is not int or found < 1:
+            raise self.damaged("its format number")
+        if found > FORMAT:
+            raise StorageError(
+                f"{self.name} has format {found}, and this version of sharedgraph reads up to {FORMAT}. "
+                "Upgrade sharedgraph."
+            )
+        return found
+
+    def damaged(self, what: str) -> StorageError:
+        return StorageError(f"{self.name} is damaged: {what} cannot be read. Restore it from a backup.")
+
+
+_open: WeakValueDictionary[Hashable, Database] = WeakValueDictionary()
+_lock = threading.RLock()
+
+
+def _unlock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
+
+
+class Client(Closing):
+    """A saver or a store. Those that open one `address` share a `Database`, and so can share a commit."""
+
+    _database: Database | None = None
+
+    def _connect(self, address: Hashable, connect: Callable[[], Database], read_only: bool) -> None:
+        with _lock:
+            database = _open.get((address, read_only))
+            if not (database and database.users):
+                database = _open[address, read_only] = connect()
+            database.users += 1
+            self._database, self._name = database, database.name
+        try:
+            database.migrate(read_only)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def _db(self) -> Database:
+        if self._database is None:
+            raise StorageError(f"This {type(self).__name__} on {self._name} has been closed.")
+        return self._database
+
+    def close(self) -> None:
+        """Give up its connections. They close once no other saver or store is using them."""
+        with _lock:
+            database, self._database = self._database, None
+            if database:
+                database.users -= 1
+                if not database.users:
+                    database.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {self._name}>"
+
+
+def slot(data: str | bytes) -> bytes:
+    """At most 16 bytes that stand for a name of any length and content, for use in an index."""
+    if isinstance(data, str):
+        data = data.encode(errors="surrogatepass")
+    return blake2b(data, digest_size=16).digest() if data else b""
+
+
+def marks(params: Sequence[Any]) -> str:
+    return ",".join("?" * len(params))
+
+
+def chunks(items: Iterable[T], size: int = 500) -> list[list[T]]:
+    items = list(items)
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _sized_chunks(rows: Sequence[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
+    start = size = 0
+    for end, row in enumerate(rows, 1):
+        size += sum([len(field) for field in row if type(field) is bytes])
+        if end == len(rows) or end - start == _CHUNK or size > _CHUNK_BYTES:
+            yield rows[start:end]
+            start, size = end, 0

@@ -1,0 +1,34 @@
+"""The tables, as numbered steps that are never edited once released. `docs/format.md` describes them.
+
+The words in braces are filled in by each dialect. A database's format is the number of steps it has had.
+"""
+
+MIGRATIONS = [
+    [
+        """CREATE TABLE {threads} (
+            slot {bytes} PRIMARY KEY, id BIGINT NOT NULL UNIQUE, writer BIGINT NOT NULL,
+            pieces BIGINT NOT NULL, updated BIGINT NOT NULL, body {bytes} NOT NULL) {clustered}""",
+        """CREATE TABLE {owners} (
+            slot {bytes} NOT NULL, thread BIGINT NOT NULL, PRIMARY KEY (slot, thread)) {clustered}""",
+        """CREATE TABLE {leases} (
+            slot {bytes} PRIMARY KEY, holder BIGINT NOT NULL, expires BIGINT NOT NULL) {clustered}""",
+        """CREATE TABLE {records} (
+            thread BIGINT NOT NULL, ns {bytes} NOT NULL, checkpoint BIGINT NOT NULL, slot {bytes} NOT NULL,
+            body {bytes} NOT NULL, PRIMARY KEY (thread, ns, checkpoint, slot)) {clustered}""",
+        """CREATE TABLE {pieces} (
+            thread BIGINT NOT NULL, id BIGINT NOT NULL, base BIGINT, body {bytes} NOT NULL,
+            PRIMARY KEY (thread, id))""",
+        """CREATE TABLE {items} (
+            seq {serial}, slot {bytes} NOT NULL UNIQUE, namespace {bytes} NOT NULL, key {bytes} NOT NULL,
+            created BIGINT NOT NULL, updated BIGINT NOT NULL, expires BIGINT, ttl BIGINT, dims INTEGER,
+            value {bytes} NOT NULL, vectors {floats})""",
+        "CREATE INDEX sharedgraph_items_in_order ON {items} (namespace, seq, expires)",
+        "CREATE INDEX sharedgraph_items_by_expiry ON {items} (expires) WHERE expires IS NOT NULL",
+        """CREATE TABLE {receipts} (
+            thread {bytes} NOT NULL, ns {bytes} NOT NULL, step BIGINT NOT NULL,
+            PRIMARY KEY (thread, ns, step)) {clustered}""",
+    ],
+]
+
+FORMAT = len(MIGRATIONS)
+TABLES = ("format", "threads", "owners", "leases", "records", "pieces", "items", "receipts")

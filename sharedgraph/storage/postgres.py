@@ -1,0 +1,282 @@
+"""The saver and the store on Postgres, through psycopg 3.
+
+psycopg binds parameters on the client, so that a whole transaction is one message. Nothing is prepared
+and nothing is set for a session, which is what PgBouncer's transaction mode requires.
+"""
+
+import os
+import select
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from typing import Any
+from zlib import crc32
+
+from sharedgraph.errors import ConfigError, MissingExtraError, StorageError
+from sharedgraph.storage.database import Database, Execute, Fenced, Rows, Statement, Transaction
+from sharedgraph.storage.items import Vector
+from sharedgraph.storage.migrations import TABLES
+from sharedgraph.storage.sql_saver import SqlSaver
+from sharedgraph.storage.sql_store import SqlStore
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+    from psycopg.rows import tuple_row
+    from psycopg.sql import Identifier
+    from psycopg_pool import ConnectionPool
+except ImportError as error:
+    raise MissingExtraError('Postgres needs psycopg. Run: pip install "sharedgraph[postgres]"') from error
+
+_POOL_SIZE = 10
+_WAIT_SECONDS = 15
+_MESSAGE_BYTES = 16 << 20
+_MAX_LOCKS = 32  # A server's table of locks is small, so a larger batch takes the lock on all items.
+# Unless the URL says otherwise, a server that has vanished is noticed within half a minute.
+_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
+_WORDS = {
+    "bytes": "bytea",
+    "floats": "real[]",
+    "serial": "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+    "clustered": "",
+    "now": "(date_part('epoch', clock_timestamp()) * 1000)::bigint",
+    "holds_label": "position(? IN namespace) > 0",
+    "locked": "FOR SHARE",
+    "unless_locked": "FOR UPDATE SKIP LOCKED",
+}
+_PGVECTOR = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
+
+_inherited: list[object] = []  # Pools of the parent process. Collecting one would wait for its threads.
+
+
+class PostgresSaver(SqlSaver):
+    """Keeps threads in Postgres, in tables that it creates if need be.
+
+    `url` is a connection string, or your own `psycopg_pool.ConnectionPool`. `schema` is created if it
+    is missing. Savers and stores with the same `url` and `schema` share up to ten connections.
+    """
+
+    def __init__(
+        self, url: "str | ConnectionPool[Any]", *, schema: str | None = None, read_only: bool = False
+    ) -> None:
+        self._connect((url, schema), partial(_Postgres, url, schema, read_only), read_only)
+        self._start()
+
+
+class PostgresStore(SqlStore):
+    """Keeps items in Postgres. It connects as `PostgresSaver` does, and only `index` needs pgvector."""
+
+    def __init__(
+        self,
+        url: "str | ConnectionPool[Any]",
+        *,
+        schema: str | None = None,
+        index: Mapping[str, Any] | None = None,
+        ttl: Mapping[str, Any] | None = None,
+        read_only: bool = False,
+    ) -> None:
+        super().__init__(index=index, ttl=ttl)
+        self._connect((url, schema), partial(_Postgres, url, schema, read_only), read_only)
+        try:
+            if index is not None:
+                self._db.similarity()
+        except StorageError:
+            self.close()
+            raise
+
+
+class _Postgres(Database):
+    def __init__(self, url: "str | ConnectionPool[Any]", schema: str | None, read_only: bool) -> None:
+        if schema is not None and not (
+            isinstance(schema, str) and schema.isprintable() and 0 < len(schema.encode()) < 64
+        ):
+            raise ConfigError(f"A schema's name is 1 to 63 bytes of printable text, not {schema!r}.")
+        self._schema, self._read_only, self._pid = schema, read_only, os.getpid()
+        within = [schema] if schema else []
+        self._tables = {table: Identifier(*within, f"sharedgraph_{table}").as_string() for table in TABLES}
+        self._words = {**_WORDS, **self._tables, "schema": Identifier(schema or "public").as_string()}
+        self._spell = lru_cache(256)(self._spelling)
+        self._all_items = crc32(f"sharedgraph {schema}".encode()) >> 1
+        self._options: dict[str, Any] | None = None
+        if isinstance(url, ConnectionPool):
+            self.name, self._pool = f'Postgres (pool "{url.name}")', url
+            return
+        self._options = options = {**_DEFAULTS, **_parse(url)}
+        self.name = "Postgres ({})".format(
+            " ".join(f"{key}={options[key]}" for key in ("host", "port", "dbname") if key in options)
+            or "default"
+        )
+        try:
+            # A pool would keep trying in the background, and hide the cause.
+            psycopg.connect(**options).close()
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+        self._pool = self._new_pool()
+
+    def _new_pool(self) -> "ConnectionPool[Any]":
+        assert self._options
+        return ConnectionPool(
+            kwargs={**self._options, "autocommit": True, "prepare_threshold": None},
+            min_size=1,
+            max_size=_POOL_SIZE,
+            timeout=_WAIT_SECONDS,
+            reconnect_timeout=2,  # Then the next caller starts afresh, and waits out no long backoff.
+            name="sharedgraph",
+            open=True,
+        )
+
+    def _own_pool(self) -> "ConnectionPool[Any]":
+        if self._pid != os.getpid():
+            if self._options is None:
+                raise StorageError(
+                    f"{self.name} was opened before a fork. Give a URL, or make the pool after it."
+                )
+            _inherited.append(self._pool)
+            self._pool, self._pid = self._new_pool(), os.getpid()
+        return self._pool
+
+    @contextmanager
+    def connection(self, writes: bool) -> Iterator[Execute]:
+        pool = self._own_pool()
+        try:
+            while _has_hung_up(connection := pool.getconn()):
+                connection.close()
+                pool.putconn(connection)
+        except psycopg.Error as error:
+            raise StorageError(f"{self.name} is unreachable or too busy: {error}.") from None
+        autocommit = connection.autocommit
+        try:
+            if not autocommit:
+                connection.autocommit = True
+            yield partial(self._execute, psycopg.ClientCursor(connection, row_factory=tuple_row))
+        finally:
+            try:
+                if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                    connection.rollback()
+                if not autocommit:
+                    connection.autocommit = False
+            except psycopg.Error:
+                connection.close()
+            finally:
+                pool.putconn(connection)
+
+    def _execute(self, cursor: psycopg.ClientCursor[Any], statements: Sequence[Statement]) -> Rows:
+        rows: Rows = []
+        message, size = [], 0
+        try:
+            for count, (sql, params) in enumerate(statements, 1):
+                message.append(cursor.mogrify(self._spell(sql), params))
+                size += len(message[-1])
+                if size > _MESSAGE_BYTES or count == len(statements):
+                    cursor.execute(";".join(message))
+                    message, size = [], 0
+                    more: bool | None = True
+                    while more:
+                        if cursor.pgresult and cursor.pgresult.nfields:
+                            rows = cursor.fetchall()
+                        more = cursor.nextset()
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+        return rows
+
+    def _spelling(self, sql: str) -> str:
+        # In this order, because a schema's name may itself hold `?` or `%`.
+        words = {word: text.replace("%", "%%") for word, text in self._words.items()}
+        words["holds_label"] = words["holds_label"].replace("?", "%s")
+        return sql.replace("?", "%s").format_map(words)
+
+    def _failure(self, error: psycopg.Error) -> StorageError:
+        """Only the first part of the server's message, since the rest can quote users' data."""
+        cause = " ".join((error.diag.message_primary or str(error)).split())
+        return (Fenced if error.diag.column_name == "writer" else StorageError)(
+            f"{self.name} cannot be used: {cause}"
+        )
+
+    def begin(self, durable: bool) -> list[Statement]:
+        sql = "BEGIN ISOLATION LEVEL READ COMMITTED" + " READ ONLY" * self._read_only
+        # A process that stalls in a transaction must not hold its locks for good.
+        setting = "idle_in_transaction_session_timeout = '30s'" if durable else "synchronous_commit = off"
+        return [(f"{sql}; SET LOCAL {setting}", ())]
+
+    def lock(self, transaction: Transaction, slots: Sequence[bytes] | None) -> None:
+        # Row locks would not cover an item that does not exist yet. The order rules out deadlock.
+        keys = sorted({int.from_bytes(slot[:8], "big") >> 1 for slot in slots or ()})
+        if slots is None or len(keys) > _MAX_LOCKS:
+            transaction.add("SELECT pg_advisory_xact_lock(?, 0)", self._all_items)
+        else:
+            each = ", pg_advisory_xact_lock(?)" * len(keys)
+            transaction.add(f"SELECT pg_advisory_xact_lock_shared(?, 0){each}", self._all_items, *keys)
+
+    def prepare(self, transaction: Transaction) -> None:
+        # IF NOT EXISTS would ask for a right that the owner of a ready-made schema may lack.
+        if self._schema and not transaction.ask("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema):
+            transaction.add("CREATE SCHEMA {schema}")
+
+    def has_table(self, ask: Callable[..., Rows], table: str) -> bool:
+        return bool(
+            ask(
+                "SELECT 1 FROM pg_tables WHERE tablename = ? AND (schemaname = ? OR ? AND "
+                "schemaname = ANY (current_schemas(false)))",
+                f"sharedgraph_{table}",
+                self._schema,
+                self._schema is None,
+            )
+        )
+
+    def pack(self, vectors: Sequence[Vector]) -> str:
+        return "{" + ",".join([f"{number:.9g}" for vector in vectors for number in vector]) + "}"
+
+    def similarity(self) -> str:
+        if "pgvector" not in self._words:
+            self._words["pgvector"] = (self.read(_PGVECTOR) or self._install_pgvector())[0][0]
+        return """(SELECT max({pgvector}.inner_product(vectors[i : i + dims - 1]::{pgvector}.vector,
+            ?::real[]::{pgvector}.vector)) FROM generate_series(1, cardinality(vectors), dims) i)"""
+
+    def _install_pgvector(self) -> Rows:
+        try:
+            with self.transaction() as transaction:
+                transaction.add("SELECT pg_advisory_xact_lock(?, 1)", crc32(b"pgvector") >> 1)
+                transaction.add("CREATE EXTENSION IF NOT EXISTS vector")
+                transaction.add(_PGVECTOR)
+        except StorageError as error:
+            raise StorageError(
+                f"index= needs pgvector. Install it on the server and run CREATE EXTENSION vector. {error}"
+            ) from None
+        return transaction.rows
+
+    def scrub(self) -> None:
+        """Autovacuum does this."""
+
+    def close(self) -> None:
+        if self._options and self._pid == os.getpid():
+            self._pool.close()
+
+
+def _parse(url: object) -> dict[str, Any]:
+    """The errors leave out the URL and libpq's message about it, since both can hold the password."""
+    if isinstance(url, str):
+        with suppress(psycopg.Error, UnicodeError):
+            options = conninfo_to_dict(url.strip())
+            # An `@` or a `/` in a password moves the rest of it to the host, or to the port and the name.
+            host, port, name = (str(options.get(key, "")) for key in ("host", "port", "dbname"))
+            spilt = ("@" in host and host[0] not in "/@") or ("@" in name and "user" not in options)
+            if not spilt and not port.strip("0123456789,"):
+                return options
+    raise ConfigError(
+        'Postgres takes a URL such as "postgresql://user:password@host:5432/name", with any special '
+        "characters percent-encoded, or a sync psycopg_pool.ConnectionPool, which serves async calls too."
+    )
+
+
+def _has_hung_up(connection: psycopg.Connection[Any]) -> bool:
+    """An idle connection with something to read has been dropped, as after a restart. This costs no trip."""
+    if not hasattr(select, "poll"):  # Windows, whose `select` takes any descriptor.
+        return bool(select.select([connection], [], [], 0)[0])
+    poll = select.poll()
+    poll.register(connection, select.POLLIN)
+    return bool(poll.poll(0))

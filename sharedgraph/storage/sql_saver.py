@@ -1,0 +1,260 @@
+"""The saver that SQLite and Postgres share."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from sharedgraph.codec import decode, encode
+from sharedgraph.errors import StorageError
+from sharedgraph.storage.bodies import Damaged, seal, unseal
+from sharedgraph.storage.database import Client, Database, Fenced, Transaction, slot
+from sharedgraph.storage.items import moment
+from sharedgraph.storage.leases import Heartbeat, SqlLease, lifetime, token
+from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow
+from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost
+from sharedgraph.storage.shelf import RUNS, Packer, Shelf, Shelves, Unpacker
+from sharedgraph.storage.sql_store import SqlStore
+from sharedgraph.storage.store import BaseStore, Change
+
+_NEVER = 2**63 - 1
+
+_TAKE = """INSERT INTO {leases} AS lease (slot, holder, expires) VALUES (?, ?, {now} + ?)
+    ON CONFLICT (slot) DO UPDATE SET holder = excluded.holder, expires = excluded.expires
+    WHERE lease.expires < {now}"""
+_TAKEN = """SELECT t.id, t.writer, t.pieces, t.updated, t.body
+    FROM {leases} lease LEFT JOIN {threads} t ON t.slot = lease.slot
+    WHERE lease.slot = ? AND lease.holder = ?"""
+_FREE = "DELETE FROM {leases} WHERE slot = ? AND holder = ?"
+# Without the lease `writer` is NULL, which the table refuses. So a commit needs no answer halfway.
+_STAMP = """INSERT INTO {threads} (slot, id, writer, pieces, updated, body)
+    VALUES (?, ?, (SELECT holder FROM {leases} WHERE slot = ? AND holder = ? {locked}), ?, ?, ?)
+    ON CONFLICT (slot) DO UPDATE SET
+    writer = excluded.writer, pieces = excluded.pieces, updated = excluded.updated, body = excluded.body"""
+_RECORDS = """SELECT t.id, t.writer, t.body, r.checkpoint, r.slot, r.body
+    FROM {threads} t JOIN {records} r ON r.thread = t.id WHERE t.slot = ? """
+_OLDER = (
+    "FROM {records} WHERE thread = t.id AND ns = ? AND slot = ? AND checkpoint < ? ORDER BY checkpoint DESC"
+)
+_NEWEST = f"AND r.ns = ? AND r.checkpoint = (SELECT checkpoint {_OLDER} LIMIT 1)"
+_PAGE = f"""AND r.ns = ? AND r.checkpoint < ?
+    AND r.checkpoint >= coalesce((SELECT checkpoint {_OLDER} LIMIT 1 OFFSET ?), 0)"""
+# Subqueries rather than joins, so that each link is one index lookup whatever the planner believes.
+_CHAINS = """WITH RECURSIVE chain (id) AS (
+    SELECT id FROM {pieces} WHERE thread = ? AND id IN (%s) UNION
+    SELECT (SELECT base FROM {pieces} WHERE thread = ? AND id = chain.id) FROM chain WHERE id IS NOT NULL)
+    SELECT id, (SELECT body FROM {pieces} WHERE thread = ? AND id = chain.id)
+    FROM chain WHERE id IS NOT NULL"""
+
+_savers: WeakSet["SqlSaver"] = WeakSet()
+
+
+def _forget_the_parents_leases() -> None:
+    for saver in _savers:
+        if saver._database:
+            saver._start()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_leases)
+
+
+class SqlSaver(Client, BaseSaver):
+    """A subclass connects, and then calls `_start`."""
+
+    def _start(self) -> None:
+        self._heartbeat, self._shelves = Heartbeat(self._db), Shelves()
+        _savers.add(self)
+
+    def shares_database(self, store: BaseStore) -> bool:
+        return False and isinstance(store, SqlStore) and store._database is self._database
+
+    def acquire(self, thread_id: str) -> Lease | None:
+        place, holder = slot(thread_id), token()
+        with self._db.transaction(durable=False) as transaction:
+            transaction.add(_TAKE, place, holder, lifetime())
+            transaction.add(_TAKEN, place, holder)
+        if not transaction.rows:
+            return None
+        [(thread, writer, pieces, updated, body)] = transaction.rows
+        shelf = self._shelves.of(thread or token(), writer)
+        shelf.writers = {writer, holder}
+        lease = SqlLease(thread_id, {}, place, holder, shelf, pieces or 0, updated or 0)
+        self._heartbeat.add(lease)
+        try:
+            if thread:
+                lease.owner = lease.saved_owner = self._identity(body, thread_id)[1]
+        except StorageError:
+            self.release(lease)
+            raise
+        return lease
+
+    def release(self, lease: Lease) -> None:
+        assert isinstance(lease, SqlLease)
+        if self._heartbeat.remove(lease):
+            # It expires in any case, and the run's own result or error matters more.
+            with suppress(StorageError), self._db.transaction(durable=False) as transaction:
+                transaction.add(_FREE, lease.slot, lease.holder)
+
+    def commit(
+        self, lease: Lease, rows: Sequence[Row], changes: Sequence[Change] = (), last: bool = False
+    ) -> None:
+        assert isinstance(lease, SqlLease)
+        write_items = None
+        if changes:
+            store = changes[0].store
+            assert isinstance(store, SqlStore)
+            write_items = store.writer(changes)
+        try:
+            with lease.lock:
+                packer = Packer(lease.shelf, lease.pieces, rows)
+                lease.pieces = packer.count  # Even if this commit fails: it may have landed unheard.
+                with self._db.transaction() as transaction:
+                    # Items come first. They may need answers, and no run must stall with its lease locked.
+                    if write_items:
+                        write_items(transaction)
+                    owner = self._write(transaction, lease, packer, rows)
+                    if last:
+                        transaction.add(_FREE, lease.slot, lease.holder)
+                lease.saved_owner = owner
+                packer.committed()
+        except Fenced:
+            raise lost(lease) from None
+        if last:
+            self._heartbeat.remove(lease)
+        if heads := [row for row in rows if isinstance(row, Checkpoint) and not row.ns]:
+            self._shelves.keep(lease.shelf, heads[-1])
+
+    def _write(
+        self, transaction: Transaction, lease: SqlLease, packer: Packer, rows: Sequence[Row]
+    ) -> Mapping[str, str]:
+        owner, thread = lease.saved_owner, lease.shelf.thread
+        for row in rows:
+            if isinstance(row, OwnerRow):
+                owner = row.owner
+            elif isinstance(row, Checkpoint):
+                lease.updated = max(lease.updated, row.id)
+        body = seal(encode([lease.thread_id, dict(owner)]))
+        transaction.add(
+            _STAMP, lease.slot, thread, lease.slot, lease.holder, packer.count, lease.updated, body
+        )
+        if owner != lease.saved_owner:
+            _disown(transaction, lease)
+            transaction.insert(
+                "{owners}", [(_tag(*pair), thread) for pair in owner.items()], "ON CONFLICT DO NOTHING"
+            )
+        transaction.insert("{pieces}", packer.pieces)
+        transaction.insert(
+            "{records}",
+            packer.records,
+            "ON CONFLICT (thread, ns, checkpoint, slot) DO UPDATE SET body = excluded.body",
+        )
+        return owner
+
+    def rewrite(self, lease: Lease, rows: Sequence[Row]) -> None:
+        assert isinstance(lease, SqlLease)
+        # Under a new number, so that no reader and no cache can mix the old pieces with the new.
+        fresh = SqlLease(lease.thread_id, {}, lease.slot, lease.holder, Shelf(token(), None), 0, 0)
+        packer = Packer(fresh.shelf, 0, rows)
+        try:
+            with lease.lock, self._db.transaction() as transaction:
+                _disown(transaction, lease)
+                transaction.add("DELETE FROM {records} WHERE thread = ?", lease.shelf.thread)
+                transaction.add("DELETE FROM {pieces} WHERE thread = ?", lease.shelf.thread)
+                transaction.add("DELETE FROM {threads} WHERE slot = ?", lease.slot)
+                self._write(transaction, fresh, packer, rows)
+                if not rows:
+                    transaction.add("DELETE FROM {threads} WHERE slot = ?", lease.slot)
+                transaction.add(_FREE, lease.slot, lease.holder)
+        except Fenced:
+            raise lost(lease) from None
+        self._heartbeat.remove(lease)
+        self._shelves.drop(lease.shelf.thread)
+        self._db.scrub()
+
+    def owner(self, thread_id: str) -> Mapping[str, str]:
+        found = self._db.read("SELECT body FROM {threads} WHERE slot = ?", slot(thread_id))
+        return self._identity(found[0][0], thread_id)[1] if found else {}
+
+    def _identity(self, body: bytes, thread_id: str | None = None) -> tuple[str, dict[str, str]]:
+        try:
+            name, owner = decode(unseal(body))
+        except Damaged:
+            raise self._db.damaged(f'thread "{thread_id}"' if thread_id else "a row of its threads") from None
+        return name, owner
+
+    def load(self, thread_id: str, ns: str, checkpoint: int | None = None) -> Saved | None:
+        if checkpoint is None:
+            found = self._select(thread_id, _NEWEST, slot(ns), slot(ns), b"", _NEVER)
+        else:
+            found = self._select(thread_id, "AND r.ns = ? AND r.checkpoint = ?", slot(ns), checkpoint)
+        return next(iter(_grouped(found)), None)
+
+    def history(self, thread_id: str, ns: str, before: int | None, limit: int) -> list[Saved]:
+        before = _NEVER if before is None else before
+        found = self._select(thread_id, _PAGE, slot(ns), before, slot(ns), b"", before, max(limit - 1, 0))
+        return _grouped(found)[:limit]
+
+    def find_run(self, thread_id: str, run_id: str) -> RunRow | None:
+        found = self._select(
+            thread_id, "AND r.ns = ? AND r.checkpoint = ? AND r.slot = ?", b"", RUNS, slot(run_id)
+        )
+        return next((row for row in found if isinstance(row, RunRow)), None)
+
+    def rows(self, thread_id: str) -> list[Row]:
+        return self._select(thread_id, "ORDER BY r.checkpoint", apart=True)
+
+    def _select(self, thread_id: str, clause: str, *params: Any, apart: bool = False) -> list[Row]:
+        """The rows that match, and the owner. Rows read `apart` share no pieces with those of runs."""
+        database, failed = self._db, None
+        while found := database.read(_RECORDS + clause, slot(thread_id), *params):
+            thread, writer, body = found[0][:3]
+            if thread == failed:
+                raise database.damaged(f'a row of thread "{thread_id}"')
+            unpacker = Unpacker(Shelf(thread, writer) if apart else self._shelves.of(thread, writer))
+            try:
+                rows = _complete(database, thread, unpacker, [row[3:] for row in found])
+            except Damaged:
+                failed = thread  # It may only have been pruned or deleted between two queries.
+                continue
+            return [OwnerRow(self._identity(body, thread_id)[1]), *rows] if apart else rows
+        return []
+
+    def threads_of(
+        self, scope: Mapping[str, str], start: int = 0, end: int | None = None
+    ) -> list[ThreadInfo]:
+        owned = "".join([" AND id IN (SELECT thread FROM {owners} WHERE slot = ?)"] * len(scope))
+        found = self._db.read(
+            f"SELECT body, updated FROM {{threads}} WHERE 1 = 1{owned} "
+            "ORDER BY updated DESC, slot LIMIT ? OFFSET ?",
+            *[_tag(*pair) for pair in scope.items()],
+            _NEVER - start if end is None else end - start,
+            start,
+        )
+        return [ThreadInfo(*self._identity(body), moment(updated // 1000)) for body, updated in found]
+
+
+def _complete(database: Database, thread: int, unpacker: Unpacker, records: list[Any]) -> list[Row]:
+    rows = unpacker.rows(records)
+    while unpacker.missing:
+        unpacker.add(database.read(_CHAINS % ",".join(map(str, unpacker.missing)), thread, thread, thread))
+        rows = unpacker.rows(records)
+    return rows
+
+
+def _grouped(rows: list[Row]) -> list[Saved]:
+    saved: dict[int, Saved] = {row.id: (row, {}) for row in rows if isinstance(row, Checkpoint)}
+    for row in rows:
+        if isinstance(row, TaskRow) and row.checkpoint in saved:
+            saved[row.checkpoint][1][row.key] = row
+    return [saved[id] for id in sorted(saved, reverse=True)]
+
+
+def _tag(key: str, value: str) -> bytes:
+    return slot(encode([key, value]))
+
+
+def _disown(transaction: Transaction, lease: SqlLease) -> None:
+    for pair in lease.saved_owner.items():
+        transaction.add("DELETE FROM {owners} WHERE slot = ? AND thread = ?", _tag(*pair), lease.shelf.thread)
