@@ -114,5 +114,5 @@ def _remedy(tool: str, name: str, kind: str, marker: Any, runtime: ToolRuntime) 
             keys = runtime.state if isinstance(runtime.state, Mapping) else vars(runtime.state)
             return f'the state key "{marker.field}", which has no value. {nearest(marker.field, keys)}'
         case "InjectedToolCallId":
-            return f"the id of its call. Pass the whole tool call, or call {tool}.invoke(args, tool_call_id=...)."
+            return f"the id of its call. Pass the whole call, or use {tool}.invoke(args, tool_call_id=...)."
     return f'"{name}". Put it in the run\'s context or configurable, or call {tool}.invoke(args, {name}=...).'

@@ -1,6 +1,6 @@
 """Code that runs before, after and around an agent's model and tools."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
 from inspect import iscoroutinefunction
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AnyMessage, SystemMessage
 from sharedgraph.models.calling import call_user
 
-Handler: TypeAlias = Callable[[Host, Any], Awaitable[Any]]
+Handler: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Any]]
 
 _HOOKS = ("before_agent", "before_model", "after_model", "after_agent", "wrap_model_call", "wrap_tool_call")
 
@@ -87,7 +87,7 @@ class MiddlewareHook:
                 return await call_user(host, self.label, wrap, request, lambda r: inner(AsyncHost(), r))
             return await call_user(
                 host, self.label, wrap, request, lambda r: finish(inner(Host(host.loop), r))
-            )  # type: ignore[arg-type]
+            )
 
         return wrapped
 

@@ -16,6 +16,7 @@ from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError
 from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
 from sharedgraph.models.calling import blocking_host
+from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import fields_of
@@ -84,11 +85,13 @@ class ToolNode(Native):
         else:
             run = _await_on if host.is_async else lambda each, host: finish(each(host))
             results = await run_all([partial(run, each, host) for each in work], host, None, False)
-        if not any(isinstance(result, Command) for result in results):
+        if all(isinstance(result, ToolMessage) for result in results):
             return results if isinstance(state, list) else {self._key: results}
         if job:
             _check_conflicts(job, calls, results)
-        return [result if isinstance(result, Command) else {self._key: [result]} for result in results]
+        # A list is what a graph inside the tool sent up with `Command.PARENT`.
+        parts = [part for result in results for part in (result if isinstance(result, list) else [result])]
+        return [part if isinstance(part, Command) else {self._key: [part]} for part in parts]
 
     def _calls_in(self, state: Any) -> Sequence[Call]:
         """Besides a state, a `Send` may bring one tool call or a list of them."""
@@ -148,13 +151,13 @@ class ToolNode(Native):
             return result
         if not isinstance(result, Command):
             raise InvalidUpdateError(
-                f'wrap_tool_call must return a ToolMessage or a Command, but for "{call["name"]}" gave {result!r}.'
+                f"wrap_tool_call must return a ToolMessage or a Command, not {result!r}."
             )
         written = _update_of(result).get(self._key, [])
         messages = to_messages(written.value if isinstance(written, Overwrite) else written)
         if not any(isinstance(m, ToolMessage) and m.tool_call_id == call["id"] for m in messages):
             raise InvalidUpdateError(
-                f'Tool "{call["name"]}" returned a Command without the ToolMessage that answers its call. Add '
+                f'Tool "{call["name"]}" returned a Command without the ToolMessage that answers it. Add '
                 f'"{self._key}": [ToolMessage("...", tool_call_id=runtime.tool_call_id)] to the update.'
             )
         return result
@@ -183,13 +186,14 @@ def _update_of(command: Command[Any]) -> Mapping[str, Any]:
 
 def _check_conflicts(job: Job, calls: Sequence[Call], results: Sequence[Any]) -> None:
     """The engine would refuse these too, but knows only the node's name."""
-    keys, writers = job.run.program.keys, {}  # type: ignore[var-annotated]
+    keys = job.run.program.keys
+    writers: dict[str, Call] = {}
     for call, result in zip(calls, results, strict=True):
         for name in _update_of(result) if isinstance(result, Command) and result.graph is None else ():
             key, first = keys.get(name), writers.setdefault(name, call)
             if first is not call and key and not (key.reducer or key.shared):
                 raise InvalidUpdateError(
-                    f'Tools "{first["name"]}" (call {first["id"]}) and "{call["name"]}" (call {call["id"]}) both '
+                    f'Tools "{first["name"]}" ({first["id"]}) and "{call["name"]}" ({call["id"]}) both '
                     f'wrote "{name}" in one step, but that key takes one value per step. Give it a reducer, '
                     "such as Annotated[int, operator.add], or write to separate keys."
                 )
@@ -206,7 +210,7 @@ def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
 
 def latest_turn(messages: Sequence[Any]) -> tuple[BaseMessage | None, list[ToolMessage]]:
     """The latest reply, and the tool results since."""
-    results = []
+    results: list[ToolMessage] = []
     for message in map(to_message, reversed(messages)):
         if message.type == "ai":
             return message, results
@@ -217,7 +221,12 @@ def latest_turn(messages: Sequence[Any]) -> tuple[BaseMessage | None, list[ToolM
 
 def open_calls(reply: BaseMessage, results: Sequence[ToolMessage]) -> list[Call]:
     answered = {result.tool_call_id for result in results}
-    return [call for call in calls_of(reply) if call["id"] not in answered]
+    calls, fields = calls_of(reply), vars(reply)
+    # Our adapters set a cut call aside, but LangChain's repair its JSON and pass it on.
+    error = cut_short(fields.get("response_metadata", {}))
+    if error and calls and not fields.get("invalid_tool_calls"):
+        calls[-1] = {**calls[-1], "error": error}
+    return [call for call in calls if call["id"] not in answered]
 
 
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:

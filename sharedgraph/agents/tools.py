@@ -196,4 +196,5 @@ def as_tool(source: Any) -> Tool:
         return LangChainTool(source)
     if isinstance(source, type) or not callable(source):
         raise ConfigError(f"A tool that is to be run must be a function or a @tool, not {source!r}.")
-    return tool(source)
+    function: Callable[..., Any] = source
+    return tool(function)

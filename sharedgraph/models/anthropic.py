@@ -39,7 +39,7 @@ class ChatAnthropic(RemoteModel):
             body["system"] = system
         if stop := body.pop("stop", None):
             body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-        strict = {"strict": True} if body.pop("strict", False) else {}
+        strict = body.pop("strict", False)
         choice, parallel = body.pop("tool_choice", "auto"), body.pop("parallel_tool_calls", True)
         if call.output_schema and body.get("thinking", {}).get("type", "disabled") != "disabled":
             choice = "auto"  # A model that thinks cannot be forced to call a tool.
@@ -52,12 +52,7 @@ class ChatAnthropic(RemoteModel):
             single = not parallel and choice["type"] != "none"
             body["tool_choice"] = {**choice, "disable_parallel_tool_use": True} if single else choice
         elif call.output_schema:
-            from anthropic import transform_schema
-
-            wanted = {
-                "type": "json_schema",
-                "schema": transform_schema(dict(call.output_schema["parameters"])),
-            }
+            wanted = {"type": "json_schema", "schema": _tool(call.output_schema, True)["input_schema"]}
             body["output_config"] = {**body.get("output_config", {}), "format": wanted}
         if body["max_tokens"] > _MAX_TOKENS:
             body["stream"] = True  # The SDK refuses to wait for a reply that may be long.
@@ -156,9 +151,13 @@ def _usage(counts: Mapping[str, Any]) -> dict[str, Any]:
     return usage(input, counts.get("output_tokens") or 0, cache_read=read, cache_creation=created)
 
 
-def _tool(tool: Mapping[str, Any], strict: Mapping[str, Any]) -> dict[str, Any]:
-    renamed = {"input_schema" if key == "parameters" else key: value for key, value in tool.items()}
-    return {**renamed, **strict} if "parameters" in tool else renamed
+def _tool(tool: Mapping[str, Any], strict: bool) -> dict[str, Any]:
+    from anthropic import transform_schema
+
+    sent = {"input_schema" if key == "parameters" else key: value for key, value in tool.items()}
+    if strict and "parameters" in tool:
+        sent.update(strict=True, input_schema=transform_schema(dict(tool["parameters"])))
+    return sent
 
 
 def _turns(messages: list[BaseMessage]) -> list[dict[str, Any]]:

@@ -46,16 +46,20 @@ def join(chunks: Sequence[AIMessageChunk]) -> AIMessage:
 
 def finished(content: Content, calls: list[Any], metadata: dict[str, Any], **fields: Any) -> AIMessage:
     """A reply. If it was cut short, its last call is invalid even if what came of it can be parsed."""
-    reason = metadata.get("finish_reason") or metadata.get("stop_reason")
-    if calls and reason in _CUT_SHORT:
+    if calls and (error := cut_short(metadata)):
         *calls, last = calls
         cut = {"name": last["name"], "args": last.get("args"), "id": last.get("id")}
-        error = f"The reply was cut off ({reason}) before this call was complete."
         invalid = {**cut, "type": "invalid_tool_call", "error": error}
         fields["invalid_tool_calls"] = [*fields.get("invalid_tool_calls", ()), invalid]
     if isinstance(content, list) and all(_is_plain_text(block) for block in content):
         content = "".join([block["text"] for block in content])
     return AIMessage(content, tool_calls=calls, response_metadata=metadata, **fields)
+
+
+def cut_short(metadata: Mapping[str, Any]) -> str | None:
+    """What to say of a reply that the model did not end itself."""
+    reason = metadata.get("finish_reason") or metadata.get("stop_reason")
+    return f"The reply was cut off ({reason}) before it was complete." if reason in _CUT_SHORT else None
 
 
 def _is_plain_text(block: Any) -> bool:

@@ -13,6 +13,7 @@ from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.media import blocks_of, media_url
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.remote import EventReader, RemoteModel, usage
+from sharedgraph.models.schemas import strict_schema
 
 _REASONING = ("reasoning_content", "reasoning")  # DeepSeek's and llama.cpp's name, and Groq's and Ollama's.
 
@@ -39,32 +40,24 @@ class ChatOpenAI(RemoteModel):
 
     def request(self, call: ModelCall, options: dict[str, Any]) -> dict[str, Any]:
         body = {**options, "messages": self._messages(call.messages)}
-        strict = {"strict": True} if body.pop("strict", False) else {}
+        strict = body.pop("strict", False)
         if call.tools:
             body["tools"] = [
-                {"type": "function", "function": {**tool, **strict}} if "parameters" in tool else tool
+                {"type": "function", "function": _function(tool, strict)} if "parameters" in tool else tool
                 for tool in call.tools
             ]
+        elif call.output_schema:
+            wanted = _function(call.output_schema, strict)
+            wanted["schema"] = wanted.pop("parameters")
+            body["response_format"] = {"type": "json_schema", "json_schema": wanted}
         choice = body.pop("tool_choice", None)
         if isinstance(choice, str) and choice not in ("auto", "none"):
             choice = "required" if choice == "any" else {"type": "function", "function": {"name": choice}}
         if choice and call.tools:
             body["tool_choice"] = choice
-        if (schema := call.output_schema) and not call.tools:
-            wanted = {
-                "name": schema["name"],
-                "description": schema["description"],
-                "schema": schema["parameters"],
-            }
-            body["response_format"] = {"type": "json_schema", "json_schema": {**wanted, **strict}}
-        if (
-            "max_tokens" in body
-            and self.provider == "openai"
-            and self._is_home(self.base_url or self._home())
-        ):
-            body["max_completion_tokens"] = body.pop(
-                "max_tokens"
-            )  # Its reasoning models refuse the old name.
+        # OpenAI's reasoning models refuse the old name, and other servers may not know the new one.
+        if "max_tokens" in body and self._at_sdk_home():
+            body["max_completion_tokens"] = body.pop("max_tokens")
         if body.get("stream"):
             body.setdefault("stream_options", {"include_usage": True})
         return body
@@ -82,7 +75,7 @@ class ChatOpenAI(RemoteModel):
                     media = []
                 continue
             if isinstance(message, AIMessage):
-                sent.append(self._reply(message))
+                sent.append(self._assistant(message))
             else:
                 role = "system" if message.type == "system" else "user"
                 sent.append({"role": role, "content": _parts(message.content)})
@@ -90,7 +83,7 @@ class ChatOpenAI(RemoteModel):
                 sent[-1]["name"] = message.name
         return sent
 
-    def _reply(self, message: AIMessage) -> dict[str, Any]:
+    def _assistant(self, message: AIMessage) -> dict[str, Any]:
         reply: dict[str, Any] = {"role": "assistant", "content": message.text}
         if calls := calls_of(message):
             reply["tool_calls"] = [_call(call) for call in calls]
@@ -133,6 +126,10 @@ class ChatOpenAI(RemoteModel):
             "model_provider": self.provider,
             "finish_reason": reply["choices"][0].get("finish_reason"),
         }
+
+
+def _function(tool: Mapping[str, Any], strict: bool) -> dict[str, Any]:
+    return {**tool, "parameters": strict_schema(tool["parameters"]), "strict": True} if strict else {**tool}
 
 
 def _parts(content: Content) -> Content:

@@ -32,7 +32,7 @@ def init_chat_model(model: Any, *, model_provider: str | None = None, **options:
     if provider in ADDRESSES or options.get("base_url"):
         return ChatOpenAI(model, provider=provider or "custom", **options)
     raise ConfigError(
-        f'Cannot tell who serves "{model}". Start the name with one of {", ".join(f"{n}:" for n in ADDRESSES)} '
+        f'Cannot tell who serves "{model}". Write "provider:name" for one of {", ".join(ADDRESSES)}, '
         "or pass base_url= for a server that speaks OpenAI's protocol."
     )
 

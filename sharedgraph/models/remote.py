@@ -90,7 +90,7 @@ class RemoteModel(ChatModel):
             call, {**options, "model": self.model_name, **({"stream": True} if stream else {})}
         )
         # Servers take fields that the SDK does not name, such as `top_k`.
-        if unnamed := body.keys() - _parameters(type(endpoint)):
+        if unnamed := body.keys() - _parameters(endpoint.__class__):
             body["extra_body"] = {**{name: body.pop(name) for name in unnamed}, **body.get("extra_body", {})}
         try:
             response = await endpoint.create(**body) if loop else endpoint.create(**body)
@@ -116,7 +116,7 @@ class RemoteModel(ChatModel):
             ) from error
         base_url, api_key = self._credentials()
         options = {**self._client_options, "base_url": base_url, "api_key": api_key}
-        if self.provider != self.sdk or not self._is_home(base_url):
+        if not self._at_sdk_home():
             options["default_headers"] = {**self._private_headers(sdk), **options.get("default_headers", {})}
         make = getattr(sdk, "Async" + self.client_class if loop else self.client_class)
         client = make(**options, http_client=self._http_clients[loop is not None])
@@ -130,6 +130,10 @@ class RemoteModel(ChatModel):
     def _is_home(self, url: str) -> bool:
         homes = self._home(), ADDRESSES.get(self.provider, "")
         return urlsplit(url)[:2] in [urlsplit(home)[:2] for home in homes]
+
+    def _at_sdk_home(self) -> bool:
+        """Whether requests go to the provider that made the SDK."""
+        return self.provider == self.sdk and self._is_home(self.base_url or self._home())
 
     def _credentials(self) -> tuple[str, Any]:
         url, variable = self.base_url or self._home(), f"{self.provider.upper()}_API_KEY"

@@ -121,7 +121,7 @@ def _map_subschemas(
     node: Mapping[str, Any], fn: Callable[[Any], Any], drop: Container[str]
 ) -> dict[str, Any]:
     """Apply `fn` one level down. A field may be named like a keyword, so where a key stands matters."""
-    mapped = {}
+    mapped: dict[str, Any] = {}
     for key, value in node.items():
         if key in _NAMED_SCHEMAS:
             mapped[key] = {field: fn(item) for field, item in value.items()}

@@ -8,6 +8,7 @@ import orjson
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage
 from sharedgraph.models.base import ChatModel, Config, Prompt
+from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.errors import StructuredOutputError
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.schemas import adapter_for, tool_schema
@@ -46,12 +47,10 @@ class Shape:
                 if "error" in call:
                     raise StructuredOutputError(f"The reply does not fit {self.name}. {call['error']}")
                 return self.load(orjson.dumps(call["args"]))
-        metadata = reply.response_metadata
-        reason = metadata.get("finish_reason") or metadata.get("stop_reason")
-        if reason == "refusal" or "refusal" in reply.additional_kwargs:
+        if reply.response_metadata.get("stop_reason") == "refusal" or "refusal" in reply.additional_kwargs:
             raise StructuredOutputError(f"The model refused to give a {self.name}: {reply.text}")
-        if reason in ("length", "max_tokens"):
-            raise StructuredOutputError(f"The reply was cut off before {self.name} ended. Raise max_tokens.")
+        if error := cut_short(reply.response_metadata):
+            raise StructuredOutputError(f"{error} A {self.name} may need a higher max_tokens.")
         return self.load(reply.text)
 
 
