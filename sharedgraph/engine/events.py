@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sharedgraph.engine.config import locate
 from sharedgraph.engine.control import INTERRUPT, START, Interrupt
+from sharedgraph.engine.job import ToParent
 from sharedgraph.engine.plan import open_gates
 from sharedgraph.engine.snapshot import by_key, describe, describe_task
 from sharedgraph.state.merge import State
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
 _DETAILED = frozenset({"tasks", "checkpoints", "debug"})
 
 
-def emit(run: "Run", mode: str, payload: Any) -> None:
+def emit(run: "Run", mode: str, payload: Any, ns: str = "") -> None:
     for sink in run.sinks:
-        sink.put(run.ns, mode, payload)
+        sink.put(ns or run.ns, mode, payload)
 
 
 def values(run: "Run", state: State) -> None:
@@ -30,8 +31,10 @@ def values(run: "Run", state: State) -> None:
 def interrupts(run: "Run", asked: Sequence[Interrupt]) -> None:
     for sink in run.sinks:
         sink.hold()
+    # As in JS, a call that addresses a subgraph's checkpoint reports a breakpoint in that subgraph's name.
+    ns = "" if asked else max(run.configurable.get("checkpoint_map", ()), key=len, default="")
     for mode in ("updates", "values"):
-        emit(run, mode, {INTERRUPT: list(asked)})
+        emit(run, mode, {INTERRUPT: list(asked)}, ns)
 
 
 def step_planned(run: "Run", starts: bool) -> None:
@@ -65,7 +68,7 @@ def task_ended(run: "Run", task: "Task") -> None:
         _update(run, task)
     elif asked:
         interrupts(run, asked)
-    elif task.status != "failed":
+    elif task.status != "failed" and not isinstance(task.exception, ToParent):
         return
     if not (task.cached or _DETAILED.isdisjoint(run.modes)):
         result = (
@@ -73,13 +76,13 @@ def task_ended(run: "Run", task: "Task") -> None:
             if task.status == "done"
             else {}
         )
-        error = task.exception if task.status == "failed" else None
+        # As in JS, a node that leaves for the parent graph ends with an error.
         payload = {
             "id": task.id,
             "name": task.node.name,
             "result": result,
             "interrupts": asked,
-            "error": error,
+            "error": task.exception,
         }
         _detail(run, "tasks", "task_result", run.step + 1, payload)
 
@@ -115,7 +118,17 @@ def _task_start(run: "Run", task: "Task") -> dict[str, Any]:
             gate for gate, target in open_gates(run.program, run.frontier.gates).items() if target == name
         )
         trigger = trigger if gate.startswith(":") else f"join:{gate}"
-    return {"id": task.id, "name": name, "input": task.input, "triggers": [trigger], "interrupts": []}
+    metadata = {key: value for key, value in task.metadata.items() if not str(key).startswith("langgraph_")}
+    if tags := run.config.get("tags"):
+        metadata["tags"] = list(tags)
+    return {
+        "id": task.id,
+        "name": name,
+        "input": task.input,
+        "triggers": [trigger],
+        "interrupts": [],
+        "metadata": metadata,
+    }
 
 
 def _checkpoint(run: "Run") -> dict[str, Any]:
