@@ -7,9 +7,12 @@ from sharedgraph.agents.injection import InjectedToolArg as InjectedToolArg
 from sharedgraph.agents.injection import InjectedToolCallId as InjectedToolCallId
 from sharedgraph.agents.injection import ToolRuntime as ToolRuntime
 from sharedgraph.agents.middleware import AgentMiddleware as AgentMiddleware
+from sharedgraph.agents.middleware import ModelRequest as ModelRequest
+from sharedgraph.agents.middleware import ToolCallRequest as ToolCallRequest
 from sharedgraph.agents.tool_node import ToolNode as ToolNode
 from sharedgraph.agents.tool_node import tools_condition as tools_condition
 from sharedgraph.agents.tools import Tool as Tool
+from sharedgraph.agents.tools import ToolArgumentsError as ToolArgumentsError
 from sharedgraph.agents.tools import tool as tool
 from sharedgraph.agents.trim import trim_messages as trim_messages
 from sharedgraph.codec import register_type as register_type
@@ -64,6 +67,10 @@ from sharedgraph.messages import ToolMessage as ToolMessage
 from sharedgraph.models.anthropic import ChatAnthropic as ChatAnthropic
 from sharedgraph.models.base import ChatModel as ChatModel
 from sharedgraph.models.chunks import AIMessageChunk as AIMessageChunk
+from sharedgraph.models.errors import IncompleteReplyError as IncompleteReplyError
+from sharedgraph.models.errors import ModelError as ModelError
+from sharedgraph.models.errors import StructuredOutputError as StructuredOutputError
+from sharedgraph.models.hooks import ModelCall as ModelCall
 from sharedgraph.models.openai import ChatOpenAI as ChatOpenAI
 from sharedgraph.models.providers import init_chat_model as init_chat_model
 from sharedgraph.models.scripted import ScriptedModel as ScriptedModel
@@ -92,6 +99,7 @@ from sharedgraph.storage.memory_store import MemoryStore as MemoryStore
 from sharedgraph.storage.postgres import PostgresSaver as PostgresSaver
 from sharedgraph.storage.postgres import PostgresStore as PostgresStore
 from sharedgraph.storage.saver import BaseSaver as BaseSaver
+from sharedgraph.storage.saver import ThreadInfo as ThreadInfo
 from sharedgraph.storage.sqlite import SqliteSaver as SqliteSaver
 from sharedgraph.storage.sqlite import SqliteStore as SqliteStore
 from sharedgraph.storage.store import BaseStore as BaseStore

@@ -58,7 +58,7 @@ FIRST_RUN = """
 import sys
 from sharedgraph import START, MemorySaver, MemoryStore, MessagesState, ScriptedModel, StateGraph
 model = ScriptedModel(["hello"])
-builder = StateGraph(MessagesState).add_node("talk", lambda state: {"messages": model.invoke(state["messages"])})
+builder = StateGraph(MessagesState).add_node("talk", lambda s: {"messages": model.invoke(s["messages"])})
 graph = builder.add_edge(START, "talk").compile(MemorySaver(), store=MemoryStore())
 graph.invoke({"messages": "hi"}, {"configurable": {"thread_id": "1"}})
 print(*sys.modules)

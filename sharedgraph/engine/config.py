@@ -129,9 +129,13 @@ def checkpoint_text(checkpoint: int) -> str:
 def checkpoint_number(text: object) -> int:
     if isinstance(text, str) and re.fullmatch("[0-7][0-9a-f]{15}", text):
         return int(text, 16)
-    if isinstance(text, str) and re.fullmatch("[0-9a-f]{8}-[0-9a-f]{4}-6[0-9a-f]{3}-.{17}", text):
+    if isinstance(text, str) and re.fullmatch(
+        r"[\da-f]{8}-[\da-f]{4}-6[\da-f]{3}-[\da-f]{4}-[\da-f]{12}", text
+    ):
         # The id that LangGraph.js gave an imported checkpoint: a UUID that counts 100 ns ticks from 1582.
-        number = (int(text[:8] + text[9:13] + text[15:18], 16) - 0x01B21DD213814000) * 100
+        # Steps within one tick differ in its clock sequence, which is the step, counted from -2.
+        ticks = int(text[:8] + text[9:13] + text[15:18], 16) - 0x01B21DD213814000
+        number = ticks * 100 + (int(text[19:23], 16) + 2) % 0x4000 % 100
         if 0 < number < 2**63:
             return number
     raise CheckpointNotFoundError(f"{text!r} is not a checkpoint id. Take one from get_state_history.")

@@ -60,14 +60,12 @@ class Interrupt:
 
 
 def _worth_retrying(error: Exception) -> bool:
-    """JS's rule: all but a request that the server refused. Our own errors would only repeat."""
-    status = getattr(error, "status_code", None) or getattr(
-        getattr(error, "response", None), "status_code", None
-    )
-    refused = status in (400, 401, 402, 403, 404, 405, 406, 407, 409)
-    return not (
-        refused or getattr(error, "code", None) == "insufficient_quota" or isinstance(error, SharedGraphError)
-    )
+    """JS's rule: all but a request that the server refused. Our own errors mostly only repeat."""
+    if isinstance(error, SharedGraphError):
+        return isinstance(error, ConnectionError)
+    response = getattr(error, "response", None)
+    status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+    return status not in (*range(400, 408), 409) and getattr(error, "code", None) != "insufficient_quota"
 
 
 @dataclass(frozen=True, kw_only=True)

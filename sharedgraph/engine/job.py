@@ -4,7 +4,7 @@ A node's task is a job, and so is each sub-task that a node starts, such as one 
 """
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -65,6 +65,7 @@ class Job:
     passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
     started: frozenset[str] = frozenset()  # The namespaces that those calls began in this process.
     parent: "Job | None" = None
+    _unclaimed: list[Ref] | None = None  # The answer that this call brought to its saved question.
     _asked = _graphs = _subtasks = 0
     _results: "dict[str, SubTask] | None" = None
 
@@ -99,6 +100,7 @@ class Job:
         if row.status == "paused" and row.asked and row.asked in self.run.tree.answers:
             self.answers += (self.run.tree.answers[row.asked],)
             self.run.tree.taken.add(row.asked)
+            self._unclaimed = [self.answers[-1]]
 
     async def perform(self, host: Host) -> None:
         """Run in a context of its own, and record how that ended. This never raises."""
@@ -208,6 +210,8 @@ class Job:
         index, self._asked = self._asked, self._asked + 1
         if index == len(self.answers) and self.spare is not None and run.takes_spare:
             self.answers, self.spare = (*self.answers, self.spare), None
+        if index == len(self.answers) and self.parent:
+            self.answers += self.parent._hand_down(value)
         if index < len(self.answers):
             return decode(read(self.answers[index]), "the answer to an interrupt")
         row = self.saved
@@ -217,6 +221,16 @@ class Job:
             id = blake2b(ascii((run.tree.thread_id, self.ns, index)).encode(), digest_size=16).hexdigest()
         ref = pack(encode(value, f"the interrupt of {self.label}"))[0]
         raise Paused([Question(Interrupt(value, id), ref)], own=id)
+
+    def _hand_down(self, question: Any) -> tuple[Ref, ...]:
+        """JS pauses a whole node. In an imported thread, the sub-task that asks the same gets its answer."""
+        row = self.saved
+        if not (row and self._unclaimed and self._asked <= len(row.answers)):
+            return ()
+        with suppress(IndexError):  # A sibling on another thread was first.
+            if decode(read(row.questions[0][1])) == question:
+                return (self._unclaimed.pop(),)
+        return ()
 
     def next_graph_ns(self) -> str:
         """The namespace of the next graph that this job calls."""
@@ -244,10 +258,10 @@ class Job:
         for sink in self.run.live_sinks:
             sink.put(self.run.ns, mode, payload)
 
-    def emit_message(self, message: BaseMessage) -> None:
+    def emit_message(self, message: BaseMessage, metadata: dict[str, Any] | None = None) -> None:
         """Send a message, or a piece of one, to the `messages` stream. A node's update will not repeat it."""
         self.run.tree.streamed.add(message.id or id(message))
-        self.emit("messages", (message, self.metadata))
+        self.emit("messages", (message, metadata or self.metadata))
 
     def streams(self, mode: str) -> bool:
         """Whether anyone listens to that `custom` or `messages` stream."""

@@ -384,6 +384,8 @@ class Run:
                 await above.commit(host, ())
             job = job.parent or job.run.parent
         if journal and journal.saver.shares_database(store):
+            for change in changes:
+                change.store = store
             await journal.commit(host, rows, self.tasks, changes, last)
         else:
             receipt = Receipt(self.tree.thread_id, self.ns, self.id) if journal and is_step else None

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from sharedgraph.engine.config import thread_id_of
 from sharedgraph.engine.runtime import CURRENT_JOB
-from sharedgraph.engine.turns import BUSY_TIMEOUT, Turn
+from sharedgraph.engine.turns import Turn
 from sharedgraph.errors import ThreadBusyError
 from sharedgraph.state.shared import check_owner, read_scope, require_scope
 from sharedgraph.storage.pieces import Ref
 from sharedgraph.storage.rows import OwnerRow, Saved
-from sharedgraph.storage.saver import BaseSaver, Lease
+from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease
 
 if TYPE_CHECKING:
     from sharedgraph.engine.job import Job

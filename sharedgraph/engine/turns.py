@@ -14,8 +14,6 @@ from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ThreadBusyError
 from sharedgraph.storage.saver import BaseSaver, Lease
 
-BUSY_TIMEOUT = 30.0
-
 _lines: dict[tuple[BaseSaver, str], deque["Turn"]] = {}
 _lock = threading.RLock()  # Re-entrant, because collecting a dropped stream can free a thread at any point.
 

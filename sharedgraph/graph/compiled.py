@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
@@ -46,6 +48,8 @@ else:
 
 S = TypeVar("S")
 
+_LANGCHAIN_BRIDGE = "sharedgraph.models.langchain"
+
 
 class CompiledStateGraph(Native, Generic[StateT, OutputT]):
     """A graph that is ready to run, from any number of threads and event loops at once."""
@@ -76,6 +80,8 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
 
     def _run(self, input: Any, config: Config | None, options: Mapping[str, Any], streams: bool) -> Run:
         """Make a run. It has a sink if it `streams`, or if `invoke` was asked for chunks as JS allows."""
+        if "langchain_core" in sys.modules and _LANGCHAIN_BRIDGE not in sys.modules:
+            _load_langchain_bridge()
         run = Run(self.program, combine(combine({}, config), options) if options else config)
         run.input = input
         if config or options:
@@ -276,6 +282,12 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         from sharedgraph.graph.drawing import Drawing
 
         return Drawing(self.program, xray)
+
+
+def _load_langchain_bridge() -> None:
+    """Nodes may call LangChain's models. This plug-in lets those take our messages and stream tokens."""
+    if "langchain_core.language_models.chat_models" in sys.modules:
+        import_module(_LANGCHAIN_BRIDGE)
 
 
 def _open(run: Run, iterate: Callable[..., S]) -> S:
