@@ -1,0 +1,88 @@
+"""Gives sharedgraph and LangGraph Python one set of names, so that they run the very same workloads."""
+
+import os
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Annotated, TypedDict
+
+OPEN = ExitStack()  # Connections stay open until the process ends.
+
+
+class Sharedgraph:
+    name = "sharedgraph"
+
+    def __getattr__(self, name):
+        return vars(self).setdefault(name, getattr(import_module("sharedgraph"), name))
+
+    def saver(self, kind):
+        if kind == "memory":
+            return self.MemorySaver()
+        return (
+            self.SqliteSaver("threads.db")
+            if kind == "sqlite"
+            else self.PostgresSaver(os.environ["BENCH_POSTGRES"])
+        )
+
+    def model(self, reply):
+        return self.ScriptedModel(reply)
+
+
+class LangGraph:
+    name = "langgraph"
+    _MODULES = ("graph", "types", "checkpoint.memory", "store.memory")
+
+    def __getattr__(self, name):
+        if name == "create_agent":
+            return import_module("langchain.agents").create_agent
+        for module in (
+            *[f"langgraph.{m}" for m in self._MODULES],
+            "langchain_core.messages",
+            "langchain_core.tools",
+        ):
+            if hasattr(import_module(module), name):
+                return vars(self).setdefault(name, getattr(import_module(module), name))
+        raise AttributeError(name)
+
+    def saver(self, kind):
+        if kind == "memory":
+            return self.MemorySaver()
+        module = import_module(f"langgraph.checkpoint.{kind}")
+        if kind == "sqlite":
+            return OPEN.enter_context(module.SqliteSaver.from_conn_string("threads.db"))
+        saver = OPEN.enter_context(module.PostgresSaver.from_conn_string(os.environ["BENCH_POSTGRES"]))
+        saver.setup()
+        return saver
+
+    def model(self, reply):
+        from langchain_core.language_models import BaseChatModel
+        from langchain_core.messages import AIMessageChunk
+        from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+
+        class Scripted(BaseChatModel):
+            _llm_type = property(lambda self: "scripted")
+
+            def bind_tools(self, tools, **options):
+                return self
+
+            def _generate(self, messages, stop=None, run_manager=None, **options):
+                return ChatResult(generations=[ChatGeneration(message=reply(messages))])
+
+            def _stream(self, messages, stop=None, run_manager=None, **options):
+                for word in reply(messages).content.split():
+                    yield ChatGenerationChunk(message=AIMessageChunk(word + " "))
+
+        return Scripted()
+
+
+class LangGraphDelta(LangGraph):
+    """With the opt-in channel that stores only each step's new messages."""
+
+    @property
+    def MessagesState(self):
+        from langgraph.channels.delta import DeltaChannel
+        from langgraph.graph.message import _messages_delta_reducer
+
+        class Chat(TypedDict):
+            messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
+
+        return Chat
