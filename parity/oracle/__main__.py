@@ -6,7 +6,8 @@ from pathlib import Path
 
 from parity.oracle import goldens
 from parity.oracle.compare import disagreement
-from parity.oracle.departures import corrected, departure
+from parity.oracle.corrections import corrected
+from parity.oracle.departures import cut_short
 from parity.oracle.runtime import Runtime, langgraph
 from parity.oracle.scenarios import FAMILIES
 
@@ -35,12 +36,15 @@ def main() -> int:
         files = goldens.record(args.record, families, args.goldens)
     runtime = Runtime(args.use_async, langgraph()) if args.langgraph else Runtime(args.use_async)
     traces = [t for file in files for t in goldens.load(file) if {*args.tag} <= {t["id"], *t["tags"]}]
-    compared = [corrected(trace) for trace in traces if not departure(trace)]
+    cuts = [cut_short(corrected(trace)) for trace in traces]
+    compared = [trace for trace, _ in cuts if trace["steps"]]
     problems = [problem for trace in compared if (problem := disagreement(trace, runtime))]
     for problem in problems[: args.show]:
         print(problem, end="\n\n")
-    for reason, count in Counter(filter(None, map(departure, traces))).most_common():
-        print(f"{count:5} set aside: {reason}")
+    for reason, count in Counter(reason for _, reason in cuts if reason).most_common():
+        print(f"{count:5} cut short: {reason}")
+    made, recorded = (sum(len(trace["steps"]) for trace in each) for each in (compared, traces))
+    print(f"compared {made} of {recorded} recorded calls")
     print(f"agree {len(compared) - len(problems)}/{len(compared)}")
     return 1 if problems or not compared else 0
 

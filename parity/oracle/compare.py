@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from parity.oracle.departures import compile_options
+import sharedgraph
+from parity.oracle.corrections import compile_options
 from parity.oracle.graphs import Rig
 from parity.oracle.notation import Notation
 from parity.oracle.playback import Playback
@@ -22,7 +23,9 @@ def disagreement(trace: Spec, runtime: Runtime, backend: Mapping[str, Any] | Non
         storage = backend or {"checkpointer": lib.MemorySaver(), "store": lib.MemoryStore()}
         parts = {**storage, "cache": lib.MemoryCache()}
         options = {name: part for name, part in parts.items() if trace.get(name)}
-        rig = Rig(trace, runtime, {**options, **compile_options(trace, lib)}, quiet)
+        if lib is sharedgraph:
+            options.update(compile_options(trace))
+        rig = Rig(trace, runtime, options, quiet)
         playback = Playback(rig, runtime, Notation(old=trace["family"] == "shared"))
         if not (problem := runtime.run(_play(playback, trace["steps"]))):
             return None

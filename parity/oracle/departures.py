@@ -1,78 +1,92 @@
-"""What becomes of a trace in which JS does something that sharedgraph departs from on purpose.
+"""Departures from JS that change all that follows. A trace is compared up to the call that meets one.
 
-In order of preference: the graph is compiled with the option that restores JS's behaviour; or the
-expected value is corrected by a rule, and compared exactly; or, if all that follows would differ too,
-the trace is set aside. docs/differences.md lists the departures.
+docs/differences.md lists them. Each is recognised from the scenario and from what JS did, never from what
+sharedgraph answers.
 """
 
 from collections.abc import Callable
-from copy import deepcopy
-from typing import Any
+from typing import TypeAlias
 
-import sharedgraph
-from parity.oracle.expressions import evaluate
-from parity.oracle.values import Spec, canon
+from parity.oracle.values import Spec
 
-
-def compile_options(trace: Spec, lib: Any) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    if lib is sharedgraph and "unknown_key" in canon(trace["graph"]):
-        options["unknown_keys"] = "drop"
-    if lib is sharedgraph and "shared_thread_reuse" in trace["tags"]:
-        options["thread_owner"] = ()
-    return options
+Meets: TypeAlias = Callable[[Spec, list[Spec], Spec], bool]  # The trace, its earlier steps, and a step.
 
 
-def corrected(trace: Spec) -> Spec:
-    """The trace as it would be if JS behaved as sharedgraph says it does."""
-    trace = deepcopy(trace)
-    for step in trace["steps"]:
-        _show_routers_their_nodes_shared_write(trace["graph"], step)
-    return trace
+def cut_short(trace: Spec) -> tuple[Spec, str | None]:
+    """The part of the trace that comes before any departure, and which departure that is."""
+    steps = trace["steps"]
+    for index, step in enumerate(steps):
+        for reason, meets in DEPARTURES.items():
+            if meets(trace, steps[:index], step):
+                return {**trace, "steps": steps[:index]}, reason
+    return trace, None
 
 
-def _show_routers_their_nodes_shared_write(graph: Spec, step: Spec) -> None:
-    """The write is worked out from the node's expression and the state that JS gave the node."""
-    shared = [key for key, kind in graph["channels"].items() if isinstance(kind, dict)]
-    saw = step["expect"]["saw"]
-    views = dict(saw)  # With shared keys, a node that has a router runs once in a call.
-    for node in graph["nodes"] if shared else ():
-        if (view := views.get(node["name"] + "?")) and node["name"] in views:
-            env = {"state": views[node["name"]], "config": {"configurable": step["call"]["cfg"]}}
-            update = evaluate(node["returns"], env)
-            for key in update.keys() & shared:
-                view[key] = {name: e for name, e in {**view[key], **update[key]}.items() if e is not None}
-    saw.sort(key=canon)
+def _tagged(tag: str, op: str | None = None) -> Meets:
+    return lambda trace, _, step: tag in trace["tags"] and op in (None, step["call"]["op"])
 
 
-def departure(trace: Spec) -> str | None:
-    """Why the trace is set aside, if it is."""
-    return next((reason for reason, applies in SET_ASIDE.items() if applies(trace)), None)
+def _noted(note: str) -> Meets:
+    """The recorder saw it happen."""
+    return lambda _, __, step: note in step.get("notes", ())
 
 
-def _tagged(*tags: str) -> Callable[[Spec], bool]:
-    return lambda trace: any(tag in trace["tags"] for tag in tags)
+def _ran(step: Spec) -> list[str]:
+    return [path for path, _ in step["expect"]["saw"]]
 
 
-def _reads_a_rejected_update(trace: Spec) -> bool:
-    tags = trace["tags"]
-    bad_entry = "shared_bad_entry" in tags and "quirk_list_entry_accepted" not in tags
-    return bad_entry or ("conflict" in tags and trace["checkpointer"])
+def _follows_a_rejected_update(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    if "shared_bad_entry" in trace["tags"] and "quirk_list_entry_accepted" not in trace["tags"]:
+        return True  # JS streams the update before it rejects it.
+    rejected = [
+        s for s in earlier if s["expect"].get("error") == "InvalidUpdateError" and s["call"]["op"] != "update"
+    ]
+    return bool(trace["checkpointer"] and rejected)
 
 
-def _lists_a_silent_node(trace: Spec) -> bool:
-    tags = set(trace["tags"])
-    return {"silent", "get_state_history"} <= tags and bool(
-        tags & {"parallel", "send", "cond_list", "command"}
+def _lists_a_silent_node(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    return (
+        "silent" in trace["tags"]
+        and step["call"]["op"] == "history"
+        and any(0 < len(state["next"]) < len(state["tasks"]) for state in step["expect"]["result"])
     )
 
 
-SET_ASIDE: dict[str, Callable[[Spec], bool]] = {
+def _follows_a_node_due_twice(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    return "due_twice" in trace["tags"] and any(trace["graph"]["joins"][0][1] in _ran(s) for s in earlier)
+
+
+def _reuses_an_answer(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    return "unasked_resume" not in trace["tags"] and "answered_unasked" in step.get("notes", ())
+
+
+def _mixes_retry_and_resume(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    """JS gives each attempt a subgraph of its own, but a resume goes back to the first."""
+    call, runs = step["call"], [s for s in earlier if s["call"]["op"] in ("invoke", "stream")]
+    suspects = [step, *runs[-1:]] if "command" in call else [step] if call.get("input", {}) is None else []
+    return any("subgraph_retried" in s.get("notes", ()) for s in suspects)
+
+
+def _loses_chunks(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    """Every `tasks` chunk is followed by its `debug` twin, unless the stream has lost its end."""
+    modes, want = step["call"].get("mode"), step["expect"]
+    both = isinstance(modes, list) and {"tasks", "debug"} <= set(modes)
+    return both and "error" in want and want["chunks"][-1][-1][-2] != "debug"
+
+
+DEPARTURES: dict[str, Meets] = {
     "JS runs shared keys without a store": _tagged("shared_no_store"),
     "JS ignores a shared key in the input": _tagged("quirk_input_ignored"),
-    "JS ignores a shared key in update_state": _tagged("quirk_update_state_ignored"),
+    "JS ignores a shared key in update_state": _tagged("quirk_update_state_ignored", "update"),
     "JS routes on a shared key without its node's write": _tagged("quirk_router_misses_own_write"),
     "JS hides a subgraph's shared write from its parent": _tagged("quirk_parent_misses_child_write"),
-    "JS keeps half of a rejected update": _reads_a_rejected_update,
+    "JS keeps half of a rejected update": _follows_a_rejected_update,
     "JS's history leaves a node that wrote nothing out of next": _lists_a_silent_node,
+    "JS leaves a node due that ran for both an edge and a join": _follows_a_node_due_twice,
+    "JS takes a cached node's route from the cache": _noted("cached_route"),
+    "JS gives an answer to a question that it was not meant for": _reuses_an_answer,
+    "JS restarts a subgraph when its parent has to branch to replay it": _noted("parent_moved_on"),
+    "JS skips a checkpointer=True subgraph after a breakpoint": _noted("subgraph_skipped"),
+    "JS resumes the wrong attempt of a retried subgraph": _mixes_retry_and_resume,
+    "JS drops the chunks that are queued when a run fails": _loses_chunks,
 }

@@ -27,8 +27,8 @@ def load(file: Path) -> list[Spec]:
     ]
 
 
-def record(seed: int, families: Iterable[str], folder: Path) -> list[Path]:
-    """Install the pinned npm packages in a scratch directory, and run the seed's scenarios on them."""
+def record(seed: int, families: Iterable[str], folder: Path, count: int | None = None) -> list[Path]:
+    """Install the pinned npm packages in a scratch directory, and run the first `count` scenarios, or all."""
     folder.mkdir(parents=True, exist_ok=True)
     written = []
     with TemporaryDirectory() as scratch:
@@ -38,7 +38,8 @@ def record(seed: int, families: Iterable[str], folder: Path) -> list[Path]:
         )
         for family in families:
             traces = subprocess.check_output(
-                ["node", _JS / "record.mjs", scratch], input=json.dumps(generate(family, seed)).encode()
+                ["node", _JS / "record.mjs", scratch],
+                input=json.dumps(generate(family, seed)[:count]).encode(),
             )
             written.append(folder / f"{family}-{seed}.json.gz")
             written[-1].write_bytes(gzip.compress(traces, mtime=0))

@@ -11,14 +11,28 @@ export class Rig {
   tries = new Map();
   waiting = {}; // By thread, the questions that its latest run asked.
   saw = [];
+  notes = new Set(); // What the current call has met that may be a fault of JS. The replay reads them.
+  asked = new Set();
+  callers = new Set();
 
   constructor(lib, scenario, policy) {
     Object.assign(this, { lib, clock: new Clock(policy), channels: scenario.graph.channels });
     this.store = scenario.store ? new lib.InMemoryStore() : undefined;
     this.graph = this.build(scenario.graph, "", {
       checkpointer: scenario.checkpointer ? new lib.MemorySaver() : undefined,
-      cache: scenario.cache ? new lib.InMemoryCache() : undefined,
+      cache: scenario.cache ? this.cache(scenario.graph) : undefined,
     });
+  }
+
+  cache({ branches }) {
+    const cache = new this.lib.InMemoryCache();
+    const get = cache.get.bind(cache);
+    cache.get = async (keys) => {
+      const hits = await get(keys);
+      if (hits.some(({ key: [ns] }) => branches.some((b) => b.from === ns.at(-1)))) this.notes.add("cached_route");
+      return hits;
+    };
+    return cache;
   }
 
   schema(channels) {
@@ -77,7 +91,7 @@ export class Rig {
       const invoke = child.invoke.bind(child);
       child.invoke = async (input, config) => {
         await clock.wait(config);
-        return invoke(input, config);
+        return this.enter(node, path, config, () => invoke(input, config));
       };
       return child;
     }
@@ -87,20 +101,36 @@ export class Rig {
       const env = { lib, state, config, answers: [] };
       for (const e of node.emits ?? []) config.writer?.(evaluate(e, env));
       if (node.emits) await clock.wait(config);
-      for (const e of node.asks ?? []) env.answers.push(this.ask(evaluate(e, env)));
+      for (const e of node.asks ?? []) env.answers.push(this.ask(evaluate(e, env), env));
       if (!node.fails?.late) await this.failAsPlanned(node, path, env);
       for (const child of node.twice ? [children[0], children[0]] : children) {
-        env.child = await child.invoke(evaluate(env.child ? node.then : node.passes, env), config);
+        const given = evaluate(env.child ? node.then : node.passes, env);
+        env.child = await this.enter(node, path, config, () => child.invoke(given, config));
       }
       if (node.fails?.late) await this.failAsPlanned(node, path, env);
       return evaluate(node.returns, env) ?? undefined;
     };
   }
 
-  ask(question) {
+  async enter(node, path, config, run) {
+    const task = config.configurable.checkpoint_ns;
+    const isNew = !this.callers.has(task);
+    const inside = () => this.saw.filter(([seen]) => seen.startsWith(`${path}/`)).length;
+    const before = inside();
+    this.callers.add(task);
+    const result = await run();
+    if (node.graph.checkpointer && isNew && inside() === before) this.notes.add("subgraph_skipped");
+    return result;
+  }
+
+  ask(question, { config, answers }) {
+    const key = `${config.configurable.checkpoint_ns} ${answers.length}`;
     try {
-      return this.lib.interrupt(question);
+      const answer = this.lib.interrupt(question);
+      if (!this.asked.has(key)) this.notes.add("answered_unasked");
+      return answer;
     } catch (pause) {
+      this.asked.add(key);
       this.waiting[this.thread].push(question);
       throw pause;
     }
@@ -111,6 +141,7 @@ export class Rig {
     const key = `${this.thread} ${path}`;
     this.tries.set(key, (this.tries.get(key) ?? 0) + 1);
     if (this.tries.get(key) > fails.times) return;
+    if (fails.retried) this.notes.add("subgraph_retried");
     if (fails.escapes) await this.clock.wait(config, true);
     this.clock.backoff = Boolean(attempts || fails.retried);
     throw new Boom("planned failure");

@@ -44,6 +44,8 @@ class Playback {
       const states = call.paused ? [await this.graph.getState(config, { subgraphs: true })] : await this.history(config);
       const inner = states.flatMap((s) => s.tasks).find((t) => t.state)?.state;
       if (!inner) throw new Nowhere();
+      // A parent that is itself nested branches even from its newest checkpoint.
+      this.movedOn = depth > 0 || !states[0].tasks.some((t) => t.state);
       config = moved(base(call), inner.config ?? inner);
     }
     if (call.at != null) return moved(config, await this.past(config, call, "at"));
@@ -66,13 +68,15 @@ class Playback {
     const config = await this.address(call);
     if (call.op === "state") {
       out.result = notation.snapshot(await graph.getState(config, { subgraphs: call.subgraphs }), call.at == null);
+      const listsOne = out.result.tasks.some((t) => !t.result && !t.failed && t.interrupts.length);
+      if (listsOne && call.at == null && rig.waiting[call.thread]?.length === 0) rig.notes.add("nothing_is_asked");
     } else if (call.op === "history") {
       const before = call.older_than == null ? undefined : await this.past(config, call, "older_than");
       const found = await this.history(config, { limit: call.limit ?? undefined, filter: call.filter, before });
       out.result = found.map((s) => notation.snapshot(s));
     } else if (call.op === "update") {
       this.updated = await graph.updateState(config, structuredClone(call.values), call.as_node);
-      rig.waiting[call.thread] = [];
+      delete rig.waiting[call.thread];
       out.result = notation.checkpoint(this.updated);
     } else if (call.op === "peek") {
       await rig.peeker().invoke({ total: 0 }, config);
@@ -84,7 +88,10 @@ class Playback {
   async run(call, config, out) {
     const input = await this.input(call);
     this.rig.waiting[call.thread] = [];
+    if (this.movedOn && (call.inside || call.from_update)) this.rig.notes.add("parent_moved_on");
     for (const [field, option] of Object.entries(RUN_OPTIONS)) if (call[field]) config[option] = call[field];
+    // At a limit of 1, JS runs a step's first task and silently ends the run. No limit gives the answer that is meant.
+    if (config.maxConcurrency === 1) delete config.maxConcurrency;
     if (call.metadata) config.metadata = { ...call.metadata };
     if (call.op === "invoke") {
       out.result = emptyToNull(this.notation.values(await this.graph.invoke(input, config)));
@@ -98,7 +105,7 @@ class Playback {
   async step(template) {
     const call = structuredClone(template);
     const out = {};
-    Object.assign(this.rig, { thread: call.thread, saw: [] });
+    Object.assign(this.rig, { thread: call.thread, saw: [], notes: new Set() });
     try {
       await this.perform(call, out);
     } catch (error) {
@@ -108,7 +115,7 @@ class Playback {
     }
     this.notation.endCall();
     out.saw = sortBy(this.rig.saw);
-    this.steps.push({ call, expect: out });
+    this.steps.push({ call, expect: out, ...(this.rig.notes.size && { notes: [...this.rig.notes].sort() }) });
     return out;
   }
 

@@ -7,10 +7,10 @@ export const canon = (x) =>
 export const sortBy = (xs, key = (x) => x) => [...xs].sort((a, b) => order(canon(key(a)), canon(key(b))));
 export const emptyToNull = (x) => (x == null || (isMap(x) && !Object.keys(x).length) ? null : x);
 
-// A message is its type, content and id. An id that the library made up is written as "*".
+// A message is its type, content and id. An id that is left to the library is "*", whether or not it is set yet.
 function brief(key, value) {
   const raw = this[key];
   if (!raw?.getType) return value;
-  return { type: raw.getType(), content: raw.text, id: raw.id?.replace(/^[0-9a-f-]{36}$/, "*") ?? null };
+  return { type: raw.getType(), content: raw.text, id: raw.id?.replace(/^[0-9a-f-]{36}$/, "*") ?? "*" };
 }
 export const plain = (x) => (x === undefined ? null : JSON.parse(JSON.stringify(x, brief)));

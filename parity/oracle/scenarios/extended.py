@@ -50,6 +50,9 @@ def stateful_subgraph(root: Sketch, s: Script) -> list[Spec]:
     root.children[0].options["checkpointer"] = True
     _maybe(root, 0.6, *_PAUSES, "fail_resume")
     calls = _two_turns(s)
+    if s.rng.random() < 0.2:
+        calls[2:3] = [s.update(), s.finish(unasked=s.rng.random() < 0.5)]
+        root.tags.add("unasked_resume")
     return [*calls, *fork(s), s.start(), s.finish()] if s.rng.random() < 0.5 else calls
 
 
@@ -72,15 +75,20 @@ def nested_time_travel(root: Sketch, s: Script) -> list[Spec]:
     spec, inner = _inner(root)
     spec["listed"] = True
     inner.chain()
-    _maybe(inner, 0.6, *_PAUSES)
     root.chain()
-    where = {"inside": s.rng.randint(1, 1 + len(inner.children)), "at": s.rng.randrange(100)}
+    depth = s.rng.randint(1, 1 + len(inner.children))
+    target = [inner, *inner.children][depth - 1]
+    add_questions(target.follow(target.bare()), 1)
+    _maybe(target, 0.3, *_PAUSES)
+    calls = [s.start()]
+    if s.rng.random() < 0.15:
+        calls.append(s.finish())
+    where = {"inside": depth, "at": s.rng.randrange(100)}
     if s.rng.random() < 0.5:
         travel = [s.run(input=None, **where)]
     else:
-        edit = s.update([inner, *inner.children][where["inside"] - 1], **where)
-        travel = [edit, s.run(input=None, from_update=True)]
-    return [s.start(), s.finish(), s.history(inside=1), *travel, s.state(), s.finish(), s.history()]
+        travel = [s.update(target, **where), s.run(input=None, from_update=True)]
+    return [*calls, s.history(inside=1), *travel, s.state(), s.finish(), s.history(), s.history(inside=depth)]
 
 
 def nested_update(root: Sketch, s: Script) -> list[Spec]:
@@ -99,9 +107,9 @@ def nested_update(root: Sketch, s: Script) -> list[Spec]:
 def history_filters(root: Sketch, s: Script) -> list[Spec]:
     rng = s.rng
     root.grow(*SHAPES)
-    calls = [{**s.start(), "metadata": {"turn": 1}}, s.update(as_node=root.tip), s.start()]
+    calls = [s.start(), s.update(as_node=root.tip), s.start()]
     filters: list[Spec] = [{"source": source} for source in ("input", "loop", "update")]
-    filters += [{"step": rng.randint(-1, 4)}, {"source": "loop", "step": 1}, {"turn": 1}, {"absent": 1}]
+    filters += [{"step": rng.randint(-1, 4)}, {"source": "loop", "step": 1}, {"absent": 1}]
     for _ in range(3):
         options = {
             "filter": rng.choice(filters),
@@ -121,7 +129,7 @@ def command_input(root: Sketch, s: Script) -> list[Spec]:
     parts: Spec = {"update": {"log": ["command"], "total": 1}}
     parts["goto"] = rng.choice([one, one, ["list", one, other], ["send", one, obj(item=5, total=1)]])
     command = dict(rng.sample(sorted(parts.items()), rng.randint(1, 2)))
-    earlier = [s.start()] if rng.random() < 0.85 else []
+    earlier = [s.start(), s.history(limit=1)] if rng.random() < 0.85 else []
     return [*earlier, s.run(command=command), s.state(), s.finish(), s.history()]
 
 
@@ -199,8 +207,16 @@ def defer_beside_sends(root: Sketch, s: Script) -> list[Spec]:
 
 def edge_and_join(root: Sketch, s: Script) -> list[Spec]:
     root.overlap = True
-    *sources, other = root.arms([s.rng.randint(1, 3) for _ in range(3)])
-    root.gather([s.rng.choice([other, other, sources[0]])], defer=s.rng.random() < 0.2)
+    tails = root.arms([s.rng.randint(1, 3) for _ in range(3)])
+    sources, direct = tails[:2], s.rng.choice([tails[2], tails[2], tails[0]])
+    deferred, above = s.rng.random() < 0.2, {target: source for source, target in root.edges}
+
+    def depth(name: str) -> int:
+        return 1 + depth(above[name]) if name in above else 0
+
+    if deferred or depth(direct) == max(map(depth, sources)):
+        root.tags.add("due_twice")
+    root.gather([direct], defer=deferred)
     root.joins.append([sources, root.tip])
     root.chain()
     _maybe(root, 0.3, *_PAUSES)
@@ -213,14 +229,14 @@ def retry_subgraph(root: Sketch, s: Script) -> list[Spec]:
     rng = s.rng
     spec, inner = _inner(root)
     inner.chain()
-    times = rng.randint(1, 3)
+    times = rng.choice([1, 1, 2, 2, 3, 3, 4])
     spec["attempts"], fails = 3, {"times": times, "escapes": True, "retried": True}
     if "passes" in spec and rng.random() < 0.5:
         spec["fails"] = {**fails, "late": True}
     elif taken := take(rng, [inner]):
         taken[1]["fails"] = fails
     root.tags.add("retry")
-    _maybe(inner, 0.3, "interrupt")
+    _maybe(inner, 0.15, "interrupt")
     return _two_turns(s)
 
 
@@ -240,11 +256,12 @@ def unasked_resume(root: Sketch, s: Script) -> list[Spec]:
     """A resume value is sent although the thread stopped at a breakpoint or was edited."""
     rng = s.rng
     root.chain()
-    earlier, asker = root.tip, root.follow(root.node())
+    earlier, asker = root.tip, root.follow(root.child() if rng.random() < 0.4 else root.node())
     root.grow(*_FLAT)
     stop = rng.choice(["before", "after", "update"])
     if stop == "update" or rng.random() < 0.7:
-        add_questions(asker, rng.randint(1, 2))
+        inner = asker.get("graph")
+        add_questions(rng.choice(inner.plain) if inner else asker, rng.randint(1, 2))
     if stop != "update":
         root.options[stop] = [asker["name"] if stop == "before" else earlier]
     edits = [s.update(as_node=earlier)] if stop == "update" or rng.random() < 0.3 else []
