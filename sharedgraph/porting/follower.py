@@ -1,0 +1,153 @@
+"""Watches a port as it runs, and pairs each of its runs and tasks with the recorded one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any
+
+from sharedgraph.engine.control import START, UNSET, Command, Send
+from sharedgraph.engine.job import Job, Paused, ToParent
+from sharedgraph.engine.plan import Program
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.task import Task
+from sharedgraph.porting import trace
+from sharedgraph.porting.js_values import from_js
+from sharedgraph.porting.matching import MISSING, Matcher, Mismatch
+from sharedgraph.porting.renames import MissingNameError
+from sharedgraph.porting.results import ReplayResult
+from sharedgraph.porting.sandbox import Sandbox
+from sharedgraph.porting.stand_in_store import StandInStore
+from sharedgraph.porting.visit import Visit, claim
+from sharedgraph.porting.walk import Diverged, Walk
+
+_VISIT: ContextVar[Visit | None] = ContextVar("sharedgraph_visit", default=None)
+
+
+class Follower(Sandbox):
+    """`found` holds the differences of the current run, each with its order, its step and its node."""
+
+    def __init__(self, matcher: Matcher, tools_run: bool) -> None:
+        self.matcher, self.tools_run, self.result = matcher, tools_run, ReplayResult()
+        self.store = StandInStore(self)
+        super().__init__(self.store)
+        self.found: list[tuple[tuple[int, ...], int | None, str | None, Mismatch]] = []
+        self.missing: MissingNameError | None = None
+        self.places: dict[str, str] = {}  # The port's id for each JS checkpoint, task and interrupt.
+        self.finished: dict[str, trace.Task] = {}
+        self.expected: trace.Call | None = None
+        self.root: Walk | None = None
+        self._walks: dict[Run, Walk] = {}
+        self._visits: dict[Job, Visit] = {}
+
+    @contextmanager
+    def visiting(self) -> Iterator[list[Visit]]:
+        """Hold the lock, and give the task that the running code belongs to, or all that it may."""
+        with self.lock:
+            try:
+                visit = _VISIT.get()
+                yield [visit] if visit else list(reversed(self._visits.values()))
+            except MissingNameError as error:
+                # Raised as it is, the port would take it for a failure of its own node.
+                self.missing = error
+                raise Diverged from error
+
+    @contextmanager
+    def run(self, run: Run) -> Iterator[None]:
+        with self.visiting() as visits:
+            outermost = self.root is None
+            self.confine(run, outermost)
+            if self.expected and outermost:
+                walk = self.root = Walk(self, run, self.expected)
+            else:
+                walk = self._nested(run, visits)
+            self._walks[run] = walk
+        try:
+            # Only the caller learns whether the outermost run has paused, so it finishes that walk.
+            with nullcontext() if walk is self.root else self._then(walk.finish):
+                yield
+        finally:
+            del self._walks[run]
+
+    @contextmanager
+    def _then(self, finish: Callable[[BaseException | None], None]) -> Iterator[None]:
+        """Call `finish` with how the block ended, unless it was cancelled or the replay is over."""
+        try:
+            yield
+        except (Exception, Paused, ToParent) as error:
+            with self.visiting():
+                finish(error)
+            raise
+        with self.visiting():
+            finish(None)
+
+    def _nested(self, run: Run, visits: list[Visit]) -> Walk:
+        job = run.parent
+        while job and job.parent:
+            job = job.parent
+        visits = [self._visits[job]] if job in self._visits else visits
+        several = sum(len(visit.graphs) for visit in visits) > 1
+
+        def differs(record: trace.Run) -> Mismatch | None:
+            """The input only tells calls apart. What matters of it is compared as the state."""
+            if not several:
+                return None
+            if not all(self.matcher.renames.find(node, run.program.nodes) for node in record.graph.nodes):
+                return Mismatch("subgraph", list(record.graph.nodes), [*run.program.nodes][1:])
+            return self.matcher.compare("subgraph.input", from_js(record.input.value), run.input)
+
+        claimed = claim(visits, lambda visit: visit.graphs, differs)
+        if claimed is None:
+            if visits:
+                visits[0].report(Mismatch("subgraph", MISSING, [*run.program.nodes][1:]))
+            raise Diverged
+        visit, record = claimed
+        return Walk(self, run, record, visit.next_order(), f"{visit.walk.prefix}{visit.task.node.name}/")
+
+    @contextmanager
+    def job(self, job: Job) -> Iterator[None]:
+        if not isinstance(job, Task) or job.run not in self._walks:
+            yield  # A tool call is part of its node's visit, and `update_state` is compared by its result.
+            return
+        with self.visiting():
+            walk = self._walks[job.run]
+            visit = self._visits[job] = Visit(walk, job, *walk.record_of(job), self.tools_run)
+            self.result.nodes += job.node.name != START
+        _VISIT.set(visit)
+        try:
+            with self._then(visit.finish):
+                yield
+        finally:
+            with self.lock:
+                del self._visits[job]
+
+    def given(self, program: Program, given: trace.Given, as_update: bool = True) -> Any:
+        """A recorded input, or a tool's result, as the port should get it."""
+        command, renames = given.command, self.matcher.renames
+
+        def carry(value: Any) -> Any:
+            return self.matcher.carry(from_js(value))
+
+        def update(value: Any, drop: bool = True) -> Any:
+            """JS drops the keys that its state lacks, and so do we if the port lacks them too."""
+            if not isinstance(value, dict):
+                return carry(value)
+            keys = {key: renames.find(key, program.keys) for key in value}
+            return {name or key: carry(value[key]) for key, name in keys.items() if name or not drop}
+
+        if command is None:
+            return update(given.value) if as_update else carry(given.value)
+        resume = command.resume if "resume" in command.model_fields_set else UNSET
+        if isinstance(resume, dict) and resume and resume.keys() <= self.places.keys():
+            resume = {self.places[id]: carry(answer) for id, answer in resume.items()}
+        else:
+            resume = carry(resume)
+        if command.graph and (visit := _VISIT.get()) and visit.task.run.parent:
+            program = visit.task.run.parent.run.program
+        goto = [
+            renames.find(to, program.nodes) or to
+            if isinstance(to, str)
+            else Send(renames.node(program, to.node), update(to.arg, drop=False))
+            for to in command.goto
+        ]
+        graph = command.graph and Command.PARENT
+        return Command(update=update(command.update), goto=goto, resume=resume, graph=graph)

@@ -1,0 +1,168 @@
+"""Finds the first place where a port's value differs from the JS one, and carries JS values over."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from sharedgraph.errors import InvalidMessageError
+from sharedgraph.messages import BaseMessage, to_message
+from sharedgraph.porting.fresh import UUID, Fresh
+from sharedgraph.porting.jsonjs import as_js
+from sharedgraph.porting.renames import Renames
+from sharedgraph.state.reducers import Overwrite
+
+Path: TypeAlias = "str | tuple[Path, str | int]"  # Linked, so that it costs nothing until it is shown.
+
+MISSING: Any = type("Missing", (), {"__repr__": lambda _: "nothing"})()
+_SCALARS = frozenset({str, int, bool, type(None)})
+
+
+class Mismatch(NamedTuple):
+    path: str
+    js: Any
+    python: Any
+    parting: tuple[int, int] = (0, 0)  # Where two texts part.
+
+
+class Matcher:
+    """JS values come to it as `from_js` gives them."""
+
+    def __init__(self, renames: Renames, fresh: Fresh, ignore: Iterable[str]) -> None:
+        self.renames, self.fresh = renames, fresh
+        globs = [".*".join(map(re.escape, path.split("*"))) for path in ignore]
+        self._ignored = re.compile(rf"(?:{'|'.join(globs) or '(?!)'})(?:$|[.\[])", re.DOTALL)
+
+    def compare(self, path: str, js: Any, python: Any, exact: bool = False) -> Mismatch | None:
+        """The first mismatch, in which case no id stays paired. `exact` is for what a model reads."""
+        count = len(self.fresh.paired)
+        found = self._compare(path, js, python, exact)
+        if found:
+            self.fresh.unpair_after(count)
+        return found
+
+    def mismatch(
+        self, path: Path, js: Any, python: Any, parting: tuple[int, int] = (0, 0)
+    ) -> Mismatch | None:
+        """None if the user has asked to ignore the path."""
+        text = _spell(path)
+        return None if self._ignored.match(text) else Mismatch(text, js, python, parting)
+
+    def _compare(self, path: Path, js: Any, python: Any, exact: bool) -> Mismatch | None:
+        if isinstance(js, BaseMessage) or isinstance(python, BaseMessage):
+            return self._messages(path, js, python, exact)
+        if type(python) not in _SCALARS:
+            python = {"__overwrite__": python.value} if isinstance(python, Overwrite) else as_js(python)
+        if isinstance(js, str) and isinstance(python, str):
+            parting = js != python and self.fresh.parting(js, python)
+            return self.mismatch(path, js, python, parting) if parting else None
+        if isinstance(js, dict) and isinstance(python, dict):
+            return self._dicts(path, as_js(js), python, exact)
+        if isinstance(js, list) and isinstance(python, list):
+            for index in range(max(len(js), len(python))):
+                left, right = (side[index] if index < len(side) else MISSING for side in (js, python))
+                if found := self._compare((path, index), left, right, exact):
+                    return found
+            return None
+        return None if self._same(js, python) else self.mismatch(path, js, python)
+
+    def _same(self, js: Any, python: Any) -> bool:
+        if isinstance(js, bool) or isinstance(python, bool):
+            return js is python
+        if isinstance(js, (int, float)) and isinstance(python, (int, float)):
+            if js == python or (isinstance(js, float) and math.isclose(js, python, rel_tol=1e-13)):
+                return True
+            return (
+                js > 1e9
+                and self.fresh.parting(str(int(js)), str(int(python))) is None
+                and int(js) != int(python)
+            )
+        if isinstance(js, set) and isinstance(python, (set, frozenset)):
+            return bool(self.carry(js) == python)
+        return type(js) is type(python) and bool(js == python)
+
+    def _dicts(self, path: Path, js: dict[str, Any], python: dict[str, Any], exact: bool) -> Mismatch | None:
+        rest = {key: value for key, value in python.items() if key not in js}
+        for key, value in js.items():
+            name = key if key in python else self._key(key, rest, exact)
+            other = MISSING if name is None else rest.pop(name, python[name])
+            if found := self._compare((path, name or key), value, other, exact):
+                return found
+        # None is the only way for a class to leave a field `undefined`.
+        extras = (
+            self.mismatch((path, key), MISSING, value) for key, value in rest.items() if value is not None
+        )
+        return next(filter(None, extras), None)
+
+    def _key(self, key: str, others: Mapping[str, Any], exact: bool) -> str | None:
+        if not exact and (renamed := self.renames.find(key, others)):
+            return renamed
+        if (known := self.fresh.translate(key)) in others:
+            return known
+        return next((other for other in others if not self.fresh.parting(key, other)), None)
+
+    def _messages(self, path: Path, js: Any, python: Any, exact: bool) -> Mismatch | None:
+        try:
+            left, right = to_message(js), to_message(python)
+        except InvalidMessageError:
+            return self.mismatch(path, js, python)
+        if left.type != right.type:
+            return self.mismatch(path, left, right)
+        ours, theirs = _compared(left, exact), _compared(right, exact)
+        if left.type == "tool" and not (left.name and right.name):
+            ours["name"] = theirs["name"] = None
+        if left.id != right.id and left.id and right.id and not exact:
+            # Early versions of JS give a message a new id each time that they load it.
+            if left.type != "remove" and UUID.fullmatch(str(left.id)) and UUID.fullmatch(str(right.id)):
+                self.fresh.pair(left.id, right.id)
+            else:
+                ours["id"], theirs["id"] = left.id, right.id
+        if ours == theirs:
+            return None
+        # The arguments of a call are the model's own, so no key in them is renamed.
+        return self._dicts(path, ours, theirs, exact=True)
+
+    def carry(self, value: Any, rename: bool = True) -> Any:
+        """A JS value as the port should get it: with the port's ids, and the keys that were renamed."""
+        if isinstance(value, str):
+            return self.fresh.translate(value, given=True)
+        if isinstance(value, BaseMessage):
+            return type(value)(**self.carry(value.fields(), rename=False))
+        if isinstance(value, dict):
+            names = self.renames.given if rename else {}
+            return {
+                names.get(key) or self.carry(key): self.carry(item, rename) for key, item in value.items()
+            }
+        if isinstance(value, (list, set)):
+            return type(value)(self.carry(item, rename) for item in value)
+        return value
+
+
+def _compared(message: BaseMessage, for_model: bool) -> dict[str, Any]:
+    """A message without what the provider or the library adds, such as usage and metadata."""
+    own, content = vars(message), message.content
+    if isinstance(content, list) and all(
+        isinstance(b, dict) and b.keys() == {"type", "text"} for b in content
+    ):
+        content = message.text
+    fields = {"content": content, "name": message.name}
+    if message.type == "ai":
+        calls = own.get("tool_calls", ())
+        fields["tool_calls"] = [
+            {"name": each["name"], "args": each["args"], "id": each["id"]} for each in calls
+        ]
+    elif message.type == "tool":
+        fields["tool_call_id"] = own["tool_call_id"]
+    if not for_model:
+        fields["additional_kwargs"], fields["artifact"] = (
+            own.get("additional_kwargs", {}),
+            own.get("artifact"),
+        )
+    return fields
+
+
+def _spell(path: Path) -> str:
+    if isinstance(path, str):
+        return path
+    above, part = path
+    return f"{_spell(above)}[{part}]" if isinstance(part, int) else f"{_spell(above)}.{part}"

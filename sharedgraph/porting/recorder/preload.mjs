@@ -1,0 +1,48 @@
+// The recorder's entry point, given to `node --import`. It patches LangGraph and LangChain as they load.
+//
+// Waiting for the app to load them finds each copy that it really uses, in whichever build and
+// wherever the package manager put it, and costs a process that never does (such as npm) nothing.
+
+import { readFileSync } from "node:fs";
+import Module, { register } from "node:module";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import { patchGraph, patchLoop } from "./graphs.mjs";
+import { patchModel, patchTool } from "./models.mjs";
+import { classIn } from "./targets.mjs";
+
+const OLDEST = "0.2.5";
+const NEWEST = "1.7.5";
+
+const PATCHES = { Pregel: patchGraph, PregelLoop: patchLoop, BaseChatModel: patchModel, StructuredTool: patchTool };
+const warned = new Set();
+
+function checkVersion(version) {
+  const order = (other) => version.localeCompare(other, "en", { numeric: true });
+  const known = `The recorder knows @langchain/langgraph ${OLDEST} to ${NEWEST}, but the app uses ${version}.`;
+  if (order(OLDEST) < 0 || order("2") >= 0) {
+    // Stopping now spares the model calls of a run that could not be recorded.
+    console.error(`sharedgraph: ${known} Record it on a version in that range.`);
+    process.exit(2);
+  }
+  if (order(NEWEST) > 0 && !warned.has(version)) console.error(`sharedgraph: ${known} Trying all the same.`);
+  warned.add(version);
+}
+
+function patch(name, cls, url) {
+  const root = new URL("../../", url);
+  const { name: library, version } = JSON.parse(readFileSync(new URL("package.json", root), "utf8"));
+  if (library === "@langchain/langgraph") checkVersion(version);
+  else if (library !== "@langchain/core") return;
+  PATCHES[name](cls.prototype, { version, root: fileURLToPath(root) });
+}
+
+globalThis[Symbol.for("sharedgraph.patch")] = patch;
+register("./targets.mjs", import.meta.url);
+
+const compile = Module.prototype._compile;
+Module.prototype._compile = function (source, file, ...rest) {
+  const result = compile.call(this, source, file, ...rest);
+  const name = classIn(file);
+  if (name && this.exports[name]) patch(name, this.exports[name], pathToFileURL(file));
+  return result;
+};

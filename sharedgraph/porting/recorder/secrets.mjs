@@ -1,0 +1,81 @@
+// Keeps keys and tokens out of the trace. A secret is known by the name that holds it or by its form.
+//
+// Each becomes one placeholder wherever it occurs, so a port that passes it along still matches. The
+// placeholder is salted, and the salt is never written, so guesses cannot be checked against it.
+
+import { createHmac } from "node:crypto";
+
+const ALWAYS = /(?:^|_)(?:(?:api|access|secret|private|auth)_?key|secret|pass(?:word|wd|phrase)|authorization|cookie)$/;
+// These also name a coin, a word of text or a map's key, which are short.
+const IF_LONG = /(?:^|_)(?:token|jwt|bearer|credentials?)$/;
+const IN_SETTINGS = /(?:^|_)(?:(?:api)?keys?|tokens?|secrets?|pass(?:word|wd|phrase)?|auth|credentials?|pat|dsn)(?:_|$)/;
+const FORMS = new RegExp(
+  [
+    /\b(?:[sr]k[-_]|pk_live_|gsk_|xai-|pplx-|tvly-|lsv2_|hf_|gh[oprsu]_|github_pat_|glpat-|xox[a-z]-)(?=[\w-]*\d)[\w-]{16,}/,
+    /\b(?:A[KS]IA[0-9A-Z]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)/,
+    /(?<=\bBearer )[\w.~+/=-]{16,}/,
+    /(?<=:\/\/[^\s:/@]{0,64}:)[^\s/@]+(?=@)/,
+    /(?<=[?&](?:api_?key|apiKey|key|(?:access_)?token|secret|sig)=)[\w.~%+/=-]{12,}/,
+    /-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+-----END [A-Z ]*PRIVATE KEY-----/,
+  ]
+    .map((form) => form.source)
+    .join("|"),
+  "g",
+);
+// Anything shorter could be an ordinary word, so it is hidden only under its own name.
+const SEARCHED_LENGTH = 8;
+const LONG = 12;
+
+const known = new Set();
+const kinds = new Map();
+
+const words = (name) => String(name).replace(/(?<=[a-z0-9])(?=[A-Z])|[-. ]/g, "_").toLowerCase();
+
+function placeholder(secret) {
+  return `[redacted-${createHmac("sha256", process.env.SHAREDGRAPH_SALT).update(secret).digest("hex").slice(0, 8)}]`;
+}
+
+function learn(secret) {
+  if (secret.length >= SEARCHED_LENGTH) known.add(secret);
+}
+
+/** The value of a field, or its placeholder if the field's name says that it is a secret. */
+export function hide(name, value) {
+  if (typeof value !== "string" || !value) return value;
+  if (!kinds.has(name)) kinds.set(name, ALWAYS.test(words(name)) ? 0 : IF_LONG.test(words(name)) ? LONG : Infinity);
+  if (value.length < kinds.get(name)) return value;
+  const [, scheme = "", secret] = /^(Bearer |Basic )?(.*)$/s.exec(value);
+  learn(secret);
+  return scheme + placeholder(secret);
+}
+
+/** Notes the secrets in the environment, a config or a model's fields, where a wider net is safe. */
+export function learnFrom(settings, underSecret = false, depth = 0) {
+  for (const [name, value] of Object.entries(settings ?? {})) {
+    const secret = underSecret || IN_SETTINGS.test(words(name));
+    if (typeof value === "string") {
+      if (secret && (value.length >= LONG || ALWAYS.test(words(name)))) learn(value);
+    } else if (value?.constructor === Object || Array.isArray(value)) {
+      if (depth < 4) learnFrom(value, secret, depth + 1);
+    }
+  }
+}
+
+/** JSON text without any secret, in values or in keys. */
+export function redactedJson(data) {
+  learnFrom(process.env); // Read late, because the app may have loaded a .env file.
+  const whole = JSON.stringify(data);
+  // Text in a prompt may hold a secret as it is, or escaped by the app's own `JSON.stringify`.
+  const escape = (text) => JSON.stringify(text).slice(1, -1);
+  const spellings = [...known].flatMap((secret) => [secret, escape(secret), encodeURIComponent(secret.toWellFormed())]);
+  const present = spellings.filter((secret) => whole.includes(escape(secret))).sort((a, b) => b.length - a.length);
+  return JSON.stringify(data, function (_, value) {
+    const clean = (text) =>
+      present.reduce((rest, secret) => rest.replaceAll(secret, placeholder), text).replace(FORMS, (found) =>
+        found.startsWith("[redacted-") ? found : placeholder(found),
+      );
+    if (typeof value === "string") return clean(value);
+    if (value?.constructor !== Object) return value;
+    return Object.fromEntries(Object.entries(value).map(([name, item]) => [clean(name), item]));
+  });
+}

@@ -1,0 +1,129 @@
+"""Compares a port's model and tool calls with the recorded ones, and answers them as JS was answered."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from sharedgraph.engine.control import Command
+from sharedgraph.engine.runtime import interrupt
+from sharedgraph.messages import AIMessage, ToolMessage
+from sharedgraph.models.hooks import Hook, ModelCall, ToolCall
+from sharedgraph.porting import trace
+from sharedgraph.porting.js_values import from_js
+from sharedgraph.porting.json_schemas import canonical
+from sharedgraph.porting.jsonjs import json_stringify
+from sharedgraph.porting.matching import MISSING, Mismatch
+from sharedgraph.porting.visit import claim
+from sharedgraph.porting.walk import CutShort, Diverged
+
+if TYPE_CHECKING:
+    from sharedgraph.porting.follower import Follower
+
+
+class RecordedError(Exception):
+    """What a model or a tool raised in JS. A `RetryPolicy` would not retry a `SharedGraphError`."""
+
+    def __init__(self, failure: trace.Failure) -> None:
+        super().__init__(failure.message)
+        self.status_code = failure.code
+
+
+class StandInCalls(Hook):
+    def __init__(self, follower: "Follower") -> None:
+        self._follower, self._matcher = follower, follower.matcher
+
+    @contextmanager
+    def model(self, call: ModelCall) -> Iterator[None]:
+        with self._follower.visiting() as visits:
+            if not visits:
+                raise trace.TraceError(
+                    "A model was called outside the nodes of a replay, so it has no reply."
+                )
+            claimed = claim(visits, lambda visit: visit.models, lambda each: self._compare(*each, call))
+            if claimed is None:
+                visits[0].report(Mismatch("model", MISSING, call.messages))
+                raise Diverged
+            request = claimed[1][1]
+            self._follower.result.model_calls += 1
+            reply = self._matcher.carry(from_js(request.reply))
+        if request.error:
+            raise RecordedError(request.error)
+        if not isinstance(reply, AIMessage):
+            raise CutShort("JS did not wait for this reply.")
+        if call.output_schema and (answer := _answer_tool(request, call)):
+            for each in reply.tool_calls:
+                if each["name"] == answer["name"]:
+                    each["name"] = call.output_schema["name"]
+        call.reply = reply
+        yield
+
+    def _compare(self, index: int, request: trace.Request, call: ModelCall) -> Mismatch | None:
+        js: dict[str, Any] = {"messages": from_js(request.messages)}
+        python: dict[str, Any] = {"messages": call.messages}
+        # Either side may ask for structured output by a schema or by a tool, under a name of its own.
+        answer = _answer_tool(request, call) if call.output_schema else None
+        if schema := request.output_schema or (answer and answer.get("parameters")):
+            js["output_schema"] = canonical(schema)
+        if call.output_schema and (schema or request.tools is not None):
+            python["output_schema"] = canonical(call.output_schema["parameters"])
+        if request.tools is not None:
+            js["tools"] = _by_name([tool for tool in request.tools if tool is not answer])
+            python["tools"] = _by_name([tool for tool in call.tools if tool != call.output_schema])
+        return self._matcher.compare(f"model[{index}]", js, python, exact=True)
+
+    @contextmanager
+    def tool(self, call: ToolCall) -> Iterator[None]:
+        if not self._follower.tools_run:
+            call.result = self._recorded_result(call)
+        yield
+
+    def _recorded_result(self, call: ToolCall) -> Any:
+        python = {"name": call.name, "args": call.args, "id": call.id}
+
+        def differs(use: trace.ToolUse) -> Mismatch | None:
+            js = {"name": use.name, "args": from_js(use.args), "id": use.id or call.id}
+            return self._matcher.compare("tool", js, {**python, "id": call.id or use.id}, exact=True)
+
+        with self._follower.visiting() as visits:
+            claimed = claim(visits, lambda visit: visit.tools, differs)
+            if claimed is None:
+                if visits:
+                    visits[0].report(Mismatch("tool", MISSING, python))
+                raise Diverged
+            visit, use = claimed
+            result = self._follower.given(visit.task.run.program, use, as_update=False)
+            questions = self._matcher.carry([from_js(each.value) for each in use.interrupts])
+        while questions:
+            interrupt(questions[0])  # Any that was asked before has its answer, and returns.
+        if use.error:
+            raise RecordedError(use.error)
+        if use.status not in ("done", "escaped"):
+            raise CutShort("JS did not wait for this tool.")
+        if call.id is None:
+            # None would mean that the tool is to run after all.
+            return result.content if isinstance(result, ToolMessage) else "" if result is None else result
+        if isinstance(result, (ToolMessage, Command)):
+            return result
+        return ToolMessage(
+            result if isinstance(result, str) else json_stringify(result), call.id, name=call.name
+        )
+
+
+def _answer_tool(request: trace.Request, call: ModelCall) -> dict[str, Any] | None:
+    """The tool by which JS asked for structured output: the one that the port does not offer as a tool."""
+    offered = {tool.get("name") for tool in call.tools if tool != call.output_schema}
+    others = [
+        tool for tool in request.tools or () if "parameters" in tool and tool.get("name") not in offered
+    ]
+    return others[0] if len(others) == 1 else None
+
+
+def _by_name(tools: list[Any]) -> dict[str, Any]:
+    return {
+        tool.get("name") or tool.get("type"): (
+            {"description": tool.get("description") or "", "parameters": canonical(tool["parameters"])}
+            if "parameters" in tool
+            else tool
+        )
+        for tool in tools
+    }

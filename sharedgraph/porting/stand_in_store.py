@@ -1,0 +1,111 @@
+"""The store of a replay. It compares the port's reads and writes, and holds what JS's store held."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sharedgraph.codec import decode, encode
+from sharedgraph.porting import trace
+from sharedgraph.porting.js_values import from_js
+from sharedgraph.porting.matching import MISSING, Mismatch
+from sharedgraph.porting.visit import claim, describe_write
+from sharedgraph.storage.items import Item, Labels, key_of, labels_of
+from sharedgraph.storage.memory_store import MemoryStore
+from sharedgraph.storage.rows import Namespace
+from sharedgraph.storage.store import Change
+
+if TYPE_CHECKING:
+    from sharedgraph.porting.follower import Follower
+
+
+class StandInStore(MemoryStore):
+    """Before each read it catches up with what JS read, which may date from outside the recording."""
+
+    def __init__(self, follower: "Follower") -> None:
+        super().__init__()
+        self._follower, self._matcher = follower, follower.matcher
+
+    def get(self, namespace: Labels, key: object, **options: Any) -> Item | None:
+        self._read("get", labels_of(namespace), key_of(key))
+        return super().get(namespace, key, **options)
+
+    def search(
+        self, namespace_prefix: Labels = (), *, query: str | None = None, **options: Any
+    ) -> list[Item]:
+        use = self._read("search", labels_of(namespace_prefix), query or None)
+        if not query:
+            return super().search(namespace_prefix, **options)
+        # Ranking takes an embedding model, so it is recorded as a model's reply is.
+        found = [(self._fetch(*self._place(item)), item.score) for item in (use.items if use else ())]
+        return [record.item(score) for record, score in found if record]
+
+    def _write(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            if change.compute:
+                self._read("get", change.namespace, change.key, expected=False)
+        super()._write(changes)
+        for change in changes:
+            value = change.value and decode(change.value)
+            self._check_write({"namespace": list(change.namespace), "key": change.key, "value": value})
+
+    def _check_write(self, python: dict[str, Any]) -> None:
+        def differs(write: trace.StoreUse) -> Mismatch | None:
+            return self._matcher.compare("store.put", describe_write(write), python)
+
+        with self._follower.visiting() as visits:
+            if visits and not claim(visits, lambda visit: visit.writes, differs):
+                visits[0].report(self._matcher.mismatch("store.put", MISSING, python))
+
+    def _read(
+        self, op: str, namespace: Namespace, detail: str | None, expected: bool = True
+    ) -> trace.StoreUse | None:
+        """Catch up with JS's same read. A port may read more or less often, but only where JS did."""
+        compare, python = self._matcher.compare, list(namespace)
+        with self._follower.visiting() as visits:
+            for visit in visits:
+                for index, use in enumerate(visit.reads):
+                    js = [list(use.namespace), use.key or use.query or None]
+                    if use.op == op and not compare("", js, [python, detail]):
+                        self._catch_up(use)
+                        return visit.reads.pop(index)
+            if visits and expected:
+                read = [list(each) for visit in visits for each in sorted(visit.read_from)]
+                if all(compare("", each, python) for each in read):
+                    first = read[0] if read else MISSING
+                    visits[0].report(self._matcher.mismatch(f"store.{op}.namespace", first, python))
+                elif op == "search" and detail:
+                    query = next((use.query for use in visits[0].reads if use.query), MISSING)
+                    visits[0].report(self._matcher.mismatch("store.search.query", query, detail))
+        return None
+
+    def _catch_up(self, use: trace.StoreUse) -> None:
+        namespace = tuple(self._matcher.carry(list(use.namespace)))
+        if use.op == "get":
+            held = [(namespace, self._matcher.carry(use.key))]
+        else:
+            held = (
+                [(each.namespace, each.key) for each in self._scan(namespace, 0, None)]
+                if use.complete
+                else []
+            )
+        self._hold(use.items, held)
+
+    def load_shared(self, namespace: Namespace, entries: Mapping[str, Any]) -> None:
+        """Hold exactly the entries that a JS run began with."""
+        items = [
+            trace.StoredItem(namespace=namespace, key=key, value=value) for key, value in entries.items()
+        ]
+        self._hold(items, [(namespace, key) for key in self.entries(namespace)])
+
+    def _hold(self, items: Sequence[trace.StoredItem], held: Sequence[tuple[Namespace, str]]) -> None:
+        """Add or replace the items that JS saw, and drop the others of `held`."""
+        seen = {self._place(item): item for item in items}
+        changes = [Change(*place) for place in held if place not in seen]
+        for place, item in seen.items():
+            record, value = self._fetch(*place), from_js(item.value)
+            if record is None or self._matcher.compare("store.put.value", value, decode(record.value)):
+                data = encode(self._matcher.carry(value))
+                changes.append(Change(*place, data, created_at=item.created_at, updated_at=item.updated_at))
+        self.apply(changes)
+
+    def _place(self, item: trace.StoredItem) -> tuple[Namespace, str]:
+        return tuple(self._matcher.carry(list(item.namespace))), self._matcher.carry(item.key)

@@ -1,0 +1,216 @@
+"""Reads the trace that `sharedgraph record` writes: a header, a line for each run, and an end mark.
+
+The app's own values stay as JS serialised them until they are used.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from sharedgraph.errors import SharedGraphError
+from sharedgraph.state.schema import describe_invalid
+
+HEADER = {"type": "sharedgraph-trace", "format": 1}
+
+
+class TraceError(SharedGraphError, ValueError):
+    """An app could not be recorded, or a trace cannot be replayed."""
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class Sent(_Part):
+    node: str
+    arg: Any = None
+
+
+class Commanded(_Part):
+    update: Any = None
+    goto: list[str | Sent]
+    resume: Any = None
+    graph: str | None = None
+
+
+class Given(_Part):
+    """A run's input or a tool's result."""
+
+    value: Any = None
+    command: Commanded | None = None
+
+
+class Failure(_Part):
+    name: Any
+    message: str
+    code: Any = None
+
+
+class Asked(_Part):
+    id: str | None = None
+    value: Any = None
+
+
+class Ending(_Part):
+    """How something ended. It has no status if it never began, and is `stopped` if it was cut short."""
+
+    status: Literal["done", "paused", "failed", "escaped", "stopped"] | None = None
+    error: Failure | None = None
+    interrupts: list[Asked] = Field(default_factory=list)
+
+
+class Request(Ending):
+    messages: list[Any]
+    tools: list[dict[str, Any]] | None = None  # None if the model does not show them.
+    output_schema: dict[str, Any] | None = None
+    reply: Any = None
+
+
+class StoredItem(_Part):
+    namespace: tuple[str, ...]
+    key: str
+    value: Any
+    score: float | None = None
+    created_at: AwareDatetime | None = None
+    updated_at: AwareDatetime | None = None
+
+
+class StoreUse(_Part):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    op: Literal["get", "search", "put"]
+    namespace: tuple[str, ...]
+    key: str | None = None
+    value: Any = None
+    query: str | None = None
+    items: list[StoredItem] = Field(default_factory=list)
+    complete: bool = False  # A search that found all there was.
+
+
+class Scope(Ending, Given):
+    """What a node or a tool did on the way to its result."""
+
+    models: list[Request]
+    tools: list["ToolUse"]
+    graphs: list["Run"]
+    store: list[StoreUse]
+
+    def with_tools(self) -> Iterator["Scope"]:
+        yield self
+        for tool in self.tools:
+            yield from tool.with_tools()
+
+
+class ToolUse(Scope):
+    name: str
+    id: str | None = None
+    args: Any = None
+
+
+class Task(Scope):
+    node: str
+    id: str
+    ns: str = ""  # Where the checkpoints of its subgraph are.
+    sent: bool
+    update: list[tuple[str, Any]] = Field(default_factory=list)
+    goto: list[str] = Field(default_factory=list)
+    sends: list[Sent] = Field(default_factory=list)
+
+
+class Shared(_Part):
+    namespace: tuple[str, str, str, str]
+    entries: dict[str, Any]
+
+
+class Step(_Part):
+    number: int
+    checkpoint: str
+    tasks: Annotated[list[Task], Field(min_length=1)]
+    state: dict[str, Any] | None = None  # The keys that it wrote, as they then were. None if it never ended.
+    shared: dict[str, Shared] = Field(default_factory=dict)
+
+
+class Shape(_Part):
+    version: str
+    nodes: tuple[str, ...]
+    keys: tuple[str, ...]
+    outputs: list[str]
+    edges: list[tuple[str, str]]
+
+
+class Config(_Part):
+    configurable: dict[str, Any] = Field(default_factory=dict)
+    context: dict[str, Any] | None = None
+    recursion_limit: int | None = None
+    interrupt_before: list[str] | Literal["*"] | None = None
+    interrupt_after: list[str] | Literal["*"] | None = None
+
+
+class Run(Ending):
+    graph: Shape
+    input: Given
+    shared: dict[str, Shared] = Field(default_factory=dict)
+    steps: list[Step] = Field(default_factory=list)
+    checkpoint: str | None = None
+
+
+class Call(Run):
+    """A run that the app itself began, or an `updateState`. Times are milliseconds since 1970."""
+
+    type: Literal["run", "update"]
+    config: Config
+    thread: Literal["new", "saved"] | None = None  # None without a checkpointer.
+    before: dict[str, Any] | None = None  # A saved thread's state, when the process first met it.
+    as_node: str | None = None
+    after: dict[str, Any] | None = None
+    launched: float
+    started: float
+    ended: float
+    zone: int  # Minutes east of UTC.
+
+
+def read_trace(path: str | os.PathLike[str]) -> list[Call]:
+    """The calls of a trace, in the order in which they began."""
+    calls, count = [], None
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+        _check_header(path, _parse(next(lines, (0, ""))[1]))
+        for number, line in lines:
+            data = _parse(line)
+            if not data or count is not None:
+                raise TraceError(f"Line {number} of {path} is cut short or damaged. Record the app again.")
+            if data.get("type") == "end":
+                count = data.get("runs")
+                continue
+            try:
+                calls.append(Call.model_validate(data))
+            except ValidationError as error:
+                raise TraceError(
+                    f"Line {number} of {path} is not a run: {describe_invalid(error)}."
+                ) from None
+    if count != len(calls):
+        lacks = "its end mark" if count is None else f"the {count} runs that its end mark counts"
+        raise TraceError(f"{path} is cut short: it lacks {lacks}. Record the app again.")
+    return sorted(calls, key=lambda call: call.started)
+
+
+def _parse(line: str) -> dict[str, Any]:
+    try:
+        data = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return data if isinstance(data, dict) else {}
+
+
+def _check_header(path: object, header: dict[str, Any]) -> None:
+    if header.get("type") != HEADER["type"]:
+        raise TraceError(f"{path} is not a trace, or not in UTF-8. Make one with `sharedgraph record`.")
+    if header.get("format") != HEADER["format"]:
+        raise TraceError(
+            f"{path} has trace format {header.get('format')}, but this sharedgraph reads format "
+            f"{HEADER['format']}. Record the app again."
+        )

@@ -1,0 +1,197 @@
+"""One run of the port, nested or not, beside the JS run that it should repeat, step by step."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sharedgraph.codec import decode
+from sharedgraph.engine.config import checkpoint_text
+from sharedgraph.engine.control import START
+from sharedgraph.engine.job import Paused
+from sharedgraph.engine.plan import Program
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.task import Task
+from sharedgraph.errors import SharedGraphError
+from sharedgraph.porting import trace
+from sharedgraph.porting.js_values import from_js
+from sharedgraph.porting.matching import MISSING, Matcher, Mismatch
+
+if TYPE_CHECKING:
+    from sharedgraph.porting.follower import Follower
+
+
+class Diverged(BaseException):
+    """Ends a replay that has found a difference. It is no `Exception`, so the port's handlers let it pass."""
+
+
+class CutShort(SharedGraphError):
+    """Stands for work that JS did not finish, because a sibling failed or the caller went away."""
+
+
+class Walk:
+    """Differences are sorted by `order`, so the first is the same however parallel tasks interleave."""
+
+    def __init__(
+        self, follower: "Follower", run: Run, record: trace.Run, order: tuple[int, ...] = (), prefix: str = ""
+    ) -> None:
+        self.follower, self.matcher, self.run, self.record = follower, follower.matcher, run, record
+        self.order, self.prefix = order, prefix
+        self.nodes = {
+            node: self.matcher.renames.node(run.program, node) for node in (START, *record.graph.nodes)
+        }
+        self.edges: dict[str, list[str]] = {}
+        for source, target in record.graph.edges:
+            self.edges.setdefault(source, []).append(target)
+        self.index = -1
+        self.number: int | None = None
+        self._tasks: Sequence[Task] = ()
+        self._open: trace.Step | None = None
+        self._records: dict[Task, tuple[trace.Task, int]] = {}
+        for key, shared in record.shared.items():
+            follower.store.load_shared(self._namespace(key, shared), shared.entries)
+
+    def report(
+        self, found: Mismatch | None, node: str | None, step: int | None = None, order: tuple[int, ...] = ()
+    ) -> None:
+        if found:
+            name = self.prefix + node if node else self.prefix.removesuffix("/") or None
+            place = order or (*self.order, self.index, len(self._tasks))
+            self.follower.found.append((place, self.number if step is None else step, name, found))
+
+    def record_of(self, task: Task) -> tuple[trace.Task, int]:
+        """What JS did in this task, and the task's place in its step."""
+        if self.run.tasks is not self._tasks:
+            self._close_step()
+            self._open_step(self.run.tasks)
+        if task not in self._records:
+            raise CutShort("The recording ends here.") if self.record.status == "stopped" else Diverged
+        record, position = self._records[task]
+        if record.status is None:
+            # JS may have finished it before a failure that, in the port, came too soon for it.
+            record = self.follower.finished.get(record.id, record)
+        if record.status in (None, "stopped") and not (self._open and self._open.state is not None):
+            raise CutShort("JS did not finish this task.")
+        return record, position
+
+    def _open_step(self, tasks: Sequence[Task]) -> None:
+        self._tasks, self._records = tasks, {}
+        names = sorted(task.node.name for task in tasks)
+        step = self._next_step(names)
+        if step is None and self.record.status == "stopped":
+            return
+        if step is None or self._names(step) != names:
+            self._report_other_nodes(step, names)
+        if step is None or (self.follower.found and not self.prefix) or self._names(step) != names:
+            return
+        self._open, places = step, self.follower.places
+        places.setdefault(step.checkpoint, checkpoint_text(self.run.id))
+        waiting: dict[str, deque[trace.Task]] = defaultdict(deque)
+        for record in sorted(step.tasks, key=lambda record: record.sent):
+            waiting[self.nodes[record.node]].append(record)
+        for position, task in enumerate(tasks):
+            record = waiting[task.node.name].popleft()
+            self._records[task] = record, position
+            places[record.ns] = task.ns
+            if record.status == "done":
+                self.follower.finished[record.id] = record
+
+    def _next_step(self, names: list[str]) -> trace.Step | None:
+        """Pass over the steps that run nothing in the port: the input, and one that a pause had finished."""
+        for index in range(self.index + 1, len(self.record.steps)):
+            step = self.record.steps[index]
+            self.index, self.number = index, step.number
+            is_input = step.tasks[0].node == START
+            if self._names(step) == names or not (
+                is_input or all(task.status is None for task in step.tasks)
+            ):
+                return step
+            if is_input and self.run.parent_id:
+                self.follower.places.setdefault(step.checkpoint, checkpoint_text(self.run.parent_id))
+            self._compare_state(step, ())
+        self.index = len(self.record.steps)
+        return None
+
+    def _names(self, step: trace.Step) -> list[str]:
+        return sorted(self.nodes.get(task.node, task.node) for task in step.tasks)
+
+    def _report_other_nodes(self, step: trace.Step | None, python: list[str]) -> None:
+        """The routes that led here agreed, so the fault lies in when a node waits or the run pauses."""
+        js = self._names(step) if step else []
+        odd = min(name for name in {*js, *python} if js.count(name) != python.count(name))
+        number = step.number if step else None if self.number is None else self.number + 1
+        self.report(Mismatch("nodes", js, python), odd, number, (*self.order, self.index, -1))
+
+    def _close_step(self) -> None:
+        step, self._open = self._open, None
+        if step and self.run.origin != self._tasks[0].origin:
+            self._compare_state(step, self._tasks)
+
+    def _compare_state(self, step: trace.Step, tasks: Sequence[Task]) -> None:
+        """A key that differs after its updates agreed has another reducer or another default."""
+
+        def blame(key: str, found: Mismatch | None) -> None:
+            if found:
+                writers = (task.node.name for task in tasks if any(name == key for name, _ in task.shown))
+                self.report(found, next(writers, self._names(step)[0]))
+
+        for key, found in compare_values(
+            self.matcher, self.run.program, step.state or {}, self.run.state.values
+        ):
+            blame(key, found)
+        for js_key, shared in step.shared.items():
+            key = self.matcher.renames.key(self.run.program, js_key)
+            entries = self.run.entries.get(key)
+            js, python = (
+                list(self._namespace(js_key, shared)),
+                list(entries.namespace) if entries else MISSING,
+            )
+            if js != python:
+                blame(key, self.matcher.mismatch(f"store.{key}.namespace", js, python))
+            if entries:
+                stored = self.follower.store.entries(entries.namespace)
+                values = {name: decode(data) for name, data in stored.items()}
+                blame(key, self.matcher.compare(f"store.{key}", from_js(shared.entries), values))
+
+    def _namespace(self, key: str, shared: trace.Shared) -> tuple[str, ...]:
+        _, scope, _, owner = shared.namespace
+        program, renames = self.run.program, self.matcher.renames
+        scope = renames.find(scope, program.scope_keys) or scope
+        return "scoped", scope, renames.key(program, key), self.matcher.carry(owner)
+
+    def finish(self, error: BaseException | None) -> None:
+        record, paused = self.record, isinstance(error, Paused)
+        self._close_step()
+        if record.checkpoint:
+            self.follower.places.setdefault(record.checkpoint, checkpoint_text(self.run.id))
+        if record.status == "stopped" and (error is None or isinstance(error, CutShort)):
+            return
+        culprits = [task.node.name for task in self._tasks if task.status == "failed"]
+        self.report(compare_errors(self.matcher, record, error), culprits[0] if culprits else None)
+        if error is None or paused:
+            if step := self._next_step([]):
+                self._report_other_nodes(step, [])
+            elif paused != (record.status == "paused"):
+                self.report(self.matcher.mismatch("paused", not paused, paused), None)
+
+
+def compare_errors(matcher: Matcher, record: trace.Ending, error: BaseException | None) -> Mismatch | None:
+    """Both sides must fail or neither. Each language words its errors in its own way."""
+    if isinstance(error, Exception) == (record.status == "failed"):
+        return None
+    js = f"{record.error.name}: {record.error.message}" if record.error else MISSING
+    return matcher.mismatch("error", js, error if isinstance(error, Exception) else MISSING)
+
+
+def compare_values(
+    matcher: Matcher, program: Program, js: Mapping[str, Any], python: Mapping[str, Any]
+) -> list[tuple[str, Mismatch | None]]:
+    """Each key that JS has set, beside the port's."""
+    pairs = [
+        (matcher.renames.key(program, key), value)
+        for key, value in js.items()
+        if value is not None or matcher.renames.find(key, python)
+    ]
+    return [
+        (key, matcher.compare(f"state.{key}", from_js(value), python.get(key, MISSING)))
+        for key, value in pairs
+    ]
