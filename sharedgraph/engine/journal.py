@@ -39,7 +39,7 @@ class Journal:
                 for row in (*self.held, *rows)
                 if row is newest
                 or not isinstance(row, (Checkpoint, TaskRow))
-                or (isinstance(row, TaskRow) and row.checkpoint in (self.saved_id, newest.id))
+                or (isinstance(row, TaskRow) and row.checkpoint == newest.id)
             ]
         return [*self.held, *rows]
 

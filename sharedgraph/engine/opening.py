@@ -95,11 +95,9 @@ async def _run_nested(run: Run) -> dict[str, Any]:
     elif any(each.parent and each.parent.node.retry for each in run.lineage()):
         tree.unsaved_runs[run.ns] = run
     tree.claim(run)
-    if (
-        saved
-        and not afresh
-        and (not keeps_state or saved[0].parents == run.parents or run.ns in tree.targets)
-    ):
+    if saved and not afresh and (not keeps_state or run.ns in tree.targets or _is_this_call(run, saved[0])):
+        if run.ns in tree.targets and not tree.answers and saved[0].source not in ("update", "fork"):
+            stale = True  # As in JS, a subgraph's config replays even from its newest checkpoint.
         await prepare(run, saved)
         tree.targets = {ns: id for ns, id in tree.targets.items() if ns != run.ns}
         return await _continue(run, stale, job.spare)
@@ -111,6 +109,14 @@ async def _run_nested(run: Run) -> dict[str, Any]:
     job.started |= {run.ns}
     await prepare(run, saved if keeps_state else None)
     return await _start(run, run.input)
+
+
+def _is_this_call(run: Run, newest: Checkpoint) -> bool:
+    """Whether a subgraph that keeps its state stopped in this very call, perhaps before an `update_state`."""
+    assert run.parent
+    above = run.parent.run
+    edited = above.source == "update" and above.may_have_run and not run.tree.replay_before
+    return newest.parents == run.parents or bool(edited and (newest.nodes or newest.sends))
 
 
 def _claim_namespace(run: Run) -> bool:
@@ -246,7 +252,11 @@ async def _continue(run: Run, stale: bool, spare: Any = None) -> dict[str, Any]:
         run.rows = {row.key: row for row in given}
     elif spare is not None:
         stopped_outside_a_node = run.source in ("update", "fork") or "" in rows
-        run.takes_spare = stopped_outside_a_node and not any(row.questions for row in rows.values())
+        asking = any(row.questions for row in rows.values())
+        # A subgraph that keeps its state is still asking its question after its parent was edited.
+        run.takes_spare = (
+            run.parent.run.takes_spare if asking and run.parent else stopped_outside_a_node and not asking
+        )
     return await _go_on(run, last_step, spare)
 
 

@@ -254,6 +254,14 @@ class Run:
         tasks, sink, host = self.tasks, self.sink, self.host
         if self.parent and self.parent.abandoned:
             raise Stopped
+        if self.cache:
+            # As in JS, the cache is read before any task starts, so no hit depends on a sibling's speed.
+            for task in sorted([t for t in tasks if t.look_up()], key=lambda task: not task.sent):
+                await self.perform_alone(task, host)
+                if self.modes:
+                    events.task_ended(self, task)
+                if task.status != "done":
+                    raise_outcome([task])
         if sink and sink.ready:
             await hand_over()
         if len(tasks) == 1 and not (sink and sink.live):

@@ -32,6 +32,8 @@ class Task(Job):
     merged: State | None = None  # The state after this task, if it is alone and that is known already.
     speaker: str | None = None  # Who writes in its name, if not the node.
     _first_send: Blob | None = None
+    _cache_key: CacheKey | None = None
+    _hit: TaskRow | None = None
 
     @property
     def label(self) -> str:
@@ -50,10 +52,12 @@ class Task(Job):
             self.run.tree.streamed.update([message.id or id(message) for message in _messages_in(values)])
         while True:
             try:
-                if node.cache and self.run.cache and self.action:
-                    await self._call_through_cache()
+                if self._hit:
+                    self.restore(self._hit)
                 elif self.action:
                     self.accept(await self.call(self.action, self.input))
+                    if self._cache_key:
+                        self._remember(self._cache_key)
                 if listened:
                     self._stream_new_messages()
                 if node.routers:
@@ -81,23 +85,27 @@ class Task(Job):
         self.goto = self.sends = ()
         self.merged = None
 
-    async def _call_through_cache(self) -> None:
+    def look_up(self) -> bool:
+        """Say whether the cache has this task's result."""
+        run, policy = self.run, self.node.cache
+        if not (policy and run.cache and self.action) or self.status == "done":
+            return False
         from hashlib import blake2b
 
-        run, policy, state = self.run, self.node.cache, self.input
-        assert policy and run.cache and self.action
-        keyed = policy.key_func(state) if policy.key_func else state
+        keyed = policy.key_func(self.input) if policy.key_func else self.input
         data = encode(
             dict(sorted(keyed.items(), key=repr)) if type(keyed) is dict else keyed,
             f"the cache key of {self.label}",
         )
-        key = CacheKey(
+        self._cache_key = CacheKey(
             (self.node.name, _Identity(self.action.source)), run.whole_scope(), blake2b(data).digest()
         )
-        if result := run.cache.get(key):
-            self.restore(result)
-            return
-        self.accept(await self.call(self.action, state))
+        self._hit = run.cache.get(self._cache_key)
+        return self._hit is not None
+
+    def _remember(self, key: CacheKey) -> None:
+        run, policy = self.run, self.node.cache
+        assert policy and run.cache
         # A person's answer, or a subgraph's write to the store, cannot be repeated from a cache.
         if not (self.answers or self.wrote_shared or run.tree.answers):
             row = self._result_row(0)
