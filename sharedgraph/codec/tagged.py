@@ -12,7 +12,7 @@ import orjson
 
 from sharedgraph.codec import classes, types
 from sharedgraph.errors import SerializationError
-from sharedgraph.messages import MESSAGE_CLASSES, BaseMessage
+from sharedgraph.messages import MESSAGE_CLASSES
 
 MAX_BYTES = 256 * 1024 * 1024
 MAX_DEPTH = 100  # A level takes up to two in JSON, and orjson writes 255.
@@ -105,16 +105,19 @@ def decode(data: bytes, what: str = "a value") -> Any:
 def _revive(flat: Any) -> Any:
     if type(flat) is list:
         for index, item in enumerate(flat):
-            if type(item) is dict or type(item) is list:
+            if type(item) is dict and (cls := MESSAGE_CLASSES.get(item.get("$"))):  # type: ignore[arg-type]
+                # A thread's messages are rebuilt on every turn, which makes this the hottest loop there is.
+                del item["$"]
+                flat[index] = message = _new(cls)
+                message.__dict__ = item
+            elif type(item) is dict or type(item) is list:
                 flat[index] = _revive(item)
         return flat
     if type(flat) is not dict:
         return flat
-    tag = flat.pop("$", None)
+    tag = flat.get("$")
     if tag in MESSAGE_CLASSES:
-        message: BaseMessage = _new(MESSAGE_CLASSES[tag])
-        message.__dict__ = flat
-        return message
+        return _revive([flat])[0]
     if tag is None:
         for key, item in flat.items():
             if type(item) is dict or type(item) is list:

@@ -15,6 +15,7 @@ from sharedgraph.engine.opening import (
 from sharedgraph.engine.plan import Frontier, advance
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.snapshot import own_ns, program_at, saver_of
+from sharedgraph.engine.step import fold
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import CheckpointNotFoundError, InvalidUpdateError, UnknownNodeError
 
@@ -57,7 +58,7 @@ async def _apply(run: Run, values: Any, as_node: str | None) -> list[Task]:
     program, finished = run.program, list[Task]()
     if any(row.status == "done" for row in run.rows.values()) and run.ns not in run.tree.targets:
         run.plan()
-        run.state, _ = run.fold()
+        run.state, _ = fold(run)
         if finished := [task for task in run.tasks if task.status == "done"]:
             run.frontier = advance(program, run.frontier, finished)
     if as_node == END and values is None:
@@ -73,7 +74,7 @@ async def _apply(run: Run, values: Any, as_node: str | None) -> list[Task]:
     task.accept(values)
     state = task.preview()
     if task.node.routers:
-        await run.perform_alone(task, run.host)
+        await task.perform_alone(run.host)
         if task.exception:
             raise task.exception
         if task.pause:

@@ -3,9 +3,11 @@
 A node's task is a job, and so is each sub-task that a node starts, such as one tool call of several.
 """
 
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import cached_property, partial
+from contextvars import copy_context
+from functools import partial
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -14,7 +16,7 @@ from sharedgraph.engine.action import Action
 from sharedgraph.engine.config import JOB, RunnableConfig, checkpoint_text
 from sharedgraph.engine.control import Command, Interrupt
 from sharedgraph.engine.crew import Crew
-from sharedgraph.engine.host import BLOCKING, Host
+from sharedgraph.engine.host import BLOCKING, Host, drive, finish
 from sharedgraph.engine.observers import OBSERVERS
 from sharedgraph.engine.plan import Node
 from sharedgraph.engine.runtime import CURRENT_JOB, Runtime
@@ -63,7 +65,6 @@ class Job:
     spare: Ref | None = None  # A resume value that was sent before any question was asked.
     wrote_shared = False  # A graph that it called has changed the store.
     passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
-    started: frozenset[str] = frozenset()  # The namespaces that those calls began in this process.
     parent: "Job | None" = None
     _unclaimed: list[Ref] | None = None  # The answer that this call brought to its saved question.
     _asked = _graphs = _subtasks = 0
@@ -120,8 +121,22 @@ class Job:
         except Exception as error:
             self.fail(error)
         except BaseException as stop:
-            self.exception = stop
+            # A `TaskGroup` wraps the pauses of the graphs that it ran.
+            if (parts := getattr(stop, "exceptions", ())) and all(isinstance(part, Paused) for part in parts):
+                self.status, self.unsaved = "paused", True
+                self.pause = Paused([q for part in parts for q in part.questions], parts[0].own)
+            else:
+                self.exception = stop
         self.running = False
+
+    async def perform_alone(self, host: Host) -> None:
+        """Perform without a crew: on the caller's own thread, unless that would block an event loop."""
+        if not host.is_async:
+            copy_context().run(finish, self.perform(host))
+        elif self.awaitable:
+            await drive(self.perform(host), copy_context())
+        else:
+            await host.thread(lambda: finish(self.perform(Host(host.loop))))
 
     async def work(self) -> None:
         raise NotImplementedError
@@ -187,7 +202,7 @@ class Job:
 
         try:
             if len(todo) == 1:
-                await run.perform_alone(todo[0], self.host)
+                await todo[0].perform_alone(self.host)
             elif todo:
                 crew = Crew(todo, self.host, run.config.get("max_concurrency"), self.host.bell())
                 await crew.run(keep, watching=bool(run.journal and run.journal.eager))
@@ -234,7 +249,8 @@ class Job:
 
     def next_graph_ns(self) -> str:
         """The namespace of the next graph that this job calls."""
-        count, self._graphs = self._graphs, self._graphs + 1
+        with _COUNTING:
+            count, self._graphs = self._graphs, self._graphs + 1
         return f"{self.ns}|{count}" if count else self.ns
 
     def row(self, checkpoint: int) -> TaskRow:
@@ -274,7 +290,13 @@ class Job:
     def store(self) -> BaseStore | None:
         return self.run.store
 
-    @cached_property
+    @property
+    def started(self) -> set[str]:
+        """The namespaces that its calls of graphs began in this process."""
+        started: set[str] = vars(self).setdefault("_started", set())
+        return started
+
+    @property
     def metadata(self) -> dict[str, Any]:
         return {
             **self.run.config.get("metadata", _NOTHING),
@@ -341,5 +363,6 @@ def raise_outcome(jobs: Sequence[Job]) -> None:
         )
 
 
+_COUNTING = threading.Lock()
 _NOTHING: dict[str, Any] = {}
 _PLAIN = frozenset({dict, str, list, type(None)})

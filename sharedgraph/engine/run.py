@@ -1,34 +1,28 @@
-"""One graph's run: plan a step, run its tasks, apply their writes, save, and repeat."""
+"""One call of one graph: what it was given and inherited, and the checkpoint that it stands at."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from contextvars import copy_context
-from dataclasses import replace
+from contextlib import ExitStack
 from time import time_ns
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from sharedgraph.engine import events
 from sharedgraph.engine.config import JOB, NOT_INHERITED, POSITION, combine, make_context
-from sharedgraph.engine.control import INTERRUPT, START
-from sharedgraph.engine.crew import Crew
-from sharedgraph.engine.host import BLOCKING, Host, drive, finish, hand_over
-from sharedgraph.engine.job import Job, Paused, Question, raise_outcome
+from sharedgraph.engine.host import BLOCKING, Host
+from sharedgraph.engine.job import Job
 from sharedgraph.engine.journal import Journal
 from sharedgraph.engine.observers import OBSERVERS
-from sharedgraph.engine.plan import Frontier, Program, advance, due
+from sharedgraph.engine.plan import Frontier, Program, due
 from sharedgraph.engine.runtime import CURRENT_JOB
-from sharedgraph.engine.sink import Sink, Stopped
+from sharedgraph.engine.sink import Sink
 from sharedgraph.engine.task import Task
 from sharedgraph.engine.tree import Tree
-from sharedgraph.errors import ConfigError, GraphRecursionError, StorageError
-from sharedgraph.state.entries import Entries, changes_for
-from sharedgraph.state.merge import Rejected, State
+from sharedgraph.errors import ConfigError
+from sharedgraph.state.entries import Entries
+from sharedgraph.state.merge import State
 from sharedgraph.state.schema import Schema
 from sharedgraph.state.shared import id_text
 from sharedgraph.storage.pieces import Blob, Ref
-from sharedgraph.storage.rows import Checkpoint, Row, Source, TaskRow
+from sharedgraph.storage.rows import Checkpoint, Source, TaskRow
 from sharedgraph.storage.saver import BaseSaver
-from sharedgraph.storage.store import Change, Receipt
 
 T = TypeVar("T")
 
@@ -37,7 +31,7 @@ _EMPTY: Mapping[Any, Any] = {}
 
 
 class Run:
-    """`opening.py` puts it at its first checkpoint, and `loop` takes it from there."""
+    """`opening.py` puts it at its first checkpoint, and `loop.py` takes it from there."""
 
     host: Host = BLOCKING
     input: Any = None
@@ -86,6 +80,7 @@ class Run:
         if parent:
             above = parent.run
             self.tree: Tree = above.tree
+            self.ns = parent.next_graph_ns()
             self.saver = None if program.saver is False else above.saver
             self.cache = above.cache or self.cache
             if above.live_sinks:
@@ -114,7 +109,10 @@ class Run:
             job = job.parent
         thread_id = id_text(self.config["configurable"].get("thread_id"))
         elsewhere = thread_id != id_text(caller.run.configurable.get("thread_id"))
-        return None if elsewhere and isinstance(self.program.saver, BaseSaver) else caller
+        if not (elsewhere and isinstance(self.program.saver, BaseSaver)):
+            return caller
+        self.config["store"] = self.program.store or self.config.get("store")
+        return None
 
     def inherited(self, defaults: Mapping[str, Any] = _EMPTY) -> dict[str, Any]:
         """The part of the config that nodes and nested graphs get."""
@@ -220,246 +218,9 @@ class Run:
             if self.parent is None and self.tree.turn:
                 await self.tree.turn.leave()
 
-    async def loop(self, last_step: int) -> dict[str, Any]:
-        """Run steps until none is due or the run pauses, and return the result."""
-        try:
-            halt = None
-            while halt != "after":
-                if self.step > last_step:
-                    raise GraphRecursionError(
-                        f"The run took its {self.limit} steps without ending. If it is meant to take more, "
-                        'raise "recursion_limit" in the config.'
-                    )
-                if self.modes:
-                    events.step_planned(self, starts=halt is None)
-                if halt or not self.tasks:
-                    break
-                await self._run_tasks()
-                halt = await self.complete_step(last_step)
-            if halt:
-                raise Paused(())
-            if self.journal and not self.journal.closed:
-                await self.journal.save_jobs(self.host, (), self._ending(self.state), last=not self.parent)
-            return self.output(self.state)
-        except Paused as pause:
-            return await self._pause(pause)
-        except BaseException:
-            await self._give_up()
-            raise
-
     def output(self, state: State) -> dict[str, Any]:
         return pick(state.values, self.shown) if self.has_output else {}
-
-    async def _run_tasks(self) -> None:
-        tasks, sink, host = self.tasks, self.sink, self.host
-        if self.parent and self.parent.abandoned:
-            raise Stopped
-        if self.cache:
-            # As in JS, the cache is read before any task starts, so no hit depends on a sibling's speed.
-            for task in sorted([t for t in tasks if t.look_up()], key=lambda task: not task.sent):
-                await self.perform_alone(task, host)
-                if self.modes:
-                    events.task_ended(self, task)
-                if task.status != "done":
-                    raise_outcome([task])
-        if sink and sink.ready:
-            await hand_over()
-        if len(tasks) == 1 and not (sink and sink.live):
-            task = tasks[0]
-            if task.status != "done":
-                if not host.is_async:
-                    copy_context().run(finish, task.perform(host))
-                else:
-                    await self.perform_alone(task, host)
-                if self.modes:
-                    events.task_ended(self, task)
-            if task.status == "done":
-                return
-        elif todo := [task for task in tasks if task.status != "done"]:
-            bell = host.bell()
-            if sink:
-                sink.bell = bell
-            crew = Crew(todo, host, self.config.get("max_concurrency"), bell)
-            await crew.run(self._report, watching=bool(self.sinks or (self.journal and self.journal.eager)))
-            if sink:
-                sink.bell = None
-        if any(task.status != "done" for task in tasks):
-            raise_outcome(tasks)
-
-    @staticmethod
-    async def perform_alone(job: Job, host: Host) -> None:
-        if not host.is_async:
-            copy_context().run(finish, job.perform(host))
-        elif job.awaitable:
-            await drive(job.perform(host), copy_context())
-        else:
-            await host.thread(lambda: finish(job.perform(Host(host.loop))))
-
-    async def _report(self, finished: list[Task], more: bool) -> None:
-        if self.modes:
-            for task in finished:
-                events.task_ended(self, task)
-        if more and finished and self.journal and self.journal.eager:
-            await self.journal.save_jobs(self.host, finished)
-        if more and self.sink and self.sink.ready:
-            await hand_over()
-
-    async def complete_step(self, last_step: int | None = None) -> Literal["before", "after", None]:
-        """Apply and save a step whose tasks are all done. Say if a breakpoint stops the run here."""
-        program, tasks, journal = self.program, self.tasks, self.journal
-        halt: Literal["before", "after", None] = None
-        try:
-            state = tasks[0].merged or self.state.merge(program.keys, tasks, program.validate)
-            frontier = advance(program, self.frontier, tasks)
-            wrote = (self.modes or not self.has_output) and self._writes_output(tasks)
-            self.has_output = self.has_output or bool(wrote)
-            if last_step is not None and (
-                "interrupt_before" in self.config or "interrupt_after" in self.config
-            ):
-                halt = self._breakpoint(frontier, self.step < last_step)
-            changes = changes_for(program.keys, tasks) if self.entries else ()
-            if journal:
-                checkpoint = self.next_checkpoint("loop", state, frontier)
-                rows: list[Row] = [task.final_row(self.id) for task in tasks]
-                rows.append(checkpoint)
-                if halt:
-                    rows.append(TaskRow(self.ns, checkpoint.id, "", "paused"))
-                last = (
-                    last_step is not None
-                    and not self.parent
-                    and bool(
-                        halt
-                        or not (frontier.nodes or frontier.sends or frontier.gates or self.step >= last_step)
-                    )
-                )
-                if last:
-                    rows += self._ending(state, () if halt else None)
-                if changes:
-                    await self.commit_shared(changes, rows, last)
-                elif journal.at_exit and not last:
-                    journal.hold(rows)
-                else:
-                    await self.host.storage(journal.saver.blocking, journal.write, rows, tasks, (), last)
-                self.move_to(checkpoint, state, frontier)
-            else:
-                if changes:
-                    await self.commit_shared(changes, ())
-                self.id = self.origin = max(time_ns(), self.id + 1)
-                self.step, self.state, self.frontier = self.step + 1, state, frontier
-        except Rejected as rejected:
-            raise blame(rejected) from rejected.error.__cause__
-        self.takes_spare = self.may_have_run = False
-        self.plan()
-        if self.entries and any(task.wrote_shared for task in tasks):
-            self.entries = await self.read_entries(self.host)
-        if wrote and self.modes:
-            events.values(self, state)
-        return halt
-
-    def _writes_output(self, tasks: Sequence[Task]) -> bool:
-        for task in tasks:
-            for name, _ in task.shown:
-                if name in self.shown:
-                    return True
-        return False
-
-    def _breakpoint(self, frontier: Frontier, goes_on: bool) -> Literal["before", "after", None]:
-        def hits(option: str, names: list[str]) -> bool:
-            stops = self.config.get(option, ())
-            return any(name != START and (stops == "*" or name in stops) for name in names)
-
-        if hits("interrupt_after", [task.node.name for task in self.tasks]):
-            return "after"
-        coming = [*due(self.program, frontier.nodes, frontier.gates), *[send[0] for send in frontier.sends]]
-        return "before" if goes_on and hits("interrupt_before", coming) else None
-
-    async def commit_shared(
-        self, changes: Sequence[Change], rows: Sequence[Row], last: bool = False, is_step: bool = True
-    ) -> None:
-        """Write to the store and the saver so that both happen, once, or neither does.
-
-        In one database that is a transaction. In two, the finished tasks are saved first, and the store
-        keeps a receipt, so whoever finds them after a crash can complete the step without doubling it.
-        """
-        journal, store, host, applied = self.journal, self.store, self.host, True
-        assert store
-        job = self.parent
-        if job and job.abandoned:
-            raise Stopped
-        while job:
-            job.wrote_shared = True
-            if (above := job.run.journal) and above.at_exit:
-                await above.commit(host, ())
-            job = job.parent or job.run.parent
-        if journal and journal.saver.shares_database(store):
-            for change in changes:
-                change.store = store
-            await journal.commit(host, rows, self.tasks, changes, last)
-        else:
-            receipt = Receipt(self.tree.thread_id, self.ns, self.id) if journal and is_step else None
-            if journal and is_step and journal.saver.blocking:
-                await journal.save_jobs(host, self.tasks)
-            applied = await host.storage(store.blocking, store.apply, changes, receipt)
-            if journal:
-                await journal.commit(host, rows, self.tasks, last=last)
-        if applied and not last:
-            self.entries = {name: each.after(changes) for name, each in self.entries.items()}
-
-    def fold(self) -> tuple[State, Exception | None]:
-        """The state with the finished tasks of an unfinished step. Those that it rejects are due again."""
-        error = None
-        while done := [task for task in self.tasks if task.status == "done"]:
-            try:
-                return self.state.merge(self.program.keys, done, self.program.validate), error
-            except Rejected as rejected:
-                error = error or rejected.error
-                blame(rejected)
-        return self.state, error
-
-    async def _pause(self, pause: Paused) -> dict[str, Any]:
-        state, error = self.fold()
-        if error:
-            await self._give_up()
-            raise error
-        wrote = self._writes_output([task for task in self.tasks if task.status == "done"])
-        self.has_output |= wrote
-        if self.journal and not self.journal.closed:
-            await self.journal.save_jobs(
-                self.host, self.tasks, self._ending(state, pause.questions), last=not self.parent
-            )
-        if self.parent:
-            raise pause
-        if wrote:
-            events.values(self, state)
-        if not pause.questions:
-            events.interrupts(self, ())
-        return {**self.output(state), INTERRUPT: [question.interrupt for question in pause.questions]}
-
-    async def _give_up(self) -> None:
-        """Keep what has finished. The error that ended the run matters more than one from saving."""
-        journal = self.journal
-        if journal and not journal.closed:
-            self.fold()
-            ending = [replace(journal.call, status="failed")] if journal.call else []
-            with suppress(StorageError):
-                await journal.save_jobs(self.host, self.tasks, ending)
-
-    def _ending(self, state: State, questions: Sequence[Question] | None = None) -> list[Row]:
-        """The row that lets a repeat of this call return the same result."""
-        if not (self.journal and self.journal.call):
-            return []
-        asked = None if questions is None else tuple((q.interrupt.id, q.ref) for q in questions)
-        result = state.refs() if self.has_output else {}
-        return [replace(self.journal.call, status="done", result=result, questions=asked)]
 
 
 def pick(values: dict[str, Any], keys: Mapping[str, object]) -> dict[str, Any]:
     return {name: values[name] for name in keys if name in values}
-
-
-def blame(rejected: Rejected) -> Exception:
-    """Mark the tasks whose updates were rejected as failed, and return the error."""
-    for culprit in rejected.culprits:
-        assert isinstance(culprit, Task)
-        culprit.fail(rejected.error)
-    return rejected.error

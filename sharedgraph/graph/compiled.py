@@ -17,8 +17,8 @@ from sharedgraph.engine.action import Native
 from sharedgraph.engine.config import RunnableConfig, checkpoint_number, combine
 from sharedgraph.engine.edit import edit
 from sharedgraph.engine.host import BLOCKING, AsyncHost, Host, finish
-from sharedgraph.engine.opening import execute
 from sharedgraph.engine.plan import Program
+from sharedgraph.engine.root import execute
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.sink import Sink
 from sharedgraph.engine.snapshot import Reader, StateSnapshot
@@ -110,8 +110,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         `input` is an update, a `Command`, or None to go on where the thread stopped. With a
         `stream_mode` other than `"values"`, the result is the list of chunks.
         """
-        run = self._run(input, config, options, streams=False)
-        return list(_open(run, Sink.iterate)) if run.sink else finish(run.attend(BLOCKING, execute))
+        return _result(self._run(input, config, options, streams=False))
 
     @overload
     async def ainvoke(
@@ -128,10 +127,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
     ) -> Any: ...
     async def ainvoke(self, input: Any, config: Config | None = None, **options: Any) -> Any:
         """`invoke` on the running event loop. Sync nodes run on other threads."""
-        run = self._run(input, config, options, streams=False)
-        if run.sink:
-            return [chunk async for chunk in _open(run, Sink.aiterate)]
-        return await run.attend(AsyncHost(), execute)
+        return await _aresult(self._run(input, config, options, streams=False))
 
     def stream(
         self,
@@ -198,8 +194,9 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         configs = config if isinstance(config, (list, tuple)) else [config] * len(inputs)
         if len(configs) != len(inputs):
             raise ConfigError(f"batch got {len(inputs)} inputs but {len(configs)} configs.")
-        call = self.ainvoke if host.is_async else self.invoke
-        calls = [partial(call, input, each, **options) for input, each in zip(inputs, configs, strict=True)]
+        # Made in order, so that inside a node each call finds its own checkpoints again after a pause.
+        runs = [self._run(input, each, options, False) for input, each in zip(inputs, configs, strict=True)]
+        calls = [partial(_aresult if host.is_async else _result, run) for run in runs]
         limit = combine(self.program.config, configs[0] if configs else None).get("max_concurrency")
         return await run_all(calls, host, limit, keep_errors)
 
@@ -288,6 +285,16 @@ def _load_langchain_bridge() -> None:
     """Nodes may call LangChain's models. This plug-in lets those take our messages and stream tokens."""
     if "langchain_core.language_models.chat_models" in sys.modules:
         import_module(_LANGCHAIN_BRIDGE)
+
+
+def _result(run: Run) -> Any:
+    return list(_open(run, Sink.iterate)) if run.sink else finish(run.attend(BLOCKING, execute))
+
+
+async def _aresult(run: Run) -> Any:
+    if run.sink:
+        return [chunk async for chunk in _open(run, Sink.aiterate)]
+    return await run.attend(AsyncHost(), execute)
 
 
 def _open(run: Run, iterate: Callable[..., S]) -> S:

@@ -57,7 +57,7 @@ def compile_program(
     schemas = dict.fromkeys(
         [plan.state, plan.input, plan.output, *[node.schema for node in plan.nodes.values()]]
     )
-    keys = schema.combine(schemas)
+    keys = schema.combine([*schemas, *[branch.schema for branch in plan.branches if branch.schema]])
     nodes = {START: Node(START, None, plan.input), **{name: copy(node) for name, node in plan.nodes.items()}}
     gates = _wire(plan, nodes, plan.state if plan.state.cls else Schema(keys))
     shared = [key for key in keys.values() if key.shared]

@@ -58,7 +58,10 @@ def new_id() -> str:
 def only_adds(left: list[BaseMessage], right: list[BaseMessage]) -> bool:
     """Whether `add_messages` would give `left + right`."""
     ids = {message.id for message in right if not isinstance(message, RemoveMessage)}
-    return len(ids) == len(right) and ids.isdisjoint([message.id for message in left])
+    try:
+        return len(ids) == len(right) and ids.isdisjoint([message.id for message in left])
+    except AttributeError:  # A default, or a value saved under another reducer, still holds dicts.
+        return False
 
 
 _JOINING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a + b, lambda a, b: [*a, *b])}

@@ -1,4 +1,6 @@
+import asyncio
 import operator
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -244,3 +246,26 @@ def test_a_graph_called_on_another_thread_is_a_run_of_its_own(backend):
     graph = chain(State, ("call", lambda state: other.invoke({}, thread("other"))), **backend)
     graph.invoke({}, thread("one"))
     assert graph.invoke({}, thread("two")) == other.get_state(thread("other")).values == {"log": ["note"] * 2}
+
+
+def test_parallel_calls_in_a_node_find_their_own_checkpoints(backend, through):
+    inner = chain(State, ask)
+    graph = through(
+        chain(State, ("all", lambda s: {"log": inner.batch([{"log": [i]} for i in range(5)])}), **backend)
+    )
+    result = graph.invoke({}, thread())
+    while "__interrupt__" in result:
+        result = graph.invoke(Command(resume="yes"), thread())
+    assert result == {"log": [{"log": [i, "yes"]} for i in range(5)]}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="TaskGroup is new in 3.11")
+def test_a_pause_passes_through_a_task_group(backend):
+    async def node(state):
+        async with asyncio.TaskGroup() as group:
+            call = group.create_task(chain(State, ask).ainvoke({}))
+        return call.result()
+
+    graph = chain(State, node, **backend)
+    assert questions(asyncio.run(graph.ainvoke({}, thread()))) == ["one?"]
+    assert asyncio.run(graph.ainvoke(Command(resume=1), thread())) == {"log": [1]}

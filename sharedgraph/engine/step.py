@@ -1,0 +1,156 @@
+"""Completes a step: applies its tasks' updates, and commits them to the saver and the store."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from time import time_ns
+from typing import Literal, TypeAlias
+
+from sharedgraph.engine import events
+from sharedgraph.engine.control import START
+from sharedgraph.engine.job import Question
+from sharedgraph.engine.plan import Frontier, advance, due
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.sink import Stopped
+from sharedgraph.engine.task import Task
+from sharedgraph.state.entries import changes_for
+from sharedgraph.state.merge import Rejected, State
+from sharedgraph.storage.rows import Row, TaskRow
+from sharedgraph.storage.store import Change, Receipt
+
+Halt: TypeAlias = Literal["before", "after", None]
+
+
+async def complete_step(run: Run, last_step: int | None = None) -> Halt:
+    """Move the run past a step whose tasks are all done, and say if a breakpoint stops it there.
+
+    `last_step` is None for a step that an earlier call left behind, which cannot end this one.
+    """
+    program, tasks, config, halt = run.program, run.tasks, run.config, None
+    try:
+        state = tasks[0].merged or run.state.merge(program.keys, tasks, program.validate)
+        frontier = advance(program, run.frontier, tasks)
+        wrote = bool(run.modes or not run.has_output) and writes_output(run, tasks)
+        run.has_output |= wrote
+        if last_step is not None and ("interrupt_before" in config or "interrupt_after" in config):
+            halt = _breakpoint(run, frontier, run.step < last_step)
+        changes = changes_for(program.keys, tasks) if run.entries else ()
+        if run.journal:
+            await _save(run, state, frontier, changes, halt, last_step)
+        else:
+            if changes:
+                await commit_shared(run, changes, ())
+            run.id = run.origin = max(time_ns(), run.id + 1)
+            run.step, run.state, run.frontier = run.step + 1, state, frontier
+    except Rejected as rejected:
+        raise _blame(rejected) from rejected.error.__cause__
+    run.takes_spare = run.may_have_run = False
+    run.plan()
+    if run.entries and any(task.wrote_shared for task in tasks):
+        run.entries = await run.read_entries(run.host)
+    if wrote and run.modes:
+        events.values(run, state)
+    return halt
+
+
+async def _save(
+    run: Run, state: State, frontier: Frontier, changes: Sequence[Change], halt: Halt, last_step: int | None
+) -> None:
+    journal, checkpoint = run.journal, run.next_checkpoint("loop", state, frontier)
+    assert journal
+    rows: list[Row] = [task.final_row(run.id) for task in run.tasks]
+    rows.append(checkpoint)
+    if halt:
+        rows.append(TaskRow(run.ns, checkpoint.id, "", "paused"))
+    last = False
+    if last_step is not None and not run.parent:
+        last = bool(halt) or not (frontier.nodes or frontier.sends or frontier.gates or run.step >= last_step)
+    if last:
+        # In the same commit, or a repeat of the call after a crash would walk past the breakpoint.
+        rows += ending(run, state, () if halt else None)
+    if changes:
+        await commit_shared(run, changes, rows, last)
+    elif journal.at_exit and not last:
+        journal.hold(rows)
+    else:
+        await run.host.storage(journal.saver.blocking, journal.write, rows, run.tasks, (), last)
+    run.move_to(checkpoint, state, frontier)
+
+
+async def commit_shared(
+    run: Run, changes: Sequence[Change], rows: Sequence[Row], last: bool = False, is_step: bool = True
+) -> None:
+    """Write to the store and the saver so that both happen, once, or neither does.
+
+    In one database that is a transaction. In two, the finished tasks are saved first, and the store
+    keeps a receipt, so whoever finds them after a crash can complete the step without doubling it.
+    """
+    journal, store, host, applied = run.journal, run.store, run.host, True
+    assert store
+    job = run.parent
+    if job and job.abandoned:
+        raise Stopped
+    while job:
+        job.wrote_shared = True
+        if (above := job.run.journal) and above.at_exit:
+            await above.commit(host, ())
+        job = job.parent or job.run.parent
+    if journal and journal.saver.shares_database(store):
+        for change in changes:
+            change.store = store
+        await journal.commit(host, rows, run.tasks, changes, last)
+    else:
+        receipt = Receipt(run.tree.thread_id, run.ns, run.id) if journal and is_step else None
+        if journal and is_step and journal.saver.blocking:
+            await journal.save_jobs(host, run.tasks)
+        applied = await host.storage(store.blocking, store.apply, changes, receipt)
+        if journal:
+            await journal.commit(host, rows, run.tasks, last=last)
+    if applied and not last:
+        run.entries = {name: each.after(changes) for name, each in run.entries.items()}
+
+
+def writes_output(run: Run, tasks: Sequence[Task]) -> bool:
+    for task in tasks:
+        for name, _ in task.shown:
+            if name in run.shown:
+                return True
+    return False
+
+
+def _breakpoint(run: Run, frontier: Frontier, goes_on: bool) -> Halt:
+    def hits(option: str, names: list[str]) -> bool:
+        stops = run.config.get(option, ())
+        return any(name != START and (stops == "*" or name in stops) for name in names)
+
+    if hits("interrupt_after", [task.node.name for task in run.tasks]):
+        return "after"
+    coming = [*due(run.program, frontier.nodes, frontier.gates), *[send[0] for send in frontier.sends]]
+    return "before" if goes_on and hits("interrupt_before", coming) else None
+
+
+def fold(run: Run) -> tuple[State, Exception | None]:
+    """The state with the finished tasks of an unfinished step. Those that it rejects are due again."""
+    error = None
+    while done := [task for task in run.tasks if task.status == "done"]:
+        try:
+            return run.state.merge(run.program.keys, done, run.program.validate), error
+        except Rejected as rejected:
+            error = error or rejected.error
+            _blame(rejected)
+    return run.state, error
+
+
+def _blame(rejected: Rejected) -> Exception:
+    for culprit in rejected.culprits:
+        assert isinstance(culprit, Task)
+        culprit.fail(rejected.error)
+    return rejected.error
+
+
+def ending(run: Run, state: State, questions: Sequence[Question] | None = None) -> list[Row]:
+    """The row that lets a repeat of this call return the same result."""
+    if not (run.journal and run.journal.call):
+        return []
+    asked = None if questions is None else tuple((q.interrupt.id, q.ref) for q in questions)
+    result = state.refs() if run.has_output else {}
+    return [replace(run.journal.call, status="done", result=result, questions=asked)]
