@@ -16,7 +16,13 @@ from sharedgraph.agents.tools import ToolArgumentsError as ToolArgumentsError
 from sharedgraph.agents.tools import tool as tool
 from sharedgraph.agents.trim import trim_messages as trim_messages
 from sharedgraph.codec import register_type as register_type
+from sharedgraph.deploy.celery import RemoteGraph as RemoteGraph
 from sharedgraph.deploy.celery import register_graph as register_graph
+from sharedgraph.deploy.failures import BrokerError as BrokerError
+from sharedgraph.deploy.failures import DeliveryError as DeliveryError
+from sharedgraph.deploy.failures import RemoteError as RemoteError
+from sharedgraph.deploy.failures import RunNotFoundError as RunNotFoundError
+from sharedgraph.deploy.following import RemoteRun as RemoteRun
 from sharedgraph.deploy.tracing import enable_tracing as enable_tracing
 from sharedgraph.engine.cache import MemoryCache as MemoryCache
 from sharedgraph.engine.config import RunnableConfig as RunnableConfig

@@ -4,6 +4,7 @@ from typing import Any
 
 from sharedgraph.engine.loop import loop
 from sharedgraph.engine.opening import go_on, load, open_journal, prepare, start
+from sharedgraph.engine.plan import due
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.snapshot import own_ns
 from sharedgraph.errors import ConfigError
@@ -50,7 +51,8 @@ def _is_this_call(run: Run, newest: Checkpoint) -> bool:
     assert run.parent
     above = run.parent.run
     edited = above.source == "update" and above.may_have_run and not run.tree.replay_before
-    return newest.parents == run.parents or bool(edited and (newest.nodes or newest.sends))
+    unfinished = newest.sends or due(run.program, newest.nodes, newest.gates)
+    return newest.parents == run.parents or bool(edited and unfinished)
 
 
 def _claim_namespace(run: Run) -> bool:

@@ -38,7 +38,8 @@ async def _run_root(run: Run) -> dict[str, Any]:
         await prepare(run, None)
         return await start(run, given)
 
-    await tree.enter(run, run.saver, resuming)
+    if tree.turn is None:  # A Celery worker takes the thread first, to see whether the run may start.
+        await tree.enter(run, run.saver, resuming)
     open_journal(run)
     tree.claim(run)
     read_targets(run)

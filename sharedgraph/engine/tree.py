@@ -38,7 +38,7 @@ class Tree:
     def scope(self, keys: Iterable[str]) -> dict[str, str]:
         return read_scope(keys, self._configurable, self._context)
 
-    async def enter(self, run: "Run", saver: BaseSaver, resuming: bool) -> None:
+    async def enter(self, run: "Run", saver: BaseSaver, resuming: bool, waits: bool = True) -> None:
         """Wait for the thread, and check that it is this caller's."""
         self.thread_id = thread_id = thread_id_of(run.configurable)
         self.turn = turn = Turn(saver, thread_id, run.host, run.sink)
@@ -51,7 +51,7 @@ class Tree:
                 )
             if resuming:
                 self.on_arrival = await run.host.storage(saver.blocking, saver.load, thread_id, "")
-            await turn.wait(run.config.get("busy_timeout", BUSY_TIMEOUT))
+            await turn.wait(run.config.get("busy_timeout", BUSY_TIMEOUT) if waits else 0)
         assert turn.lease
         self.lease, self.owner = turn.lease, turn.lease.owner
         if self.owner:
