@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
@@ -152,24 +161,34 @@ async def _reply(host: Host, call: ModelCall, audience: Audience) -> AIMessage:
         raise ModelError(f"{type(call.model).__name__} must reply with an AIMessage or text, not {output!r}.")
     # A model may hand out one object twice, and `add_messages` would take the second for an edit.
     reply = _identified(reply.model_copy())
-    await audience.tell(reply)
+    audience.tell(reply)
+    if audience.sink:
+        await hand_over()
     return reply
 
 
 async def _relay(host: Host, model: ChatModel, pieces: Any, audience: Audience) -> None:
-    if isinstance(pieces, Iterator):
-        take = partial(next, pieces, _END)
-        with closing(pieces) if isinstance(pieces, Generator) and not host.is_async else ExitStack():
-            while (piece := await host.thread(take)) is not _END:
-                await audience.add(piece)
+    """Pass each piece on. Only the caller of `stream` needs this body to stop between two."""
+    if isinstance(pieces, Iterator) and not audience.sink:
+        await host.thread(partial(audience.add_all, pieces))
         return
     label = f"The model {type(model).__name__}"
+
+    def take() -> Awaitable[Any]:
+        if isinstance(pieces, Iterator):
+            return host.thread(partial(next, pieces, _END))
+        return host.wait_for(anext(pieces, _END), label)
+
     try:
-        while (piece := await host.wait_for(anext(pieces, _END), label)) is not _END:
-            await audience.add(piece)
+        while (piece := await take()) is not _END:
+            audience.add(piece)
+            if audience.sink:
+                await hand_over()
     finally:
-        if host.loop and isinstance(pieces, AsyncGenerator):
+        if isinstance(pieces, AsyncGenerator) and host.loop:
             await host.wait_for(pieces.aclose(), label)
+        elif isinstance(pieces, Generator) and not pieces.gi_running:  # type: ignore[attr-defined]
+            pieces.close()
 
 
 class _Bound(ChatModel):
@@ -202,30 +221,38 @@ class Audience:
 
     def __init__(self, config: Mapping[str, Any], sink: Sink | None) -> None:
         job: Job | None = CURRENT_JOB.get() or config.get(JOB)
-        self._job, self._sink = None, sink
+        self._job, self.sink = None, sink
         if job and job.streams("messages"):
-            self._job = job
             tags = list(dict.fromkeys([*job.run.config.get("tags", ()), *config.get("tags", ())]))
-            self._metadata = {**config.get("metadata", {}), **job.metadata, "tags": tags}
-            self._quiet = "nostream" in tags or "langsmith:nostream" in tags
-        self.listens = bool(sink or (self._job and not self._quiet))
+            if "nostream" not in tags and "langsmith:nostream" not in tags:
+                self._job, self._metadata = job, {**job.metadata, **config.get("metadata", {}), "tags": tags}
+        self.listens = bool(sink or self._job)
         self.chunks: list[AIMessageChunk] = []
+        self._id: str | None = None
 
-    async def add(self, piece: AIMessageChunk | str) -> None:
-        chunk = AIMessageChunk(piece) if isinstance(piece, str) else piece
-        if not isinstance(chunk, AIMessageChunk):
+    def add(self, piece: AIMessageChunk | str) -> None:
+        if isinstance(piece, str):
+            chunk = object.__new__(
+                AIMessageChunk
+            )  # This runs for every token, and there is nothing to check.
+            chunk.content = piece
+        elif isinstance(piece, AIMessageChunk):
+            chunk = piece
+        else:
             raise ModelError(f"A model yields AIMessageChunks or text, not {piece!r}.")
-        chunk.id = self.chunks[0].id if self.chunks else chunk.id or new_id()
+        chunk.id = self._id = self._id or chunk.id or new_id()
         self.chunks.append(chunk)
-        await self.tell(chunk)
+        self.tell(chunk)
 
-    async def tell(self, message: AIMessage) -> None:
-        if self._job and not self._quiet:
-            self._job.run.tree.streamed.add(message.id or "")
-            self._job.emit("messages", (message, self._metadata))
-        if self._sink:
-            self._sink.put("", "messages", message)
-            await hand_over()
+    def add_all(self, pieces: Iterator[Any]) -> None:
+        for piece in pieces:
+            self.add(piece)
+
+    def tell(self, message: AIMessage) -> None:
+        if self._job:
+            self._job.emit_message(message, self._metadata)
+        if self.sink:
+            self.sink.put("", "messages", message)
 
 
 def _identified(reply: AIMessage) -> AIMessage:

@@ -9,6 +9,7 @@ from sharedgraph.models.media import blocks_of
 
 # Providers repeat these in each piece, whereas other text arrives a little at a time.
 _LABELS = frozenset({"type", "id", "name"})
+_ONLY_TEXT = frozenset({"content", "id"})
 # What OpenAI and Anthropic call a reply that the model did not end itself.
 _CUT_SHORT = ("length", "content_filter", "max_tokens", "model_context_window_exceeded", "refusal")
 
@@ -32,13 +33,16 @@ register_type(AIMessageChunk, AIMessageChunk.fields, lambda fields: AIMessageChu
 
 def join(chunks: Sequence[AIMessageChunk]) -> AIMessage:
     """The message that these pieces make, in time that is linear in their number."""
+    content = _join_content([chunk.content for chunk in chunks])
+    id = next((chunk.id for chunk in chunks if chunk.id), None)
+    chunks = [chunk for chunk in chunks if not chunk.__dict__.keys() <= _ONLY_TEXT]
     calls = _merge_indexed([piece for chunk in chunks for piece in chunk.tool_call_chunks])
     calls += [call for chunk in chunks if not chunk.tool_call_chunks for call in chunk.tool_calls]
     return finished(
-        _join_content([chunk.content for chunk in chunks]),
+        content,
         [{"name": "", **call} for call in calls],
         {name: value for chunk in chunks for name, value in chunk.response_metadata.items()},
-        id=next((chunk.id for chunk in chunks if chunk.id), None),
+        id=id,
         additional_kwargs=_merge([chunk.additional_kwargs for chunk in chunks]),
         usage_metadata=next((c.usage_metadata for c in reversed(chunks) if c.usage_metadata), None),
     )
@@ -70,6 +74,8 @@ def _is_plain_text(block: Any) -> bool:
 
 def _join_content(parts: Sequence[Any]) -> Content:
     """Pieces of one block share an `index`. Text that has none runs on until another block comes."""
+    if set(map(type, parts)) <= {str}:
+        return "".join(parts)
     blocks: list[Any] = []
     others = 0
     for part in parts:

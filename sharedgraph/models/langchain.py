@@ -100,7 +100,7 @@ class _Tokens(BaseCallbackHandler):
 
     def on_llm_new_token(self, *_: Any, run_id: UUID, chunk: Any = None, **__: Any) -> None:
         if chunk and (audience := self._audiences.get(run_id)):
-            finish(audience.add(_piece(chunk.message)))
+            audience.add(_piece(chunk.message))
 
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
         audience = self._audiences.pop(run_id, None)

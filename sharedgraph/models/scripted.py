@@ -71,10 +71,10 @@ def _copy(value: Any) -> Any:
     return deepcopy(value)
 
 
-def _pieces(reply: AIMessage) -> Iterator[AIMessageChunk]:
+def _pieces(reply: AIMessage) -> Iterator[AIMessageChunk | str]:
     fields = reply.fields()
     content = fields.pop("content")
     *words, last = (re.findall(r"\S+\s*|\s+", content) if isinstance(content, str) else ()) or [content]
-    for word in words:
-        yield AIMessageChunk(word, id=reply.id)
-    yield AIMessageChunk(last, **fields)
+    # The first piece gives the others their id, and the last has the calls and the usage.
+    first = [AIMessageChunk(word, id=reply.id) for word in words[:1]]
+    return iter([*first, *words[1:], AIMessageChunk(last, **fields)])

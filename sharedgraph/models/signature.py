@@ -62,7 +62,7 @@ class Signature:
                 self._build_model(name, fields, notes)
             elif self._model and len(self._names) < len(fields):
                 blank: Any = {key: (Any, None) for key in fields if key in self.hidden}
-                self._model = create_model(name, __base__=self._model, **blank)
+                self._model = create_model(name, __base__=self._model, __doc__=self._model.__doc__, **blank)
             schema = json_schema(self._model) if self._model else dict(args_schema)
         except PydanticUserError as error:
             raise ConfigError(

@@ -1,0 +1,80 @@
+"""`stream_mode="messages"`, against what LangGraph.js streams for the same graph (see js/record.mjs)."""
+
+import json
+import threading
+from pathlib import Path
+
+import pytest
+
+from sharedgraph import AIMessage, ChatModel, MessagesState, ScriptedModel, ToolNode
+from tests.support import chain
+
+RECORDED = json.loads((Path(__file__).parent / "js" / "messages.json").read_bytes())
+
+
+class Whole(ChatModel):
+    def generate(self, call):
+        return "all at once"
+
+
+def words(text):
+    return ScriptedModel(lambda messages: text)
+
+
+def says(model):
+    return lambda state: {"messages": [model.invoke(state["messages"])]}
+
+
+def drops(state):
+    words("never returned").invoke("?")
+
+
+def look():
+    return words("in a tool").invoke("?").text
+
+
+def fail():
+    raise RuntimeError("no luck")
+
+
+@pytest.mark.parametrize("subgraphs", [False, True])
+def test_the_stream_is_that_of_js(subgraphs, through):
+    inner = chain(MessagesState, ("inside", says(words("in a subgraph"))))
+    calls = [{"name": name, "args": {}, "id": name} for name in ("look", "fail", "absent")]
+    graph = chain(
+        MessagesState,
+        ("streams", says(words("one two"))),
+        ("whole", says(Whole())),
+        drops,
+        ("quiet", says(words("not streamed").with_config(tags=["nostream"]))),
+        ("child", inner),
+        ("calls", lambda state: inner.invoke(state)),
+        ("by_hand", lambda state: {"messages": [AIMessage("no model", tool_calls=calls)]}),
+        ToolNode([look, fail]),
+    )
+    rows, ids = [], {}
+    for chunk in through(graph).stream({"messages": "hi"}, stream_mode="messages", subgraphs=subgraphs):
+        path, (message, metadata) = chunk if subgraphs else ((), chunk)
+        where = [
+            "|".join(part.split(":")[0] for part in path),
+            metadata["langgraph_node"],
+            metadata["langgraph_step"],
+        ]
+        rows.append([*where, message.type, message.text, ids.setdefault(message.id, len(ids))])
+    assert rows == RECORDED["with subgraphs" if subgraphs else "plain"]
+
+
+def test_a_token_arrives_while_the_model_is_still_talking():
+    heard = threading.Event()
+
+    class Waits(ChatModel):
+        def generate(self, call):
+            yield "first "
+            yield "heard" if heard.wait(20) else "unheard"
+
+    graph = chain(MessagesState, ("say", says(Waits().with_config(tags=["answer"]))))
+    seen = []
+    for token, metadata in graph.stream({"messages": "hi"}, stream_mode="messages"):
+        heard.set()
+        seen.append((token.text, metadata["tags"]))
+    assert seen == [("first ", ["answer"]), ("heard", ["answer"])]
