@@ -34,10 +34,11 @@ class LangGraph:
     def __getattr__(self, name):
         if name == "create_agent":
             return import_module("langchain.agents").create_agent
+        if name == "tool":
+            return import_module("langchain_core.tools").tool
         for module in (
             *[f"langgraph.{m}" for m in self._MODULES],
             "langchain_core.messages",
-            "langchain_core.tools",
         ):
             if hasattr(import_module(module), name):
                 return vars(self).setdefault(name, getattr(import_module(module), name))

@@ -36,6 +36,8 @@ def install(libraries):
         wanted = ["-e", f"{HERE.parent}[postgres]", "-r", HERE / "requirements.txt"]
         subprocess.run([PYTHON, "-m", "pip", "install", "-q", *wanted], check=True)
         (ENV / "installed").touch()
+    # pip has compiled the peers, and a cold start should not include compiling ours.
+    subprocess.run([PYTHON, "-m", "compileall", "-q", HERE, HERE.parent / "sharedgraph"], check=True)
     if "js" in libraries:
         shutil.copytree(HERE / "js", ENV / "js", dirs_exist_ok=True)
         if not (ENV / "js" / "node_modules").exists():

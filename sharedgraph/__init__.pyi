@@ -22,6 +22,7 @@ from sharedgraph.deploy.failures import BrokerError as BrokerError
 from sharedgraph.deploy.failures import DeliveryError as DeliveryError
 from sharedgraph.deploy.failures import RemoteError as RemoteError
 from sharedgraph.deploy.failures import RunNotFoundError as RunNotFoundError
+from sharedgraph.deploy.failures import StillRunningError as StillRunningError
 from sharedgraph.deploy.following import RemoteRun as RemoteRun
 from sharedgraph.deploy.tracing import enable_tracing as enable_tracing
 from sharedgraph.engine.cache import MemoryCache as MemoryCache

@@ -20,7 +20,7 @@ from sharedgraph.engine.host import BLOCKING, Host, drive, finish
 from sharedgraph.engine.observers import OBSERVERS
 from sharedgraph.engine.plan import Node
 from sharedgraph.engine.runtime import CURRENT_JOB, Runtime
-from sharedgraph.engine.sink import Stopped
+from sharedgraph.engine.sink import Sink, Stopped
 from sharedgraph.errors import ConfigError, UnknownNodeError
 from sharedgraph.messages import BaseMessage
 from sharedgraph.storage.pieces import Ref, pack, read
@@ -268,10 +268,10 @@ class Job:
         return row
 
     def emit(self, mode: str, payload: Any) -> None:
-        """Send a `custom` or `messages` chunk. As in JS, these come from any depth without `subgraphs`."""
+        """Send a `custom` or `messages` chunk."""
         if self.running and self.abandoned:
             raise Stopped
-        for sink in self.run.live_sinks:
+        for sink in self._sinks(mode):
             sink.put(self.run.ns, mode, payload)
 
     def emit_message(self, message: BaseMessage, metadata: dict[str, Any] | None = None) -> None:
@@ -281,7 +281,11 @@ class Job:
 
     def streams(self, mode: str) -> bool:
         """Whether anyone listens to that `custom` or `messages` stream."""
-        return any(mode in sink.modes for sink in self.run.live_sinks)
+        return any(mode in sink.modes for sink in self._sinks(mode))
+
+    def _sinks(self, mode: str) -> Sequence[Sink]:
+        """As in JS, `custom` chunks come from any depth, but `messages` only with `subgraphs`."""
+        return self.run.live_sinks if mode == "custom" else self.run.sinks
 
     def writer(self, chunk: Any) -> None:
         self.emit("custom", chunk)

@@ -40,7 +40,7 @@ class Run:
     ended = False
     sink: Sink | None = None  # Its own caller's.
     sinks: tuple[Sink, ...] = ()  # All that get its steps, which `modes` sums up.
-    live_sinks: tuple[Sink, ...] = ()  # All that get what its nodes emit.
+    live_sinks: tuple[Sink, ...] = ()  # All that get its `custom` chunks.
     modes: frozenset[str] = frozenset()
     state: State
     entries: Mapping[str, Entries] = _EMPTY

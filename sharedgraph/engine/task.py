@@ -29,7 +29,7 @@ class Task(Writer):
 
     async def work(self) -> None:
         node, failures = self.node, 0
-        listened = self.run.live_sinks and self.action and self.streams("messages")
+        listened = self.run.sinks and self.action and self.streams("messages")
         if listened:
             given = self.arg if self.sent else self.run.state.values
             values = given.values() if isinstance(given, Mapping) else [given]
