@@ -179,7 +179,7 @@ async def apply_command(run: Run, command: Command[Any], amend: Checkpoint | Non
     task.speaker = "the Command"
     task.accept(replace(command, resume=UNSET))
     run.tasks = [task]
-    state, frontier = task.preview(), divert(run.program, run.frontier, task)
+    state, frontier = task.preview(), divert(run.program, run.frontier, task, resumes=amend is not None)
     checkpoint, rows = run.next_checkpoint("input", state, frontier), run.rows
     if amend:
         checkpoint = replace(

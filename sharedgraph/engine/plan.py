@@ -176,11 +176,15 @@ def advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran
     return Frontier(nodes, tuple(sends), gates, pulled or frontier.last)
 
 
-def divert(program: Program, frontier: Frontier, command: Finished) -> Frontier:
-    """Add the `goto` of a command that was given as input to what is due already."""
+def divert(program: Program, frontier: Frontier, command: Finished, resumes: bool) -> Frontier:
+    """Add the `goto` of a command that was given as input to what is due already.
+
+    As in JS, its sends replace those that were due, unless it also `resumes` them.
+    """
     gates = dict(frontier.gates)
     nodes = tuple(sorted({*frontier.nodes, *_trigger(program, command.goto, gates)}))
-    return Frontier(nodes, (*frontier.sends, *command.sends), gates, frontier.last)
+    kept = frontier.sends if resumes or not command.sends else ()
+    return Frontier(nodes, (*kept, *command.sends), gates, frontier.last)
 
 
 def _trigger(
