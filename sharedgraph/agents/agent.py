@@ -58,7 +58,7 @@ def create_agent(
     handle_tool_errors: ErrorPolicy = True,
     checkpointer: BaseSaver | bool | None = None,
     store: BaseStore | None = None,
-    name: str = "agent",
+    name: str | None = None,
     **options: Any,
 ) -> CompiledStateGraph[Any, dict[str, Any]]:
     """A graph that calls `model`, runs the tools it asks for, and repeats until it asks for none.
@@ -83,14 +83,14 @@ def create_agent(
     tool_node = ToolNode(local, handle_tool_errors=handle_tool_errors, middleware=middleware)
     known = tool_node.tools_by_name
     model_node = _ModelNode(
-        init_chat_model(model), [*known.values(), *remote], system_prompt, shape, middleware
+        init_chat_model(model), [*known.values(), *remote], system_prompt, shape, middleware, name
     )
 
     schemas = [state_schema or AgentState, *[each.state_schema for each in middleware if each.state_schema]]
     builder = StateGraph(_merged(schemas, shape is not None), context_schema)
     builder.add_node("model", model_node).add_node("tools", tool_node)
     extra_steps = _wire(builder, middleware, {name for name, each in known.items() if each.return_direct})
-    graph = builder.compile(checkpointer, store=store, name=name, **options)
+    graph = builder.compile(checkpointer, store=store, name=name or "agent", **options)
     return graph.with_config(recursion_limit=_STEPS + extra_steps) if extra_steps else graph
 
 
@@ -172,8 +172,10 @@ class _ModelNode(Native):
         prompt: Prompt,
         shape: Shape | None,
         middleware: Sequence[AgentMiddleware],
+        name: str | None,
     ) -> None:
         self._model, self._tools, self._prompt, self._shape = model, tools, prompt, shape
+        self._name = name
         self._choice = "any" if shape else None
         self._options = {"output_schema": shape.schema} if shape else {}
         self._bound = self._bind(model, tools, self._choice)
@@ -198,6 +200,8 @@ class _ModelNode(Native):
                 raise InvalidUpdateError(f"wrap_model_call must return an AIMessage, not {reply!r}.")
         else:
             reply = await self._bound.run_on(job.host, _prompted(prompt, messages), None, self._options)
+        if self._name:
+            reply.name = self._name
         if self._shape and not calls_of(reply):
             return {"messages": [reply], "structured_response": self._shape.read(reply)}
         return {"messages": [reply]}

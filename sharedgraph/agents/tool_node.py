@@ -48,8 +48,7 @@ class ToolNode(Native):
         for each in map(as_tool, tools):
             if self.tools_by_name.setdefault(each.name, each) is not each:
                 raise ConfigError(f'Two tools are named "{each.name}". Rename one.')
-        hooks = hooks_named("wrap_tool_call", middleware)
-        self._wrapped = wrapped(self._handle, hooks) if hooks else None
+        self._hooks = hooks_named("wrap_tool_call", middleware)
         # The engine gives sync work a thread, and keeps its result if a sibling fails.
         self._on_thread = Action(lambda work: finish(work(blocking_host())), name)
         self._on_loop = Action(_OnHost(), name)
@@ -109,28 +108,20 @@ class ToolNode(Native):
 
     async def _answer(self, call: Call, given: Mapping[str, Any], host: Host) -> Any:
         tool = self.tools_by_name.get(call["name"])
+        raised: list[Exception] = []
         try:
-            if self._wrapped:
+            if self._hooks:
                 request = ToolCallRequest(call, tool, given["state"], runtime_for(call["id"], given))
-                result = await self._wrapped(host, request)
+                result = await wrapped(partial(_handle, raised), self._hooks)(host, request)
             else:
                 result = await _use(host, tool, call, given)
         except Exception as error:
-            text = self._report(error)
+            # What a middleware raises itself is for the caller, not for the model.
+            text = None if self._hooks and error not in raised else self._report(error)
             if text is None:
                 raise
             return ToolMessage(text, call["id"] or "", name=call["name"], status="error")
         return self._checked(call, result)
-
-    async def _handle(self, host: Host, request: ToolCallRequest) -> Any:
-        call, runtime = request.tool_call, request.runtime
-        given = {
-            "state": request.state,
-            "context": runtime.context,
-            "store": runtime.store,
-            "config": runtime.config,
-        }
-        return await _use(host, request.tool and as_tool(request.tool), call, given)
 
     def _report(self, error: Exception) -> str | None:
         """What to tell the model, or None to raise. A fault in the program's set-up is not its to fix."""
@@ -170,6 +161,15 @@ class _OnHost(Native):
 
 async def _await_on(work: Any, host: Host) -> Any:
     return await work(host)
+
+
+async def _handle(raised: list[Exception], host: Host, request: ToolCallRequest) -> Any:
+    given = {**vars(request.runtime), "state": request.state}
+    try:
+        return await _use(host, request.tool and as_tool(request.tool), request.tool_call, given)
+    except Exception as error:
+        raised.append(error)
+        raise
 
 
 async def _use(host: Host, tool: Tool | None, call: Call, given: Mapping[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from typing_extensions import Unpack
 
 from sharedgraph.agents.injection import injected
-from sharedgraph.engine.control import Command
+from sharedgraph.engine.control import UNSET, Command
 from sharedgraph.engine.host import AsyncHost, Host, finish
 from sharedgraph.errors import ConfigError, SharedGraphError
 from sharedgraph.messages import Content, ToolMessage
@@ -108,7 +108,7 @@ class Tool:
         with ExitStack() as stack:
             for hook in HOOKS:
                 stack.enter_context(hook.tool(call))
-            if call.result is None:
+            if call.result is UNSET:
                 call.result = await self._result(host, args, id, given)
         return call.result
 

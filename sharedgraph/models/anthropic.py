@@ -193,6 +193,8 @@ def _blocks(content: Content) -> list[dict[str, Any]]:
         kind = block.get("type")
         if kind in _NOT_SENT or (kind == "text" and not block["text"].strip()):
             continue
+        if kind == "thinking" and not block.get("signature"):
+            continue  # It was cut off.
         if "source" not in block and (url := media_url(block)):
             inline = re.fullmatch(r"data:([^;,]+);base64,(.*)", url, re.DOTALL)
             source = (

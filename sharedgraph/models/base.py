@@ -19,7 +19,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
 
 from sharedgraph.engine.config import JOB
-from sharedgraph.engine.host import AsyncHost, Host, finish, hand_over
+from sharedgraph.engine.host import BLOCKING, AsyncHost, Host, finish, hand_over
 from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ConfigError, nearest
@@ -169,6 +169,8 @@ async def _reply(host: Host, call: ModelCall, audience: Audience) -> AIMessage:
 
 async def _relay(host: Host, model: ChatModel, pieces: Any, audience: Audience) -> None:
     """Pass each piece on. Only the caller of `stream` needs this body to stop between two."""
+    if type(pieces) is type(iter([])):
+        host = BLOCKING  # They are all there, so taking one cannot block an event loop.
     if isinstance(pieces, Iterator) and not audience.sink:
         await host.thread(partial(audience.add_all, pieces))
         return
@@ -228,19 +230,17 @@ class Audience:
                 self._job, self._metadata = job, {**job.metadata, **config.get("metadata", {}), "tags": tags}
         self.listens = bool(sink or self._job)
         self.chunks: list[AIMessageChunk] = []
-        self._id: str | None = None
 
-    def add(self, piece: AIMessageChunk | str) -> None:
+    def add(self, piece: Any) -> None:
         if isinstance(piece, str):
-            chunk = object.__new__(
-                AIMessageChunk
-            )  # This runs for every token, and there is nothing to check.
+            # This runs for every token, and the constructor would have nothing to check.
+            chunk = object.__new__(AIMessageChunk)
             chunk.content = piece
-        elif isinstance(piece, AIMessageChunk):
-            chunk = piece
+        elif isinstance(piece, AIMessage):
+            chunk = piece if isinstance(piece, AIMessageChunk) else AIMessageChunk(**piece.fields())
         else:
             raise ModelError(f"A model yields AIMessageChunks or text, not {piece!r}.")
-        chunk.id = self._id = self._id or chunk.id or new_id()
+        chunk.id = self.chunks[0].id if self.chunks else chunk.id or new_id()
         self.chunks.append(chunk)
         self.tell(chunk)
 
@@ -249,6 +249,8 @@ class Audience:
             self.add(piece)
 
     def tell(self, message: AIMessage) -> None:
+        if self._job and len(self.chunks) < 2 and message.id in self._job.run.tree.streamed:
+            self._job = None  # This model passes on the reply of another, which has streamed it.
         if self._job:
             self._job.emit_message(message, self._metadata)
         if self.sink:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import orjson
+
 from sharedgraph.codec import register_type
 from sharedgraph.messages import AIMessage, Content
 from sharedgraph.models.media import blocks_of
@@ -52,7 +54,9 @@ def finished(content: Content, calls: list[Any], metadata: dict[str, Any], **fie
     """A reply. If it was cut short, its last call is invalid even if what came of it can be parsed."""
     if calls and (error := cut_short(metadata)):
         *calls, last = calls
-        cut = {"name": last["name"], "args": last.get("args"), "id": last.get("id")}
+        args = last.get("args") or ""
+        text = args if isinstance(args, str) else orjson.dumps(args).decode()
+        cut = {"name": last["name"], "args": text, "id": last.get("id")}
         invalid = {**cut, "type": "invalid_tool_call", "error": error}
         fields["invalid_tool_calls"] = [*fields.get("invalid_tool_calls", ()), invalid]
     if isinstance(content, list) and all(_is_plain_text(block) for block in content):

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from sharedgraph.engine.control import UNSET
 from sharedgraph.messages import AIMessage, BaseMessage
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class ToolCall:
     name: str
     args: Mapping[str, Any]
     id: str | None
-    result: Any = None
+    result: Any = UNSET
 
 
 class Hook:

@@ -1,5 +1,6 @@
 """OpenAI's chat completions protocol, which DeepSeek, Groq, Ollama and most local servers speak too."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -80,7 +81,7 @@ class ChatOpenAI(RemoteModel):
                 role = "system" if message.type == "system" else "user"
                 sent.append({"role": role, "content": _parts(message.content)})
             if message.name:
-                sent[-1]["name"] = message.name
+                sent[-1]["name"] = re.sub(r"[\s<|\\/>]", "_", message.name)  # OpenAI refuses these.
         return sent
 
     def _assistant(self, message: AIMessage) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What the adapters share: which key goes to which server, the SDK's clients, and reading a stream."""
 
 import os
+import threading
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import cache
@@ -27,6 +28,8 @@ ADDRESSES = {
 _KEYLESS = ("ollama", "custom")
 _NO_KEY = "none"  # Given no key at all, an SDK would send the one in its own environment variable.
 _CLIENT_OPTIONS = ("timeout", "max_retries", "default_headers", "default_query", "organization", "project")
+
+_CONNECTING = threading.Lock()
 
 EventReader = Callable[[dict[str, Any]], AIMessageChunk | None]
 
@@ -78,11 +81,15 @@ class RemoteModel(ChatModel):
         """A function that turns each event of one stream into a chunk, or into None."""
 
     def generate(self, call: ModelCall) -> Any:
-        return finish(self.generate_on(call, BLOCKING))
+        return finish(self._send(call, BLOCKING))
 
     async def generate_on(self, call: ModelCall, host: Host) -> Any:
+        overridden = type(self).generate is not RemoteModel.generate
+        return await (super().generate_on if overridden else self._send)(call, host)
+
+    async def _send(self, call: ModelCall, host: Host) -> Any:
         loop = host.loop if host.is_async else None
-        client = self._clients.get(loop) or await host.thread(lambda: self._connect(loop))
+        client = self._clients.get(loop) or await host.thread(lambda: self._client(loop))
         endpoint = self.endpoint(client)
         options = {**self._defaults, **call.options}
         stream = options.pop("streaming", False) or call.stream
@@ -106,8 +113,15 @@ class RemoteModel(ChatModel):
         reading = _Reading(self)
         return reading.aiterate(response) if loop else reading.iterate(response)
 
-    def _connect(self, loop: Any) -> Any:
-        """Make a client. An async one serves a single event loop, because its connections do."""
+    def _client(self, loop: Any) -> Any:
+        """An async client serves a single event loop, because its connections do."""
+        with _CONNECTING:
+            if loop not in self._clients:
+                live = {key: each for key, each in self._clients.items() if not (key and key.is_closed())}
+                self._clients = {**live, loop: self._connect(loop is not None)}
+            return self._clients[loop]
+
+    def _connect(self, is_async: bool) -> Any:
         try:
             sdk = import_module(self.sdk)
         except ImportError as error:
@@ -118,11 +132,8 @@ class RemoteModel(ChatModel):
         options = {**self._client_options, "base_url": base_url, "api_key": api_key}
         if not self._at_sdk_home():
             options["default_headers"] = {**self._private_headers(sdk), **options.get("default_headers", {})}
-        make = getattr(sdk, "Async" + self.client_class if loop else self.client_class)
-        client = make(**options, http_client=self._http_clients[loop is not None])
-        live = {key: each for key, each in self._clients.items() if key is None or not key.is_closed()}
-        self._clients = {**live, loop: client}
-        return client
+        make = getattr(sdk, "Async" + self.client_class if is_async else self.client_class)
+        return make(**options, http_client=self._http_clients[is_async])
 
     def _home(self) -> str:
         return os.environ.get(f"{self.provider.upper()}_BASE_URL") or ADDRESSES.get(self.provider, "")

@@ -24,12 +24,10 @@ def tool_schema(tool: Any) -> dict[str, Any]:
         if hasattr(tool, "_run"):
             from sharedgraph.models.langchain import tool_signature
 
-            return {
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool_signature(tool).schema,
-            }
-        return {"name": tool.name, "description": tool.description, "parameters": tool.tool_call_schema}
+            parameters = tool_signature(tool).schema
+        else:
+            parameters = tool.tool_call_schema
+        return {"name": tool.name, "description": tool.description, "parameters": parameters}
     if callable(tool):
         from sharedgraph.models.signature import Signature
 
@@ -65,19 +63,21 @@ def adapter_for(cls: Any) -> Any:
     return TypeAdapter(portable(cls))
 
 
-def portable(hint: Any) -> Any:
+def portable(hint: Any, within: tuple[Any, ...] = ()) -> Any:
     """The type with each `typing.TypedDict` in it remade, as pydantic refuses those before Python 3.12."""
-    if sys.version_info >= (3, 12):
+    if sys.version_info >= (3, 12) or hint in within:
         return hint
     import typing_extensions
 
     if is_typeddict(hint):
         fields = typing_extensions.get_type_hints(hint, include_extras=True)
         make: Any = typing_extensions.TypedDict
-        remade = make(hint.__name__, {name: portable(field) for name, field in fields.items()})
+        remade = make(
+            hint.__name__, {name: portable(field, (*within, hint)) for name, field in fields.items()}
+        )
         remade.__doc__, remade.__required_keys__ = hint.__doc__, hint.__required_keys__
         return remade
-    args = tuple(map(portable, get_args(hint)))
+    args = tuple(portable(arg, within) for arg in get_args(hint))
     if args == get_args(hint):
         return hint
     return (Union if isinstance(hint, UnionType) else get_origin(hint))[args if args[1:] else args[0]]

@@ -56,6 +56,11 @@ def test_the_loop(backend, through):
     assert [m.text for m in agent.get_state(thread()).values["messages"]] == ["hi", "", "3", "done"]
 
 
+def test_a_named_agent_signs_its_replies():
+    state = create_agent(calling(ADD), [add], name="clerk").invoke(HI)
+    assert [message.name for message in state["messages"]] == [None, "clerk", "add", "clerk"]
+
+
 def test_the_prompt_may_be_made_from_a_users_shared_entries():
     class State(AgentState):
         facts: Annotated[dict, SharedValue.on("user_id")]
@@ -239,6 +244,20 @@ def test_middleware_brings_state_and_tools_and_may_end_the_run(through):
     )
     state = through(agent).invoke(HI, thread(user_id=1))
     assert (state["turns"], results(state), state["messages"][-1].text) == (2, ["3", "3"], "Spent 7.")
+
+
+def test_a_tools_exception_is_for_the_model_and_a_hooks_for_the_caller(through):
+    def guard(request, handler):
+        if request.tool is None:
+            raise PermissionError("not that")
+        return handler(request)
+
+    middleware = [AgentMiddleware(wrap_tool_call=guard)]
+    failing = tool(lambda: 1 / 0, name="divide")
+    agent = create_agent(calling(("divide", {})), [failing], middleware=middleware)
+    assert "division by zero" in results(through(agent).invoke(HI))[0]
+    with pytest.raises(PermissionError):
+        through(create_agent(calling(ADD), middleware=middleware)).invoke(HI)
 
 
 def test_middleware_mistakes_are_named():

@@ -282,7 +282,7 @@ class Recorder(Hook):
 
     @contextmanager
     def tool(self, call):
-        call.result = self.result
+        call.result = self.result or call.result
         yield
         self.seen.append((call.name, call.args, call.result.text))
 

@@ -128,6 +128,15 @@ def test_one_model_serves_one_event_loop_after_another(model, server, through):
     assert [through(model).invoke("hi").text for _ in "ab"] == ["a", "b"]
 
 
+def test_a_subclass_may_step_in(model, server, through):
+    class Loud(type(model)):
+        def generate(self, call):
+            return super().generate(call).text.upper()
+
+    server.replies = [Reply("a")]
+    assert through(Loud("m", base_url=server.url)).invoke("hi").text == "A"
+
+
 def test_the_sdk_retries_a_rate_limit(model, server, through):
     server.replies = [429, 429, Reply("at last")]
     assert through(model).invoke("hi").text == "at last"

@@ -64,6 +64,19 @@ def test_the_stream_is_that_of_js(subgraphs, through):
     assert rows == RECORDED["with subgraphs" if subgraphs else "plain"]
 
 
+@pytest.mark.parametrize("how", ["invoke", "stream"])
+@pytest.mark.parametrize("inner", [Whole(), words("all at once")])
+def test_a_model_that_calls_another_streams_each_token_once(how, inner, through):
+    class Relay(ChatModel):
+        def generate(self, call):
+            return getattr(inner, how)(call.messages)
+
+    chunks = through(chain(MessagesState, ("say", says(Relay())))).stream(
+        {"messages": "hi"}, stream_mode="messages"
+    )
+    assert "".join(token.text for token, _ in chunks) == "all at once"
+
+
 def test_a_token_arrives_while_the_model_is_still_talking():
     heard = threading.Event()
 
