@@ -1,0 +1,58 @@
+"""How a run on a worker can fail, and how an exception gets from there to its caller."""
+
+import sys
+from contextlib import suppress
+from traceback import format_exception
+from typing import Any
+
+from sharedgraph.codec import decode, encode
+from sharedgraph.errors import SerializationError, SharedGraphError
+
+
+class BrokerError(SharedGraphError, ConnectionError):
+    """Celery's broker or its Redis result backend cannot be used."""
+
+
+class DeliveryError(SharedGraphError):
+    """The workers gave up on a run: none has its graph, it kept killing them, or Celery stopped it."""
+
+
+class RunNotFoundError(SharedGraphError, LookupError):
+    """This caller has no run with that id on that thread, or its result has expired."""
+
+
+class StillRunningError(SharedGraphError, TimeoutError):
+    """A wait for a run timed out. The run goes on, and can be waited for again."""
+
+
+class RemoteError(SharedGraphError):
+    """Stands for a worker's exception that cannot be rebuilt here. It also carries a worker's traceback."""
+
+
+def pack_error(error: BaseException) -> bytes:
+    cls, parts = type(error), None
+    with suppress(SerializationError):
+        parts = encode([_builtin(cls).__reduce__(error)[1], vars(error)])
+    return encode([cls.__module__, cls.__qualname__, str(error), parts, "".join(format_exception(error))])
+
+
+def unpack_error(data: bytes) -> Exception:
+    """The same exception if it can be had whole. As in the codec, nothing is imported or run to get it."""
+    module, name, text, parts, traceback = decode(data)
+    cls: Any = sys.modules.get(module)
+    for part in name.split("."):
+        cls = getattr(cls, "__dict__", {}).get(part)
+    error: Exception = RemoteError(f"{module}.{name}: {text}".removeprefix("builtins."))
+    if parts and isinstance(cls, type) and issubclass(cls, Exception):
+        with suppress(Exception):
+            args, attributes = decode(parts)
+            same = _builtin(cls).__new__(cls, *args)
+            _builtin(cls).__init__(same, *args)
+            vars(same).update(attributes)
+            error = same if str(same) == text else error
+    error.__cause__ = RemoteError(f"On the worker:\n{traceback}")
+    return error
+
+
+def _builtin(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if base.__module__ == "builtins")

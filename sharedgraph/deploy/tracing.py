@@ -1,0 +1,182 @@
+"""OpenTelemetry spans for runs, nodes, model calls and tool calls, named by the GenAI conventions (1.41)."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+from sharedgraph.deploy.relay import Relay
+from sharedgraph.engine.control import START
+from sharedgraph.engine.job import Job, Paused
+from sharedgraph.engine.observers import OBSERVERS, Observer
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.errors import MissingExtraError
+from sharedgraph.messages import AIMessage, BaseMessage, ToolMessage
+from sharedgraph.models.hooks import HOOKS, Hook, ModelCall, ToolCall
+from sharedgraph.state.shared import id_text
+
+try:
+    from opentelemetry import context, propagate, trace
+    from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
+except ImportError as error:
+    raise MissingExtraError('Tracing needs OpenTelemetry. Run: pip install "sharedgraph[otel]"') from error
+
+_SETTINGS = ("max_tokens", "temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def enable_tracing(tracer_provider: TracerProvider | None = None, *, content: bool = False) -> ExitStack:
+    """Make spans for every graph, model and tool in this process, by default on the global provider.
+
+    Only with `content` do they hold messages, tools' arguments and results, and the text of errors.
+    Tracing lasts until the next call, or until the result is closed or its `with` block ends.
+    """
+    for earlier in [observer for observer in OBSERVERS if isinstance(observer, _Tracing)]:
+        earlier.stop()
+    tracing = _Tracing(trace.get_tracer("sharedgraph", tracer_provider=tracer_provider), content)
+    OBSERVERS.append(tracing)
+    HOOKS.append(tracing)
+    until = ExitStack()
+    until.callback(tracing.stop)
+    return until
+
+
+class _Tracing(Observer, Hook, Relay):
+    def __init__(self, tracer: trace.Tracer, content: bool) -> None:
+        self._tracer, self._content = tracer, content
+
+    def stop(self) -> None:
+        if self in OBSERVERS:
+            OBSERVERS.remove(self)
+            HOOKS.remove(self)
+
+    @contextmanager
+    def _span(
+        self, name: str, attributes: dict[str, Any], kind: SpanKind = SpanKind.INTERNAL
+    ) -> Iterator[Span]:
+        span = self._tracer.start_span(name, kind=kind, attributes=_given(attributes))
+        token = context.attach(trace.set_span_in_context(span))
+        try:
+            yield span
+        except Paused:
+            span.set_attribute("sharedgraph.paused", True)
+            raise
+        except Exception as error:
+            # An exception's text often quotes the data that caused it.
+            cls = type(error)
+            span.set_attribute("error.type", f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins."))
+            span.set_status(StatusCode.ERROR, str(error) if self._content else None)
+            if self._content:
+                span.record_exception(error)
+            raise
+        finally:
+            context.detach(token)
+            span.end()
+
+    def run(self, run: Run) -> AbstractContextManager[object]:
+        attributes = {
+            "gen_ai.operation.name": "invoke_workflow",
+            "gen_ai.workflow.name": run.program.name,
+            "gen_ai.conversation.id": _conversation(run),
+            "sharedgraph.run.id": id_text(run.config.get("run_id")),
+        }
+        return self._span(f"invoke_workflow {run.program.name}", attributes)
+
+    def job(self, job: Job) -> AbstractContextManager[object]:
+        if job.parent or job.node.name == START:
+            return nullcontext()  # A sub-task shows as the tool call that it makes.
+        attributes = {"sharedgraph.node.name": job.node.name, "sharedgraph.step": job.run.step + 1}
+        return self._span(f"node {job.node.name}", attributes)
+
+    @contextmanager
+    def model(self, call: ModelCall) -> Iterator[None]:
+        model, job = call.model, CURRENT_JOB.get()
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": model.provider,
+            "gen_ai.request.model": model.model_name,
+            "gen_ai.conversation.id": job and _conversation(job.run),
+            **{f"gen_ai.request.{name}": call.options.get(name) for name in _SETTINGS},
+        }
+        with self._span(f"chat {model.model_name or ''}".strip(), attributes, SpanKind.CLIENT) as span:
+            content = self._content and span.is_recording()
+            if content:
+                span.set_attribute("gen_ai.input.messages", _json([_message(m) for m in call.messages]))
+            yield
+            assert call.reply
+            usage, metadata = call.reply.usage_metadata or {}, call.reply.response_metadata
+            reason = metadata.get("finish_reason")
+            outcome = {
+                "gen_ai.response.id": call.reply.id,
+                "gen_ai.response.model": metadata.get("model_name"),
+                "gen_ai.response.finish_reasons": reason and [reason],
+                "gen_ai.usage.input_tokens": usage.get("input_tokens"),
+                "gen_ai.usage.output_tokens": usage.get("output_tokens"),
+            }
+            if content:
+                reply = {**_message(call.reply), "finish_reason": reason or "stop"}
+                outcome["gen_ai.output.messages"] = _json([reply])
+            span.set_attributes(_given(outcome))
+
+    @contextmanager
+    def tool(self, call: ToolCall) -> Iterator[None]:
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": call.id,
+        }
+        with self._span(f"execute_tool {call.name}", attributes) as span:
+            content = self._content and span.is_recording()
+            if content:
+                span.set_attribute("gen_ai.tool.call.arguments", _json(call.args))
+            yield
+            if content:
+                span.set_attribute(
+                    "gen_ai.tool.call.result", _json(getattr(call.result, "content", call.result))
+                )
+
+    @contextmanager
+    def sending(self, name: str, carrier: dict[str, str]) -> Iterator[None]:
+        attributes = {
+            "messaging.system": "celery",
+            "messaging.operation.name": "send",
+            "messaging.operation.type": "send",
+        }
+        with self._span(f"send {name}", attributes, SpanKind.PRODUCER):
+            propagate.inject(carrier)
+            yield
+
+    @contextmanager
+    def receiving(self, carrier: Mapping[str, str]) -> Iterator[None]:
+        token = context.attach(propagate.extract(carrier, context.get_current()))
+        try:
+            yield
+        finally:
+            context.detach(token)
+
+
+def _given(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _conversation(run: Run) -> str | None:
+    return id_text(run.configurable.get("thread_id"))
+
+
+def _json(value: Any) -> str:
+    """Unlike orjson, this takes the huge integers and lone surrogates that a model can send."""
+    return json.dumps(value, default=str, skipkeys=True)
+
+
+def _message(message: BaseMessage) -> dict[str, Any]:
+    parts: list[dict[str, Any]] = [{"type": "text", "content": message.text}] if message.text else []
+    if isinstance(message, ToolMessage):
+        parts = [{"type": "tool_call_response", "id": message.tool_call_id, "response": message.text}]
+    elif isinstance(message, AIMessage):
+        parts += [
+            {"type": "tool_call", "id": call["id"], "name": call["name"], "arguments": call["args"]}
+            for call in message.tool_calls
+        ]
+    return {"role": _ROLES.get(message.type, message.type), "parts": parts}
