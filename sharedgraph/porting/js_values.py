@@ -43,11 +43,12 @@ def parse(text: str | bytes) -> Any:
 
 def from_js(value: Any, room: int = MAX_DEPTH) -> Any:
     """The Python value for parsed JSON that JS serialised. `value` is left as it is."""
-    if type(value) is not dict and type(value) is not list:
+    cls = type(value)
+    if cls is not dict and cls is not list:
         return value
     if room < 0:
         raise SerializationError(f"A JS value is nested more than {MAX_DEPTH} levels deep.")
-    if type(value) is list:
+    if cls is list:
         return [from_js(item, room - 1) for item in value]
     if "lc" in value:
         if value == UNDEFINED:

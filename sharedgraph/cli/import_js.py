@@ -1,0 +1,116 @@
+"""`sharedgraph import-js`: copies the threads and store items that LangGraph.js saved."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from sharedgraph.cli._renames import add_rename_option
+from sharedgraph.cli._targets import Commands, load_graph
+from sharedgraph.errors import ConfigError
+
+_BAR = 30
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "import-js", help="copy threads and store items from a LangGraph.js database"
+    )
+    add = parser.add_argument
+    add("source", help="a SQLite file or a postgresql:// URL, which is only read")
+    add("graph", metavar="module:graph", help="the port, compiled with its saver and store")
+    add("--thread", action="append", metavar="ID", help="import only this thread (repeatable)")
+    add_rename_option(parser)
+    owners = parser.add_mutually_exclusive_group().add_argument
+    owners("--owners", metavar="FILE.csv", help="a table with the columns thread_id and, say, user_id")
+    owners(
+        "--owner-from-state",
+        action="append",
+        metavar="KEY[=STATE_KEY]",
+        help="take this owner key, such as user_id, from each thread's state (repeatable)",
+    )
+    add(
+        "--allow-unowned",
+        action="store_true",
+        help="import threads whose owner is unknown, for anyone to read",
+    )
+    add("--no-items", action="store_true", help="leave the store alone")
+    add("--schema", default="public", help="the Postgres schema that JS used")
+    add("--dry-run", action="store_true", help="report what would happen, and write nothing")
+    add("--json", action="store_true", help="print the report as JSON")
+    parser.set_defaults(run=_import)
+
+
+def _import(args: argparse.Namespace) -> int:
+    import json
+
+    from sharedgraph.porting.importer import import_js
+    from sharedgraph.storage.memory_saver import MemorySaver
+    from sharedgraph.storage.memory_store import MemoryStore
+
+    graph = load_graph(args.graph)
+    in_memory = isinstance(graph.checkpointer, MemorySaver) or (
+        isinstance(graph.store, MemoryStore) and not args.no_items
+    )
+    if in_memory and not args.dry_run:
+        raise ConfigError(
+            "The graph's saver or store is in memory, so the import would end with this command. "
+            "Compile it with SQLite or Postgres ones, or pass --dry-run."
+        )
+    report = import_js(
+        args.source,
+        graph,
+        args.thread,
+        rename=dict(args.rename),
+        owners=_read_owners(args.owners) if args.owners else _from_state(args.owner_from_state or []),
+        allow_unowned=args.allow_unowned,
+        items=not args.no_items,
+        schema=args.schema,
+        dry_run=args.dry_run,
+        progress=_draw_bar if sys.stderr.isatty() else None,
+    )
+    print(json.dumps(vars(report)) if args.json else report)
+    return 0 if report.ok else 1
+
+
+def _read_owners(path: str) -> dict[str, dict[str, str]]:
+    import csv
+
+    owners: dict[str, dict[str, str]] = {}
+    try:
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            table = csv.reader(file, strict=True)
+            rows = ([cell.strip() for cell in row] for row in table if "".join(row).strip())
+            header = next(rows, [])
+            if "thread_id" not in header or len(set(header)) < max(2, len(header)):
+                raise ConfigError(f"{path} must begin with a header such as thread_id,user_id, not {header}.")
+            for row in rows:
+                where = f"Line {table.line_num} of {path}"
+                if len(row) != len(header):
+                    raise ConfigError(f"{where} has {len(row)} cells, but the header has {len(header)}.")
+                owner = {name: cell for name, cell in zip(header, row, strict=True) if cell}
+                if owners.setdefault(owner.pop("thread_id", ""), owner) != owner:
+                    raise ConfigError(f"{where} gives its thread a second owner.")
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise ConfigError(f"Cannot read {path} as CSV in UTF-8: {error}.") from error
+    return owners
+
+
+def _from_state(specs: list[str]) -> Callable[[str, dict[str, Any]], dict[str, Any]] | None:
+    places = {spec.partition("=")[0]: spec.rpartition("=")[2] for spec in specs}
+
+    def owner(thread_id: str, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: values[place] for key, place in places.items() if values.get(place) not in (None, "")}
+
+    return owner if places else None
+
+
+def _draw_bar(done: int, total: int) -> None:
+    if done * 1000 // total > (done - 1) * 1000 // total:
+        bar = "#" * (done * _BAR // total)
+        print(
+            f"\r[{bar:{_BAR}}] {done:,}/{total:,} threads",
+            end="\n" * (done == total),
+            file=sys.stderr,
+            flush=True,
+        )

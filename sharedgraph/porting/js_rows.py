@@ -1,0 +1,275 @@
+"""Turns the steps of a JS thread into a saver's rows, and checks that the port can go on from them.
+
+A step is *live* if a later call starts from it: the thread's newest, and the newest of each subgraph
+that is unfinished or keeps its state. What the port lacks is an error there, and a note elsewhere.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sharedgraph.agents.tool_node import ToolNode, latest_turn, open_calls
+from sharedgraph.codec import decode, encode
+from sharedgraph.engine.config import checkpoint_text
+from sharedgraph.engine.control import START
+from sharedgraph.engine.job import task_ns
+from sharedgraph.engine.plan import Program
+from sharedgraph.engine.resume import is_answer_map
+from sharedgraph.engine.task import load_writes
+from sharedgraph.porting.js_items import Entry, read_entries
+from sharedgraph.porting.js_source import ThreadError
+from sharedgraph.porting.js_steps import JsTask, JsThread, Step, last_nodes, split_ns
+from sharedgraph.porting.renames import MissingNameError
+from sharedgraph.state.merge import Rejected, State, Write
+from sharedgraph.storage.pieces import Ref, pack, read
+from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
+
+_NOT_THE_APPS = frozenset({"source", "step", "parents", "writes", "thread_id"})
+
+
+@dataclass(eq=False)
+class _Command:
+    writes: list[Write]
+    label: str = "the Command"
+    shared: tuple[()] = ()
+
+
+class ThreadRows:
+    """`rows` has every checkpoint and task row, and `head` is the thread's newest checkpoint."""
+
+    def __init__(self, thread: JsThread, note: Callable[[str], None]) -> None:
+        self._thread, self._channels, self._note = thread, thread.channels, note
+        # Every enclosing task repeats a subgraph's question. The one that asked it is the deepest.
+        by_depth = sorted(thread.tasks.values(), key=lambda task: len(task.step.js.ns))
+        self._askers = {id: task for task in by_depth for id, _ in task.writes.questions}
+        self._saved = {step: (self._checkpoint(step), self._history(step)) for step in thread.steps.values()}
+        self._live: set[Step] = set()
+        for ns, space in thread.spaces.items():
+            if not ns or (":" not in ns and space.program):
+                self._revive(space.steps[-1])
+        for step, saved in self._saved.items():
+            for fault in self._faults(step, saved):
+                if step in self._live:
+                    raise ThreadError(fault)
+                note(f"In history only, where it is kept as JS had it: {fault}")
+        self.rows: list[Row] = []
+        for checkpoint, rows in self._saved.values():
+            self.rows += (checkpoint, *rows.values())
+        self.head = self._saved[thread.spaces[""].steps[-1]][0]
+
+    def _ns(self, js: str) -> str:
+        if not js:
+            return ""
+        above, call, count = split_ns(js)
+        name, colon, task_id = call.partition(":")
+        if task := self._thread.tasks.get(task_id):
+            ns = task_ns(self._ns(above), task.node, checkpoint_text(task.step.id) + task.key)
+        else:
+            node = self._channels.node(self._thread.program_at(above), name)
+            ns = f"{self._ns(above)}|{node}{colon}{task_id}".removeprefix("|")
+        return f"{ns}|{count}" if count else ns
+
+    def _checkpoint(self, step: Step) -> Checkpoint:
+        js, program, steps = step.js, step.space.program, self._thread.steps
+        parent = steps.get((js.ns, js.parent or ""))
+        own = {name: value for name, value in js.metadata.items() if name not in _NOT_THE_APPS}
+        if js.metadata["source"] not in ("input", "loop", "update", "fork"):
+            raise ThreadError(f"A checkpoint has the unknown source {js.metadata['source']!r}.")
+        return Checkpoint(
+            self._ns(js.ns),
+            step.id,
+            parent.id if parent else None,
+            js.metadata["step"],
+            js.metadata["source"],
+            self._values(step),
+            tuple(sorted(set(step.nodes))),
+            tuple(step.sends),
+            step.gates,
+            tuple(sorted(self._channels.node(program, name) for name in last_nodes(js))),
+            {self._ns(at[0]): steps[at].id for at in js.metadata.get("parents", {}).items() if at in steps},
+            self._channels.plain("metadata", own) if own else None,
+        )
+
+    def _values(self, step: Step) -> Mapping[str, Ref]:
+        """JS applies the update of a `Command` each time that it loads the checkpoint."""
+        program = step.space.program
+        if not (program and step.command and step.command.update):
+            return step.values
+        known = tuple(pair for pair in step.command.update if pair[0] in program.keys)
+        command = _Command(load_writes(TaskRow("", 0, "", "done", known)))
+        try:
+            state = State.load(program.keys, step.values).merge(program.keys, [command], None)
+        except Rejected as rejected:
+            raise rejected.error from None
+        return {**dict(step.command.update), **state.refs()}
+
+    def _history(self, step: Step) -> dict[str, TaskRow]:
+        rows, program = {}, step.space.program
+        for task in step.tasks:
+            writes = task.writes
+            if not (writes.finished or writes.error or writes.questions or task.node == START):
+                continue
+            row = rows[task.key] = TaskRow(
+                self._ns(step.js.ns), step.id, task.key, "due", tuple(writes.update)
+            )
+            row.questions, row.error = tuple(writes.questions), writes.error and writes.error.value
+            if writes.finished:
+                row.status = "done"
+            elif writes.error and writes.error.turn >= writes.asked_at:
+                row.status = "failed"
+            elif writes.questions:
+                row.status = "paused"
+            if program and program.drops_unknown_keys:
+                row.update = tuple(pair for pair in row.update if pair[0] in program.keys)
+        return rows
+
+    def _revive(self, step: Step) -> Saved:
+        """Add what a step needs if it is to go on."""
+        checkpoint, rows = self._saved[step]
+        if step in self._live:
+            return checkpoint, rows
+        self._live.add(step)
+        if any(writes.returned for writes in step.writes.values()):
+            raise ThreadError(
+                "It is half way through a node that calls task(), which sharedgraph does not have."
+            )
+        if any(writes.finished or writes.questions for writes in step.writes.values()):
+            raise ThreadError("Its last step has results of a task that is not due. Let JS finish that step.")
+        for task in step.tasks:
+            row = rows.get(task.key) or TaskRow(checkpoint.ns, step.id, task.key, "due")
+            if row.status == "done":
+                row.goto, row.sends = tuple(task.writes.goto), tuple(task.writes.sends)
+            else:
+                self._unfinished(task, row)
+                rows.update(self._tool_call(task, row))
+            if row.status != "due" or row.answers:
+                rows[task.key] = row
+        if not rows and checkpoint.source == "loop" and (step.tasks or self._stops_after(step, checkpoint)):
+            # JS leaves no mark at a breakpoint, and lets a resume continue whatever stopped between steps.
+            rows[""] = TaskRow(checkpoint.ns, step.id, "", "paused")
+        return checkpoint, rows
+
+    def _stops_after(self, step: Step, checkpoint: Checkpoint) -> bool:
+        stops = step.space.program.config.get("interrupt_after", ()) if step.space.program else ()
+        return not step.js.ns and (stops == "*" or any(name in stops for name in checkpoint.last))
+
+    def _unfinished(self, task: JsTask, row: TaskRow) -> None:
+        writes, command = task.writes, task.step.command
+        below = [self._revive(child.steps[-1])[1] for child in task.children]
+        inner = [each for rows in below for key, each in rows.items() if ":" not in key]
+        paused = [each for each in inner if each.status == "paused"]
+        answers = list(writes.answers.value) if writes.answers else []
+        if row.status == "paused" or (paused and not any(each.status == "failed" for each in inner)):
+            questions = [question for each in paused for question in each.questions] or [
+                question for question in row.questions if not self._askers[question[0]].writes.finished
+            ]
+            row.status, row.questions = "paused", tuple(dict(questions).items())
+            row.asked = next((id for id, _ in row.questions if self._askers[id] is task), None)
+        elif row.status == "failed" and command and command.answers and not below:
+            # 0.3 does not save the answer of a task that then fails, and finds it in the Command again.
+            alone = all(other is task or other.writes.finished for other in task.step.tasks)
+            given, turn = command.answers
+            if alone and turn > (writes.answers.turn if writes.answers else -1) and not is_answer_map(given):
+                answers += [given] if task.step.js.format < 4 else []
+        row.answers = tuple(self._channels.plain("an answer", answer) for answer in answers)
+
+    def _tool_call(self, task: JsTask, row: TaskRow) -> dict[str, TaskRow]:
+        """JS pauses a whole ToolNode, whereas here each call pauses by itself. One call must be the one."""
+        step, program = task.step, task.step.space.program
+        node = program.nodes.get(task.node) if program else None
+        if not (node and node.action and isinstance(node.action.native, ToolNode)):
+            return {}
+        if task.children:
+            raise ThreadError("It is half way through a graph that a tool calls. Let JS finish that call.")
+        if not (row.asked or row.answers):
+            return {}
+        if task.key[0] == "-":
+            given = decode(read(step.sends[int(task.key[1:])][1]))
+        else:
+            given = {name: decode(read(ref)) for name, ref in self._saved[step][0].values.items()}
+        reply, results = latest_turn(given.get("messages", ()) if isinstance(given, dict) else ())
+        if not (reply and len(open_calls(reply, results)) == 1):
+            if row.answers:
+                self._note("JS does not record which tool call was answered, so some will ask again.")
+            return {}
+        call = replace(row, key=f"{task.key}:0")
+        row.asked, row.answers = None, ()
+        return {call.key: call}
+
+    def _faults(self, step: Step, saved: Saved) -> Iterator[str]:
+        """What the port lacks to go on from this step."""
+        (checkpoint, rows), program = saved, step.space.program
+        if program is None:
+            yield self._hidden_graph(step.js.ns)
+            return
+        if step.js.ns and (program.saver is True) == (":" in step.js.ns):
+            caller = split_ns(checkpoint.ns)[1].partition(":")[0]
+            yield f'The subgraph of "{caller}" has checkpointer=True on one side only.'
+        pairs = [*checkpoint.values.items(), *[pair for key, row in rows.items() for pair in row.update]]
+        sends = [*checkpoint.sends, *[send for row in rows.values() for send in row.sends]]
+        nodes = [*checkpoint.nodes, *[name for row in rows.values() for name in row.goto]]
+        for name in [*nodes, *[name for name, _ in sends], *[gate.rpartition(":")[2] for gate in step.gates]]:
+            if name not in program.nodes:
+                yield _missing(self._channels.renames.node, program, name)
+        for name, ref in pairs:
+            if name not in program.keys and not program.drops_unknown_keys:
+                yield _missing(self._channels.renames.key, program, name)
+            elif name in program.keys and program.keys[name].shared and read(ref) not in (b"{}", b"null"):
+                yield f'JS kept "{name}" in the thread, but the port makes it a SharedValue.'
+        for gate in step.gates.keys() - program.gates.keys():
+            sources, _, target = gate.rpartition(":")
+            yield (
+                f'JS has a join from {sources} to "{target}", which the port lacks.'
+                if sources
+                else (f'JS defers "{target}", but the port lacks defer=True there.')
+            )
+        if misfits := self._channels.misfits:
+            yield from (misfits[pair] for pair in (*pairs, *sends) if pair in misfits)
+
+    def _hidden_graph(self, ns: str) -> str:
+        above, call, _ = split_ns(ns)
+        program = self._thread.program_at(above)
+        if program is None:
+            return self._hidden_graph(above)
+        node = self._channels.node(program, call.partition(":")[0])
+        if node not in program.nodes:
+            return _missing(self._channels.renames.node, program, node)
+        return (
+            f'Node "{node}" calls a graph that the port does not list. Add it to add_node(subgraphs=[...]).'
+        )
+
+    def settle_shared(self, scope: Mapping[str, str], has_store: bool) -> list[Entry]:
+        """Put the shared writes that are still to land in their rows, and return those for the store.
+
+        JS stores a step's shared writes when it completes or pauses, but not when it fails. A source
+        that `has_store` holds those already.
+        """
+        entries = []
+        for step, (_, rows) in self._saved.items():
+            writers = [task for task in step.tasks if task.writes.shared and task.node != START]
+            if not writers:
+                continue
+            statuses = {row.status for row in rows.values()}
+            landed = step.completed or ("paused" in statuses and "failed" not in statuses)
+            if has_store if landed else step not in self._live:
+                continue
+            assert step.space.program
+            for task in writers:
+                for name, update in task.writes.shared:
+                    key = step.space.program.keys[name]
+                    found = read_entries(key, scope, update, step.id, self._channels.renames)
+                    # What JS wrote is the whole entry, which a reducer must not add to the stored one.
+                    if landed or key.entry_reducer:
+                        entries += found
+                    elif found:
+                        edits = {entry.key: entry.value and entry.value.decode() for entry in found}
+                        rows[task.key].shared += ((name, found[0].namespace, pack(encode(edits))[0]),)
+        return entries
+
+
+def _missing(require: Callable[[Program, str], Any], program: Program, name: str) -> str:
+    try:
+        require(program, name)
+    except MissingNameError as error:
+        return str(error)
+    raise AssertionError(name)
