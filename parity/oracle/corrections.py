@@ -49,10 +49,14 @@ def command_leaves_the_earlier_checkpoint(trace: Spec) -> None:
 
 
 def answered_question_is_not_listed(trace: Spec) -> None:
-    """JS still lists it on a task that has since stopped at a subgraph's breakpoint."""
+    """JS still lists it, from then on, on a task that has since stopped at a subgraph's breakpoint."""
+    answered = []
     for step in trace["steps"]:
-        for task in step["expect"]["result"]["tasks"] if "nothing_is_asked" in step.get("notes", ()) else ():
-            task["interrupts"] = []
+        if "nothing_is_asked" in step.get("notes", ()):
+            answered += [asked for task in step["expect"]["result"]["tasks"] for asked in task["interrupts"]]
+        for task in _objects(step["expect"]) if answered else ():
+            if "failed" in task and task["interrupts"] != "<any>":
+                task["interrupts"] = [asked for asked in task["interrupts"] if asked not in answered]
 
 
 def retry_keeps_the_subgraphs_namespace(trace: Spec) -> None:
@@ -114,7 +118,7 @@ RULES: list[Callable[[Spec], None]] = [
 
 
 def corrected(trace: Spec, rules: Iterable[Callable[[Spec], None]] = RULES) -> Spec:
-    trace = json.loads(json.dumps(trace))  # Several times quicker than deepcopy.
+    trace = dict(json.loads(json.dumps(trace)))  # Several times quicker than deepcopy.
     for rule in rules:
         rule(trace)
     for step in trace["steps"]:

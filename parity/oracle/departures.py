@@ -44,20 +44,13 @@ def _follows_a_rejected_update(trace: Spec, earlier: list[Spec], step: Spec) -> 
     return bool(trace["checkpointer"] and rejected)
 
 
-def _lists_a_silent_node(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
-    return (
-        "silent" in trace["tags"]
-        and step["call"]["op"] == "history"
-        and any(0 < len(state["next"]) < len(state["tasks"]) for state in step["expect"]["result"])
-    )
-
-
 def _follows_a_node_due_twice(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
     return "due_twice" in trace["tags"] and any(trace["graph"]["joins"][0][1] in _ran(s) for s in earlier)
 
 
 def _reuses_an_answer(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
-    return "unasked_resume" not in trace["tags"] and "answered_unasked" in step.get("notes", ())
+    sent_ahead = "unasked_resume" in trace["tags"] and "resume" in step["call"].get("command", ())
+    return not sent_ahead and "answered_unasked" in step.get("notes", ())
 
 
 def _mixes_retry_and_resume(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
@@ -81,7 +74,6 @@ DEPARTURES: dict[str, Meets] = {
     "JS routes on a shared key without its node's write": _tagged("quirk_router_misses_own_write"),
     "JS hides a subgraph's shared write from its parent": _tagged("quirk_parent_misses_child_write"),
     "JS keeps half of a rejected update": _follows_a_rejected_update,
-    "JS's history leaves a node that wrote nothing out of next": _lists_a_silent_node,
     "JS leaves a node due that ran for both an edge and a join": _follows_a_node_due_twice,
     "JS takes a cached node's route from the cache": _noted("cached_route"),
     "JS gives an answer to a question that it was not meant for": _reuses_an_answer,

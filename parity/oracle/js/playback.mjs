@@ -134,7 +134,8 @@ class Playback {
       }
       if (start.command && update && round === 0) start.command.update = update;
       const out = await this.step({ ...how, ...where, ...start });
-      if (inspect) await this.step({ op: "state", ...where });
+      // An answer that leads to no further question is always inspected, in case JS still lists it.
+      if (inspect || (open.length && !this.rig.waiting[thread].length)) await this.step({ op: "state", ...where });
       if (out.error && out.error !== "Boom") return;
     }
   }
