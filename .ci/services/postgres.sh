@@ -40,3 +40,6 @@ export SHAREDGRAPH_TEST_POSTGRES=postgresql://postgres@127.0.0.1:$pg_port/postgr
 export SHAREDGRAPH_TEST_PGBOUNCER=postgresql://postgres@127.0.0.1:$bouncer_port/postgres
 SHAREDGRAPH_TEST_POSTGRES_BIN=$(printf '%s\n' /usr/lib/postgresql/*/bin | tail -n 1)
 export SHAREDGRAPH_TEST_POSTGRES_BIN
+
+# The model that the tests of semantic search download.
+export SHAREDGRAPH_TEST_EMBEDDINGS=Xenova/all-MiniLM-L6-v2

@@ -83,7 +83,7 @@ def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
     checkpoint, tasks = saved
     sent = {f"-{index}": name for index, (name, _) in enumerate(checkpoint.sends)}
     opened = [name.rpartition(":")[2] for name, (_, released) in checkpoint.gates.items() if released]
-    row = {
+    row: dict[str, Any] = {
         "checkpoint_id": checkpoint_text(checkpoint.id),
         "parent_id": checkpoint.parent and checkpoint_text(checkpoint.parent),
         "created_at": moment(checkpoint.id // 1000).isoformat(),

@@ -26,7 +26,7 @@ def export_scope(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
-    scope, saver = _scope(program, given), program.saver
+    scope, saver, store = _scope(program, given), program.saver, program.store
     timeout = program.config.get("busy_timeout", BUSY_TIMEOUT)
     while True:
         with ExitStack() as held:
@@ -37,15 +37,19 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
                 names = sorted(info.thread_id for info in saver.threads_of(scope))
                 leases = [held.enter_context(saver.hold(name, timeout)) for name in names]
                 leases = [lease for lease in leases if scope.items() <= lease.owner.items()]
-            if store := program.store:
+            if store:
                 store.erase(store.shared_namespaces(scope, expired=True), [each.thread_id for each in leases])
             for cache in _caches(program):
                 cache.clear(scope)
             if not (leases and isinstance(saver, BaseSaver)):
-                return
+                break
             for lease in leases:
                 saver.rewrite(lease, ())
         # A thread that began meanwhile may have read the old entries, so look again.
+    if isinstance(saver, BaseSaver) and not (store and saver.shares_database(store)):
+        saver.vacuum()
+    if store:
+        store.vacuum()
 
 
 def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:
@@ -55,7 +59,7 @@ def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:
     known = (*program.scope_keys, *(program.thread_owner or ()))
     for key in scope:
         # A misspelt key would find nothing, and pass for a user who has been forgotten.
-        if key not in known and not _in_use(program, key):
+        if known and key not in known and not _in_use(program, key):
             raise ConfigError(f'"{key}" is not a scope key of this graph. {nearest(key, known)}')
     return scope
 

@@ -1,4 +1,4 @@
-"""Lets a saver or a store be used in `with` and `async with`."""
+"""What savers and stores have in common: `close`, `with` and `vacuum`."""
 
 from typing import TypeVar
 
@@ -11,7 +11,11 @@ class Closing:
     def close(self) -> None:
         """Give up its connections, if it has any."""
 
+    def vacuum(self) -> None:
+        """Rebuild a SQLite file, so that it shrinks and keeps no scrap of what was deleted."""
+
     aclose = awaitable(close)
+    avacuum = awaitable(vacuum)
 
     def __enter__(self: C) -> C:
         return self

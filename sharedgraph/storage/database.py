@@ -84,7 +84,7 @@ class Database(ABC):
         """Make room for the tables."""
 
     @abstractmethod
-    def scrub(self) -> None:
+    def scrub(self, rebuild: bool = False) -> None:
         """Clear what deleted rows have left on disk, as far as the database allows."""
 
     @abstractmethod
@@ -183,6 +183,9 @@ class Client(Closing):
                 database.users -= 1
                 if not database.users:
                     database.close()
+
+    def vacuum(self) -> None:
+        self._db.scrub(rebuild=True)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {self._name}>"

@@ -78,7 +78,8 @@ def check_fields(fields: Sequence[str]) -> Sequence[str]:
 def similarity(query: Vector, vectors: Iterable[Vector]) -> float:
     """The best dot product. It is worked out from lengths, which `math` takes at the speed of C."""
     own = hypot(*query) ** 2
-    return max((own + hypot(*vector) ** 2 - dist(query, vector) ** 2) / 2 for vector in vectors)
+    best = max((own + hypot(*vector) ** 2 - dist(query, vector) ** 2) / 2 for vector in vectors)
+    return round(best, 12) + 0.0  # Rounding errors must not decide a tie.
 
 
 def _follow(value: Any, path: Sequence[str]) -> Iterator[Any]:

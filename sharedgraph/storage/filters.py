@@ -21,7 +21,7 @@ _OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists")
 
 def fields_of(value: Any) -> Mapping[Any, Any]:
     """The named parts of a dict, a dataclass, a model or a message."""
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):
         return value
     return getattr(value, "__dict__", None) or (asdict(value) if is_dataclass(type(value)) else {})
 
@@ -35,7 +35,20 @@ def compile_filter(filter: object, room: int = MAX_DEPTH) -> Test:
         _operator(name, wanted) if str(name).startswith("$") else _field(name, wanted, room - 1)
         for name, wanted in filter.items()
     ]
-    return lambda value: all(test(value) for test in tests)
+    return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
+
+
+def required_text(filter: Mapping[str, Any]) -> tuple[str, str] | None:
+    """A field and the text that it must equal, by which most values can be ruled out undecoded."""
+    for name, wanted in filter.items():
+        if type(wanted) is str and type(name) is str and "." not in name and not name.startswith("$"):
+            return name, wanted
+    return None
+
+
+def is_tagged(data: bytes) -> bool:
+    """Whether an encoded value holds more than plain JSON, and so might equal text that it does not show."""
+    return b'{"$":' in data
 
 
 def _field(name: Any, wanted: Any, room: int) -> Test:
@@ -77,6 +90,8 @@ def _operator(name: str, wanted: Any) -> Test:
 
 def _same(value: Any, wanted: Any) -> bool:
     """Equality as in JSON, where `true` is not 1 and a tuple is a list. A missing field equals None."""
+    if type(wanted) is str:
+        return bool(value == wanted)
     if value is _MISSING:
         return wanted is None
     if isinstance(value, (list, tuple)) and isinstance(wanted, (list, tuple)):

@@ -1,5 +1,6 @@
 """What a store holds, the operations of a batch, and the names that items go by."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
@@ -8,7 +9,7 @@ from time import time_ns
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sharedgraph.codec import decode
-from sharedgraph.errors import ConfigError
+from sharedgraph.errors import ConfigError, SerializationError
 from sharedgraph.state.shared import id_text, scope_of
 from sharedgraph.storage.rows import Namespace
 
@@ -64,7 +65,10 @@ class Record(NamedTuple):
     ttl: int | None
 
     def decoded(self) -> Any:
-        return decode(self.value, describe(self.namespace, self.key))
+        try:
+            return decode(self.value)
+        except SerializationError:  # Naming the item beforehand would cost as much as decoding it.
+            return decode(self.value, describe(self.namespace, self.key))
 
     def item(self, score: float | None = None) -> Item:
         expires = None if self.expires is None else moment(self.expires)
@@ -118,7 +122,7 @@ def now() -> int:
 
 
 def moment(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=microseconds)
+    return _EPOCH + timedelta(0, 0, microseconds)
 
 
 def microseconds(time: datetime) -> int:
@@ -189,6 +193,6 @@ def check_size(namespace: Namespace) -> None:
 def page_end(limit: int | None, offset: int) -> int | None:
     """Where a page ends, or None if it has no end."""
     for name, number in ("limit", 0 if limit is None else limit), ("offset", offset):
-        if type(number) is not int or number < 0:
+        if type(number) is not int or not 0 <= number <= sys.maxsize:
             raise ConfigError(f"{name} is a whole number, 0 or more, not {number!r}.")
-    return None if limit is None or offset + limit >= 2**62 else offset + limit
+    return None if limit is None or offset + limit > sys.maxsize else offset + limit

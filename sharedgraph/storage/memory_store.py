@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from sharedgraph.storage.embeddings import similarity
+from sharedgraph.storage.filters import fields_of, is_tagged
 from sharedgraph.storage.items import Record, Vector, check_size, now
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import BaseStore, Change, Place, Receipt
@@ -32,6 +33,9 @@ class MemoryStore(BaseStore):
         self._items: dict[Namespace, dict[str, _Kept]] = {}
         self._sorted: list[Namespace] = []
         self._mortal: set[Place] = set()
+        # Built by a search and dropped by a write: by namespace and field, the keys of the items whose
+        # field has each text. Those that only decoding can tell are under None.
+        self._by_text: dict[Namespace, dict[str, dict[str | None, list[str]]]] = {}
         self._receipts: dict[str, set[Receipt]] = {}
         self._order = count()
         self._lock = threading.RLock()
@@ -60,6 +64,7 @@ class MemoryStore(BaseStore):
             return True
 
     def _keep(self, place: Place, record: Record, vectors: Sequence[Vector]) -> None:
+        self._by_text.pop(record.namespace, None)
         items = self._items.get(record.namespace)
         if items is None:
             items = self._items[record.namespace] = {}
@@ -75,6 +80,7 @@ class MemoryStore(BaseStore):
     def _remove(self, place: Place) -> None:
         namespace, key = place
         self._mortal.discard(place)
+        self._by_text.pop(namespace, None)
         if self._items.get(namespace, {}).pop(key, None) and not self._items[namespace]:
             del self._items[namespace], self._sorted[bisect_left(self._sorted, namespace)]
 
@@ -104,6 +110,21 @@ class MemoryStore(BaseStore):
 
     def _scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         return [kept.record for kept in self._under(prefix)[start:end]]
+
+    def _candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
+        found: list[_Kept] = []
+        with self._lock:
+            for namespace in self._namespaces(prefix, None, expired=True):
+                items, fields = self._items[namespace], self._by_text.setdefault(namespace, {})
+                if (keys := fields.get(field)) is None:
+                    keys = fields[field] = {}
+                    for key, kept in items.items():
+                        if is_tagged(kept.record.value):
+                            keys.setdefault(None, []).append(key)
+                        elif type(own := fields_of(kept.record.decoded()).get(field)) is str:
+                            keys.setdefault(own, []).append(key)
+                found += [items[key] for key in (*keys.get(text, ()), *keys.get(None, ()))]
+        return [kept.record for kept in sorted(found) if kept.live()]
 
     def _rank(
         self, prefix: Namespace, query: Vector, start: int, end: int | None

@@ -7,6 +7,7 @@ and the total in line with what changed.
 """
 
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 Edit: TypeAlias = tuple[int, int, bytes]  # Replace `[start:end]` of the base with these bytes.
 
@@ -14,6 +15,8 @@ _INLINE_BYTES = 48
 _WORTH_COMPARING = 256
 _LINK_COST = 128  # Following a link takes about as long as decoding this many bytes.
 _ANCHOR_BYTES = 48
+_TIPS = 32
+_TIP_BYTES = range(8 << 10, 2 << 20)
 
 
 class Piece:
@@ -37,6 +40,9 @@ class Piece:
 Ref: TypeAlias = bytes | Piece  # A short value stands in its row as it is.
 Blob: TypeAlias = tuple[Ref, bytes]  # A stored value, with the bytes that it reads as.
 
+# The bytes of a few lists that grew lately, which the next turn would otherwise put together again.
+_tips: WeakKeyDictionary[Piece, bytes] = WeakKeyDictionary()
+
 
 def read(ref: Ref) -> bytes:
     """The bytes that `ref` stands for."""
@@ -44,6 +50,8 @@ def read(ref: Ref) -> bytes:
         return ref
     if ref.base is None:
         return ref.edits[0][2]
+    if whole := _tips.get(ref):
+        return whole
     chain = []
     piece: Piece | None = ref
     while piece is not None:
@@ -84,7 +92,14 @@ def extend(left: Blob, lists: list[Blob]) -> Blob:
         items = b"," + items
     end = len(old) - 1
     data = b"".join((memoryview(old)[:end], items, b"]"))
-    return _link(base, len(old), ((end, end, items),), data) if isinstance(base, Piece) else pack(data)
+    if not isinstance(base, Piece):
+        return pack(data)
+    tip, _ = blob = _link(base, len(old), ((end, end, items),), data)
+    if len(data) in _TIP_BYTES and isinstance(tip, Piece):
+        if _tips.pop(base, None) is None and len(_tips) >= _TIPS:
+            _tips.clear()
+        _tips[tip] = data
+    return blob
 
 
 def _link(base: Piece, base_size: int, edits: tuple[Edit, ...], data: bytes) -> Blob:

@@ -249,7 +249,7 @@ class _Postgres(Database):
             ) from None
         return transaction.rows
 
-    def scrub(self) -> None:
+    def scrub(self, rebuild: bool = False) -> None:
         """Autovacuum does this."""
 
     def close(self) -> None:

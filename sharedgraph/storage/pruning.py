@@ -40,7 +40,7 @@ def detached(rows: Sequence[Row]) -> list[Row]:
         return ref
 
     for row in rows:
-        _with_refs(row, note)
+        with_refs(row, note)
     new: dict[Ref, Ref] = {}
     for piece in sorted(used, key=lambda piece: piece.cost):  # A base costs less than what is built on it.
         base = piece.base
@@ -51,10 +51,10 @@ def detached(rows: Sequence[Row]) -> list[Row]:
             new[piece] = Piece(like, piece.edits, like.cost + piece.cost - (base.cost if base else 0))
         else:
             new[piece] = pack(read(piece), (like, read(like)) if like else None)[0]
-    return [_with_refs(row, lambda ref: new.get(ref, ref)) for row in rows]
+    return [with_refs(row, lambda ref: new.get(ref, ref)) for row in rows]
 
 
-def _with_refs(row: Row, change: Callable[[Ref], Ref]) -> Row:
+def with_refs(row: Row, change: Callable[[Ref], Ref]) -> Row:
     def pairs(old: Iterable[tuple[str, Ref]]) -> tuple[tuple[str, Ref], ...]:
         return tuple([(name, change(ref)) for name, ref in old])
 

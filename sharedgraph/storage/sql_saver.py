@@ -68,7 +68,7 @@ class SqlSaver(Client, BaseSaver):
         _savers.add(self)
 
     def shares_database(self, store: BaseStore) -> bool:
-        return False and isinstance(store, SqlStore) and store._database is self._database
+        return isinstance(store, SqlStore) and store._database is self._database
 
     def acquire(self, thread_id: str) -> Lease | None:
         place, holder = slot(thread_id), token()
@@ -80,14 +80,11 @@ class SqlSaver(Client, BaseSaver):
         [(thread, writer, pieces, updated, body)] = transaction.rows
         shelf = self._shelves.of(thread or token(), writer)
         shelf.writers = {writer, holder}
-        lease = SqlLease(thread_id, {}, place, holder, shelf, pieces or 0, updated or 0)
+        owner = {}
+        with suppress(StorageError):  # Any load names the damage, and the thread can still be deleted.
+            owner = self._identity(body)[1] if thread else {}
+        lease = SqlLease(thread_id, owner, place, holder, shelf, pieces or 0, updated or 0)
         self._heartbeat.add(lease)
-        try:
-            if thread:
-                lease.owner = lease.saved_owner = self._identity(body, thread_id)[1]
-        except StorageError:
-            self.release(lease)
-            raise
         return lease
 
     def release(self, lease: Lease) -> None:
@@ -210,6 +207,7 @@ class SqlSaver(Client, BaseSaver):
         database, failed = self._db, None
         while found := database.read(_RECORDS + clause, slot(thread_id), *params):
             thread, writer, body = found[0][:3]
+            _, owner = self._identity(body, thread_id)
             if thread == failed:
                 raise database.damaged(f'a row of thread "{thread_id}"')
             unpacker = Unpacker(Shelf(thread, writer) if apart else self._shelves.of(thread, writer))
@@ -218,7 +216,7 @@ class SqlSaver(Client, BaseSaver):
             except Damaged:
                 failed = thread  # It may only have been pruned or deleted between two queries.
                 continue
-            return [OwnerRow(self._identity(body, thread_id)[1]), *rows] if apart else rows
+            return [OwnerRow(owner), *rows] if apart else rows
         return []
 
     def threads_of(

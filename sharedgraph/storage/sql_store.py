@@ -86,7 +86,6 @@ class SqlStore(Client, BaseStore):
                 transaction.add(f"DELETE FROM {{items}} WHERE namespace IN ({marks(chunk)})", *chunk)
             for chunk in chunks(map(slot, thread_ids)):
                 transaction.add(f"DELETE FROM {{receipts}} WHERE thread IN ({marks(chunk)})", *chunk)
-        self._db.scrub()
 
     def sweep_ttl(self) -> int:
         expired, time, count = "SELECT seq FROM {items} WHERE expires <= ? LIMIT 1000", now(), 0

@@ -93,6 +93,10 @@ class _Sqlite(Database):
 
     def __init__(self, file: Path, read_only: bool) -> None:
         self.name = f'The SQLite database "{file}"'
+        if os.path.isdir(file):
+            raise StorageError(f"{self.name} cannot be opened: it is a folder.")
+        if not os.path.isdir(file.parent) or (read_only and not os.path.exists(file)):
+            raise StorageError(f"{self.name} cannot be opened: no such {'file' if read_only else 'folder'}.")
         self._file, self._read_only = file, read_only
         self._reader, self._writer = _Line(), _Line()
         _databases.add(self)
@@ -156,9 +160,12 @@ class _Sqlite(Database):
     def similarity(self) -> str:
         return "similarity(vectors, ?)"
 
-    def scrub(self) -> None:
-        # `secure_delete` has zeroed the pages, but the log still has their earlier versions.
+    def scrub(self, rebuild: bool = False) -> None:
+        # `secure_delete` has zeroed the rows, but the log still has earlier versions of their pages, and
+        # only a rebuild clears the copies that were left in spare room when rows moved between pages.
         with self.connection(writes=True) as execute:
+            if rebuild:
+                execute([("PRAGMA synchronous = FULL", ()), ("VACUUM", ())])
             execute([("PRAGMA wal_checkpoint(TRUNCATE)", ())])
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from sharedgraph.state.shared import scope_of
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.embeddings import Index, check_fields
-from sharedgraph.storage.filters import compile_filter
+from sharedgraph.storage.filters import compile_filter, is_tagged, required_text
 from sharedgraph.storage.items import (
     Default,
     Fields,
@@ -160,7 +160,9 @@ class BaseStore(Closing, ABC):
         window = (0, None) if test else (offset, end)
         found: Iterable[tuple[Record, float | None]]
         if not query:
-            found = ((record, None) for record in self._scan(prefix, *window))
+            required = required_text(filter) if filter else None
+            records = self._candidates(prefix, *required) if required else self._scan(prefix, *window)
+            found = ((record, None) for record in records)
         elif self._index is None:
             raise ConfigError('query= needs a store that was made with index={"embed": fn, "dims": n}.')
         elif not isinstance(query, str):
@@ -231,7 +233,7 @@ class BaseStore(Closing, ABC):
 
     @abstractmethod
     def erase(self, namespaces: Sequence[Namespace], thread_ids: Sequence[str]) -> None:
-        """Leave no trace of the items in exactly these namespaces, nor of these threads' receipts."""
+        """Remove the items in exactly these namespaces, expired ones too, and these threads' receipts."""
 
     def shared_namespaces(self, scope: Mapping[str, str], expired: bool = False) -> list[Namespace]:
         """The namespaces of the shared keys whose scope has these values, whichever graph wrote them."""
@@ -250,6 +252,13 @@ class BaseStore(Closing, ABC):
     @abstractmethod
     def _scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         """A slice of the live items under a prefix, in the order first written."""
+
+    def _candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
+        """All of `_scan`, less some whose `field` cannot equal `text`."""
+        encoded = encode(text)
+        return (
+            each for each in self._scan(prefix, 0, None) if encoded in each.value or is_tagged(each.value)
+        )
 
     @abstractmethod
     def _rank(

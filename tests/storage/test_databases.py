@@ -1,0 +1,195 @@
+"""Opening a database, what it costs to keep a thread there, and what happens when it is at fault."""
+
+import os
+import random
+import shutil
+import signal
+import string
+from pathlib import Path
+from typing import TypedDict
+
+import pytest
+
+from sharedgraph import (
+    END,
+    START,
+    Command,
+    ConfigError,
+    MessagesState,
+    SerializationError,
+    SqliteSaver,
+    SqliteStore,
+    StateGraph,
+    StorageError,
+)
+from tests.backends import Place
+from tests.storage.graphs import asking, chat, child, contents, counter, say, sql, succeeds, totals
+from tests.support import chain, thread
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+ANN = thread(user_id="u")
+
+
+def talk(place, *texts):
+    with place.saver() as saver, place.store() as store:
+        graph = chat(checkpointer=saver, store=store)
+        for text in texts:
+            graph.invoke(say(text), ANN)
+        return contents(graph, ANN)[::2]
+
+
+def test_a_second_opening_remembers_the_first_and_leaves_other_tables_alone(place):
+    other = f"{place.schema}.checkpoints" if place.schema else "checkpoints"
+    if place.schema:
+        sql(place, f"CREATE SCHEMA {place.schema}")
+    sql(place, f"CREATE TABLE {other} AS SELECT 1 AS theirs")
+    talk(place, "one " * 99)
+    assert talk(place, "two") == ["one " * 99, "two"]
+    assert sql(place, f"SELECT * FROM {other}") == [(1,)]
+
+
+def test_a_saver_and_a_store_share_a_commit_and_close_apart(place):
+    with place.store() as store:
+        with place.saver() as saver:
+            counter(checkpointer=saver, store=store).invoke({"until": 2}, ANN)
+        with pytest.raises(StorageError, match="closed"):
+            saver.list_threads()
+        assert totals(store) == {"t": 2, "all": 2}
+    assert sql(place, "SELECT * FROM {}receipts") == []
+
+
+def test_format_1_still_opens(tmp_path):
+    """The file has two turns of `chat`, a pause of `asking`, an item and a wide state. Never rewrite it."""
+    place = Place(shutil.copy(Path(__file__).with_name("format1.db"), tmp_path))
+    assert talk(place, "three") == ["one " * 99, "two " * 99, "three"]
+    index = {"embed": lambda texts: [[1, 0]] * len(texts), "dims": 2}
+    with place.saver() as saver, place.store(index=index) as store:
+        result = asking(checkpointer=saver, store=store).invoke(
+            Command(resume="yes"), thread("paused", user_id="v")
+        )
+        assert [message.content for message in result["messages"]] == ["may I?", "yes"]
+        repeated = chat(checkpointer=saver, store=store).invoke(say("two " * 99), {**ANN, "run_id": "r"})
+        assert len(repeated["messages"]) == 4
+        [item] = store.search(("notes", "a\0b"), query="anything")
+        assert (item.value, round(item.score, 3)) == ({"pair": (1, 2)}, 0.6)
+        assert [each.thread_id for each in saver.list_threads(user_id="v")] == ["paused"]
+        wide = saver.load("wide", "")[0].values
+        assert (len(wide), wide["key_3"]) == (40, b"2")
+
+
+def test_a_newer_format_is_refused(place):
+    talk(place, "hi")
+    sql(place, "UPDATE {}format SET version = 99")
+    with pytest.raises(StorageError, match=r"format 99.*Upgrade"):
+        place.saver()
+    assert sql(place, "SELECT version FROM {}format") == [(99,)]
+
+
+@pytest.mark.parametrize("table", ["threads", "records", "pieces", "a lost piece"])
+def test_a_damaged_row_is_named_and_never_read_as_data(place, table):
+    talk(place, "one " * 99, "two " * 99)
+    if table == "a lost piece":
+        sql(place, "DELETE FROM {}pieces WHERE id = 1")
+    else:
+        for (body,) in sql(place, f"SELECT body FROM {{}}{table}"):
+            sql(place, f"UPDATE {{}}{table} SET body = ? WHERE body = ?", body[:-9] + b"x" + body[-8:], body)
+    before = sql(place, "SELECT * FROM {}records")
+    for texts in (), ("three",):
+        with pytest.raises(StorageError, match=r'damaged.*thread "t"'):
+            talk(place, *texts)
+    assert sql(place, "SELECT * FROM {}records") == before
+    with place.saver() as saver:
+        saver.delete_thread("t", busy_timeout=0)
+    assert talk(place, "afresh") == ["afresh"]
+
+
+def test_a_damaged_item_is_named(place):
+    talk(place, "hi")
+    sql(place, "UPDATE {}items SET value = ?", b'{"said":')
+    with place.store() as store, pytest.raises(SerializationError, match="item 'last'"):
+        store.search(())
+
+
+def test_read_only_neither_creates_nor_writes(place):
+    with pytest.raises(StorageError, match=r"read-only|no such file"):
+        place.saver(read_only=True)
+    assert not os.path.exists(place.address)
+    talk(place, "hi")
+    with place.saver(read_only=True) as saver, place.store(read_only=True) as store:
+        for write in lambda: saver.delete_thread("t"), lambda: store.put(("a",), "k", {}):
+            with pytest.raises(StorageError, match=r"read-?only"):
+                write()
+        assert contents(chat(checkpointer=saver, store=store), ANN) == ["hi", "ih"]
+
+
+def test_a_file_that_is_no_database_is_left_as_it_is(tmp_path):
+    notes = tmp_path / "notes?.txt"
+    notes.write_text("Not a database.\n" * 99)
+    for path, cause in (notes, "not a database"), (tmp_path, "a folder"), (notes / "a.db", "no such folder"):
+        with pytest.raises(StorageError, match=cause) as caught:
+            SqliteSaver(path)
+        assert str(path) in str(caught.value)
+    assert (list(tmp_path.iterdir()), notes.read_text()) == ([notes], "Not a database.\n" * 99)
+    for path in ":memory:", "", "postgresql://me:hunter2@host/app":
+        with pytest.raises(ConfigError, match="path of a file"):
+            SqliteStore(path)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("place", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("fault", ["no space", "no permission"])
+def test_a_write_that_the_disk_refuses_changes_nothing(place, fault):
+    import resource
+
+    talk(place, "kept")
+    os.chmod(os.path.dirname(place.address), 0o755)
+
+    def work():
+        if fault == "no space":
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+        elif os.getuid() == 0:
+            os.setuid(65534)
+        else:
+            os.chmod(place.address, 0o444)
+        with pytest.raises(StorageError, match=r"test\.db.*(disk|readonly)"):
+            talk(place, "lost " * 100_000)
+
+    with child(work) as process:
+        assert succeeds(process)
+    os.chmod(place.address, 0o644)
+    with place.saver() as saver:
+        assert contents(chat(checkpointer=saver), ANN) == ["kept", "tpek"]
+
+
+def size_of_a_chat(path, turns):
+    chance = random.Random(1)
+
+    def text():
+        return "".join(chance.choices(string.ascii_letters, k=600))
+
+    with SqliteSaver(path) as saver:
+        graph = chain(
+            MessagesState, ("bot", lambda _: {"messages": [("assistant", text())]}), checkpointer=saver
+        )
+        for _ in range(turns):
+            graph.invoke(say(text()), ANN)
+    return path.stat().st_size
+
+
+def test_a_chat_takes_space_in_line_with_its_text(tmp_path):
+    short, long = size_of_a_chat(tmp_path / "short.db", 20), size_of_a_chat(tmp_path / "long.db", 200)
+    assert long < min(700_000, 11 * short)
+
+
+def test_a_step_does_not_store_the_keys_that_it_left_alone(tmp_path):
+    keys = [f"key_number_{n}" for n in range(500)]
+    builder = StateGraph(TypedDict("Wide", dict.fromkeys(keys, int)))
+    builder.add_node("step", lambda state: {keys[250]: state[keys[250]] + 1}).add_edge(START, "step")
+    builder.add_conditional_edges("step", lambda state: "step" if state[keys[250]] < 200 else END)
+    with SqliteSaver(tmp_path / "wide.db") as saver:
+        builder.compile(saver).invoke(dict.fromkeys(keys, 0), {**ANN, "recursion_limit": 999})
+    assert (tmp_path / "wide.db").stat().st_size < 250_000  # Whole states would take 2 MB.
+    with SqliteSaver(tmp_path / "wide.db") as saver:
+        history = builder.compile(saver).get_state_history(ANN, limit=200)
+        assert [each.values[keys[250]] for each in history] == list(range(200, 0, -1))

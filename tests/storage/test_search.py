@@ -1,0 +1,123 @@
+"""Semantic search, with a toy function for the rules and a real model for the point."""
+
+import pytest
+
+from sharedgraph import ConfigError, MemoryStore, PutOp
+from tests.storage.graphs import chat, say
+from tests.support import service, thread
+
+NS = ("notes", "1")
+
+
+def letters(texts):
+    return [[text.count(letter) for letter in "xyz"] for text in texts]
+
+
+def toy(*fields):
+    return {"embed": letters, "dims": 3, "fields": list(fields)}
+
+
+def found(store, query, **options):
+    return {item.key: round(item.score, 4) for item in store.search(NS, query=query, **options)}
+
+
+def test_ranking_filtering_and_paging(make_store, through):
+    store = make_store(index=toy("text"))
+    for n, text in enumerate(["y", "xy", "xx", "x", "nothing"]):
+        through(store).put(NS, text, {"text": text, "n": n})
+    store.put(("notes", "10"), "other user's", {"text": "x"})
+    ranked = [("xx", 1), ("x", 1), ("xy", 0.7071), ("y", 0), ("nothing", 0)]
+    assert list(found(through(store), "x").items()) == ranked
+    assert list(found(store, "x", offset=1, limit=2)) == ["x", "xy"]
+    assert list(found(store, "x", filter={"n": {"$lt": 3}}, offset=1, limit=1)) == ["xy"]
+
+
+def test_an_item_scores_by_its_best_field(make_store):
+    store = make_store(index=toy("title", "parts[*].text"))
+    store.put(NS, "parts", {"title": "x", "parts": [{"text": "y"}, {"text": "z"}]})
+    store.put(NS, "own fields", {"title": "z", "tags": ["x", "yz"]}, index=["tags[-1]"])
+    store.put(NS, "not indexed", {"title": "z"}, index=False)
+    assert found(store, "z") == {"parts": 1, "own fields": 0.7071}
+
+
+def test_an_old_embedding_does_not_outlive_its_text(make_store):
+    store = make_store(index=toy("text"))
+    store.batch([PutOp(NS, key, {"text": "x"}) for key in ("a", "b", "c")])
+    store.put(NS, "a", {"other": "x"})
+    store.update(NS, "b", lambda value: {"text": "y"})
+    store.put(NS, "c", {"text": "x"}, ttl=1e-9)
+    assert found(store, "x") == {"b": 0}
+
+
+def test_shared_entries_are_embedded_too(place):
+    with place.saver() as saver, place.store(index=toy("said")) as store:
+        chat(checkpointer=saver, store=store).invoke(say("zz"), thread(user_id="u"))
+        assert [item.score for item in store.search(("scoped",), query="z")] == [pytest.approx(1)]
+
+
+def test_stores_with_other_indexes_on_one_database(place):
+    wider = {"embed": lambda texts: [[1, 2, 3, 4]] * len(texts), "dims": 4}
+    with place.store(index=toy()) as first, place.store(index=wider) as second, place.store() as plain:
+        first.put(NS, "k", {"text": "z"})
+        with pytest.raises(ConfigError, match="embedded with 3 dimensions"):
+            second.search(NS, query="z")
+        plain.put(NS, "k", {"text": "y"})
+        assert found(first, "z") == {}
+
+
+def test_a_bad_embedding_stores_nothing():
+    async def later(texts): ...
+
+    for embed, message in [
+        (lambda texts: [[1, 2]], "2 numbers"),
+        (lambda texts: [], "0 vectors"),
+        (lambda texts: [[1, 2, float("nan")]], "NaN"),
+    ]:
+        store = MemoryStore(index={"embed": embed, "dims": 3})
+        with pytest.raises(ConfigError, match=message):
+            store.put(NS, "k", {"text": "x"})
+        assert store.get(NS, "k") is None
+    for index in {"embed": later, "dims": 3}, {"embed": letters}, {"embed": "a model", "dims": 3}:
+        with pytest.raises(ConfigError, match="embed"):
+            MemoryStore(index=index)
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    name = service("SHAREDGRAPH_TEST_EMBEDDINGS")
+    import numpy
+    from huggingface_hub import hf_hub_download
+    from onnxruntime import InferenceSession
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    tokenizer.padding = None
+    encode = tokenizer.compile().encode
+    session = InferenceSession(hf_hub_download(name, "onnx/model.onnx"))
+
+    class Model:
+        def embed_query(self, text):
+            ids = numpy.array([encode(text).ids], dtype="int64")
+            inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+            return session.run(None, inputs)[0][0].mean(axis=0)
+
+        def embed_documents(self, texts):
+            return numpy.array([self.embed_query(text) for text in texts])
+
+    return {"embed": Model(), "dims": 384, "fields": ["text"]}
+
+
+def test_a_real_model_finds_by_meaning(make_store, minilm):
+    facts = {
+        "What should I cook for dinner?": "She is vegetarian and loves spicy curry.",
+        "Do they have any pets?": "A golden retriever named Biscuit lives with her.",
+        "What is her profession?": "She works as a nurse in a children's hospital.",
+        "Which instrument does she know?": "On weekends she plays the cello in a quartet.",
+    }
+    store, reference = make_store(index=minilm), MemoryStore(index=minilm)
+    for each in store, reference:
+        each.batch([PutOp(NS, fact, {"text": fact}) for fact in facts.values()])
+    for question, fact in facts.items():
+        scores = found(store, question)
+        assert next(iter(scores)) == fact
+        assert scores == pytest.approx(found(reference, question), abs=2e-4)
