@@ -3,10 +3,21 @@
 import { randomUUID } from "node:crypto";
 import { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import { AIMessage, ToolMessage } from "@langchain/core/messages";
-import { Annotation, END, MemorySaver, MemoryStore, START, SharedValue, StateGraph } from "@langchain/langgraph";
+import {
+  Annotation,
+  END,
+  MemorySaver,
+  MemoryStore,
+  START,
+  SharedValue,
+  StateGraph,
+} from "@langchain/langgraph";
 import { z } from "zod";
 
-const saving = (id, fact, topic) => ({ content: "", tool_calls: [{ type: "tool_call", id, name: "Info", args: { fact, topic } }] });
+const saving = (id, fact, topic) => ({
+  content: "",
+  tool_calls: [{ type: "tool_call", id, name: "Info", args: { fact, topic } }],
+});
 const replies = [
   { content: "Hello! How can I assist you today?" },
   saving("call_pizza", "The user likes pepperoni pizza", "Food Preferences"),
@@ -30,7 +41,9 @@ const schema = z.object({
   fact: z.string().describe("One thing that is true of the user"),
   topic: z.string().describe("What that fact is about"),
 });
-const model = new Scripted({}).bind({ tools: [{ name: "Info", description: "Save a fact about the user", schema }] });
+const model = new Scripted({}).bind({
+  tools: [{ name: "Info", description: "Save a fact about the user", schema }],
+});
 
 const State = Annotation.Root({
   messages: Annotation({ reducer: (earlier, added) => earlier.concat(added), default: () => [] }),
@@ -59,7 +72,9 @@ const graph = new StateGraph(State)
   .addNode("call_model", callModel)
   .addNode("update_memory", updateMemory)
   .addEdge(START, "call_model")
-  .addConditionalEdges("call_model", ({ messages }) => (messages.at(-1).tool_calls.length ? "update_memory" : END))
+  .addConditionalEdges("call_model", ({ messages }) =>
+    messages.at(-1).tool_calls.length ? "update_memory" : END,
+  )
   .addEdge("update_memory", END)
   .compile({ checkpointer: new MemorySaver(), store: new MemoryStore() });
 
@@ -74,6 +89,7 @@ const turns = [
 for (const [thread_id, user_id, content] of turns) {
   const config = { configurable: { thread_id, user_id }, streamMode: "updates" };
   const chunks = [];
-  for await (const chunk of await graph.stream({ messages: [{ role: "user", content }] }, config)) chunks.push(chunk);
+  for await (const chunk of await graph.stream({ messages: [{ role: "user", content }] }, config))
+    chunks.push(chunk);
   console.log(JSON.stringify(chunks));
 }

@@ -12,12 +12,12 @@ from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.matching import MISSING, Matcher, Mismatch
+from sharedgraph.porting.matching import Matcher, Mismatch
 from sharedgraph.porting.renames import MissingNameError
 from sharedgraph.porting.results import ReplayResult
 from sharedgraph.porting.sandbox import Sandbox
 from sharedgraph.porting.stand_in_store import StandInStore
-from sharedgraph.porting.visit import Visit, claim
+from sharedgraph.porting.visit import Visit, claim, unexpected
 from sharedgraph.porting.walk import Diverged, Walk
 
 _VISIT: ContextVar[Visit | None] = ContextVar("sharedgraph_visit", default=None)
@@ -97,9 +97,7 @@ class Follower(Sandbox):
 
         claimed = claim(visits, lambda visit: visit.graphs, differs)
         if claimed is None:
-            if visits:
-                visits[0].report(Mismatch("subgraph", MISSING, [*run.program.nodes][1:]))
-            raise Diverged
+            raise unexpected(visits, "subgraph", [*run.program.nodes][1:])
         visit, record = claimed
         return Walk(self, run, record, visit.next_order(), f"{visit.walk.prefix}{visit.task.node.name}/")
 

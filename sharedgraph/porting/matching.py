@@ -145,7 +145,8 @@ def _compared(message: BaseMessage, for_model: bool) -> dict[str, Any]:
         isinstance(b, dict) and b.keys() == {"type", "text"} for b in content
     ):
         content = message.text
-    fields = {"content": content, "name": message.name}
+    # JS's `createAgent` signs the replies of an agent that has no name as "model".
+    fields: dict[str, Any] = {"content": content, "name": None if message.name == "model" else message.name}
     if message.type == "ai":
         calls = own.get("tool_calls", ())
         fields["tool_calls"] = [

@@ -19,12 +19,13 @@ from sharedgraph.porting.follower import Follower
 from sharedgraph.porting.fresh import Clock, Fresh
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.matching import Matcher, Mismatch
+from sharedgraph.porting.recording import TraceError
 from sharedgraph.porting.renames import Renames, snake_case
 from sharedgraph.porting.results import Difference
 from sharedgraph.porting.results import ReplayResult as ReplayResult
 from sharedgraph.porting.sandbox import complete
 from sharedgraph.porting.stand_in_calls import StandInCalls
-from sharedgraph.porting.trace import TraceError, read_trace
+from sharedgraph.porting.trace import read_trace
 from sharedgraph.porting.walk import Diverged, compare_errors, compare_values
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.memory_saver import MemorySaver
@@ -58,7 +59,8 @@ class _Replayer:
     def __init__(self, follower: Follower, program: Program, calls: list[trace.Call]) -> None:
         self._follower, self._matcher, self._renames = follower, follower.matcher, follower.matcher.renames
         self._program, self._calls = program, calls
-        self._savers: dict[str | None, MemorySaver] = {}
+        self._saver = MemorySaver()
+        self._threads: dict[str | None, MemorySaver] = {}
 
     async def replay(self) -> ReplayResult:
         follower, result = self._follower, self._follower.result
@@ -129,10 +131,10 @@ class _Replayer:
     ) -> CompiledStateGraph:
         """The port on memory, with the thread as JS found it. An app may use one id with several savers."""
         keeps = call.thread is not None and bool(self._program.saver)
-        known = thread_id in self._savers
+        known = thread_id in self._threads
         if keeps and (call.thread == "new" or not known):
-            self._savers[thread_id] = MemorySaver()
-        saver = self._savers[thread_id] if keeps else None
+            self._threads[thread_id] = MemorySaver() if known else self._saver
+        saver = self._threads[thread_id] if keeps else None
         store = self._program.store and self._follower.store
         graph: CompiledStateGraph = CompiledStateGraph(
             dataclasses.replace(self._program, saver=saver, store=store)

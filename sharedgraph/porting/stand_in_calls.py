@@ -12,9 +12,9 @@ from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.json_schemas import canonical
 from sharedgraph.porting.jsonjs import json_stringify
-from sharedgraph.porting.matching import MISSING, Mismatch
-from sharedgraph.porting.visit import claim
-from sharedgraph.porting.walk import CutShort, Diverged
+from sharedgraph.porting.matching import Mismatch
+from sharedgraph.porting.visit import claim, unexpected
+from sharedgraph.porting.walk import CutShort
 
 if TYPE_CHECKING:
     from sharedgraph.porting.follower import Follower
@@ -35,14 +35,9 @@ class StandInCalls(Hook):
     @contextmanager
     def model(self, call: ModelCall) -> Iterator[None]:
         with self._follower.visiting() as visits:
-            if not visits:
-                raise trace.TraceError(
-                    "A model was called outside the nodes of a replay, so it has no reply."
-                )
             claimed = claim(visits, lambda visit: visit.models, lambda each: self._compare(*each, call))
             if claimed is None:
-                visits[0].report(Mismatch("model", MISSING, call.messages))
-                raise Diverged
+                raise unexpected(visits, "model", call.messages)
             request = claimed[1][1]
             self._follower.result.model_calls += 1
             reply = self._matcher.carry(from_js(request.reply))
@@ -87,9 +82,7 @@ class StandInCalls(Hook):
         with self._follower.visiting() as visits:
             claimed = claim(visits, lambda visit: visit.tools, differs)
             if claimed is None:
-                if visits:
-                    visits[0].report(Mismatch("tool", MISSING, python))
-                raise Diverged
+                raise unexpected(visits, "tool", python)
             visit, use = claimed
             result = self._follower.given(visit.task.run.program, use, as_update=False)
             questions = self._matcher.carry([from_js(each.value) for each in use.interrupts])
@@ -100,8 +93,7 @@ class StandInCalls(Hook):
         if use.status not in ("done", "escaped"):
             raise CutShort("JS did not wait for this tool.")
         if call.id is None:
-            # None would mean that the tool is to run after all.
-            return result.content if isinstance(result, ToolMessage) else "" if result is None else result
+            return result.content if isinstance(result, ToolMessage) else result
         if isinstance(result, (ToolMessage, Command)):
             return result
         return ToolMessage(

@@ -89,12 +89,12 @@ class StandInStore(MemoryStore):
             )
         self._hold(use.items, held)
 
-    def load_shared(self, namespace: Namespace, entries: Mapping[str, Any]) -> None:
-        """Hold exactly the entries that a JS run began with."""
+    def load_shared(self, namespace: Namespace, entries: Mapping[str, Any], alone: bool) -> None:
+        """Hold the entries that a JS run began with, and no others unless a sibling may have written them."""
         items = [
             trace.StoredItem(namespace=namespace, key=key, value=value) for key, value in entries.items()
         ]
-        self._hold(items, [(namespace, key) for key in self.entries(namespace)])
+        self._hold(items, [(namespace, key) for key in self.entries(namespace)] if alone else [])
 
     def _hold(self, items: Sequence[trace.StoredItem], held: Sequence[tuple[Namespace, str]]) -> None:
         """Add or replace the items that JS saw, and drop the others of `held`."""

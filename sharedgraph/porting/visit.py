@@ -13,7 +13,8 @@ from sharedgraph.messages import to_messages
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.matching import MISSING, Mismatch
-from sharedgraph.porting.walk import Walk, compare_errors
+from sharedgraph.porting.recording import TraceError
+from sharedgraph.porting.walk import Diverged, Walk, compare_errors
 
 T = TypeVar("T")
 
@@ -103,9 +104,10 @@ def describe_write(write: trace.StoreUse) -> dict[str, Any]:
 
 
 def _as_messages(update: Any) -> Any:
-    """One message and a list of one are the same update."""
+    """It is the same update whether its messages come singly, in a list or in several writes."""
+    writes = update.get("$writes", [update]) if isinstance(update, dict) else [update]
     try:
-        return to_messages(update)
+        return [message for write in writes for message in to_messages(write)]
     except InvalidMessageError:
         return update
 
@@ -130,3 +132,11 @@ def claim(
     visit, found = first
     visit.report(found)
     return visit, pending(visit).pop(0)
+
+
+def unexpected(visits: list[Visit], kind: str, python: Any) -> BaseException:
+    """Report a call that JS did not make, and return what to raise, as there is nothing to answer it with."""
+    if not visits:
+        return TraceError(f"A {kind} was called outside the nodes of a replay, where nothing is recorded.")
+    visits[0].report(Mismatch(kind, MISSING, python))
+    return Diverged()

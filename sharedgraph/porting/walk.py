@@ -47,8 +47,9 @@ class Walk:
         self._tasks: Sequence[Task] = ()
         self._open: trace.Step | None = None
         self._records: dict[Task, tuple[trace.Task, int]] = {}
+        alone = all(len(each.tasks) <= 1 for each in run.lineage())
         for key, shared in record.shared.items():
-            follower.store.load_shared(self._namespace(key, shared), shared.entries)
+            follower.store.load_shared(self._namespace(key, shared), shared.entries, alone)
 
     def report(
         self, found: Mismatch | None, node: str | None, step: int | None = None, order: tuple[int, ...] = ()
@@ -101,9 +102,8 @@ class Walk:
             step = self.record.steps[index]
             self.index, self.number = index, step.number
             is_input = step.tasks[0].node == START
-            if self._names(step) == names or not (
-                is_input or all(task.status is None for task in step.tasks)
-            ):
+            ran = not is_input and any(task.status for task in step.tasks)
+            if ran or self._names(step) == names:
                 return step
             if is_input and self.run.parent_id:
                 self.follower.places.setdefault(step.checkpoint, checkpoint_text(self.run.parent_id))
@@ -134,23 +134,25 @@ class Walk:
                 writers = (task.node.name for task in tasks if any(name == key for name, _ in task.shown))
                 self.report(found, next(writers, self._names(step)[0]))
 
-        for key, found in compare_values(
-            self.matcher, self.run.program, step.state or {}, self.run.state.values
-        ):
+        values = self.run.state.values
+        for key, found in compare_values(self.matcher, self.run.program, step.state or {}, values):
             blame(key, found)
-        for js_key, shared in step.shared.items():
-            key = self.matcher.renames.key(self.run.program, js_key)
-            entries = self.run.entries.get(key)
-            js, python = (
-                list(self._namespace(js_key, shared)),
-                list(entries.namespace) if entries else MISSING,
-            )
-            if js != python:
-                blame(key, self.matcher.mismatch(f"store.{key}.namespace", js, python))
-            if entries:
-                stored = self.follower.store.entries(entries.namespace)
-                values = {name: decode(data) for name, data in stored.items()}
-                blame(key, self.matcher.compare(f"store.{key}", from_js(shared.entries), values))
+        for key, shared in step.shared.items():
+            blame(self.matcher.renames.key(self.run.program, key), self._compare_shared(key, shared))
+
+    def _compare_shared(self, js_key: str, shared: trace.Shared) -> Mismatch | None:
+        key = self.matcher.renames.key(self.run.program, js_key)
+        namespace, entries = self._namespace(js_key, shared), self.run.entries.get(key)
+        if entries is None or entries.namespace != namespace:
+            python = entries.namespace if entries else MISSING
+            return self.matcher.mismatch(f"store.{key}.namespace", namespace, python)
+        # Any further entry is from a subgraph or a sibling, whose writes a JS run does not see.
+        stored = self.follower.store.entries(namespace)
+        names = [
+            self.matcher.renames.find(self.matcher.fresh.translate(name), stored) for name in shared.entries
+        ]
+        values = {name: decode(stored[name]) for name in names if name}
+        return self.matcher.compare(f"store.{key}", from_js(shared.entries), values)
 
     def _namespace(self, key: str, shared: trace.Shared) -> tuple[str, ...]:
         _, scope, _, owner = shared.namespace
@@ -167,11 +169,12 @@ class Walk:
             return
         culprits = [task.node.name for task in self._tasks if task.status == "failed"]
         self.report(compare_errors(self.matcher, record, error), culprits[0] if culprits else None)
-        if error is None or paused:
-            if step := self._next_step([]):
-                self._report_other_nodes(step, [])
-            elif paused != (record.status == "paused"):
-                self.report(self.matcher.mismatch("paused", not paused, paused), None)
+        if isinstance(error, Exception) and not self._tasks:
+            return  # It failed on its input or its config, and may have no state to compare.
+        if step := self._next_step([]):
+            self._report_other_nodes(step, [])
+        elif paused != (record.status == "paused"):
+            self.report(self.matcher.mismatch("paused", not paused, paused), None)
 
 
 def compare_errors(matcher: Matcher, record: trace.Ending, error: BaseException | None) -> Mismatch | None:

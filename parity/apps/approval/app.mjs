@@ -17,7 +17,10 @@ const model = new ChatOpenAI({ model: "gpt-4o" });
 function askManager({ ticketId, request, draftReply }) {
   const answer = interrupt({ ticketId, amount: request.amount, draftReply });
   if (answer.feedback) return new Command({ goto: "revise", update: { verdict: answer.feedback } });
-  return new Command({ goto: END, update: { verdict: answer.approved ? "approved" : "refused", auditLog: ["reviewed"] } });
+  return new Command({
+    goto: END,
+    update: { verdict: answer.approved ? "approved" : "refused", auditLog: ["reviewed"] },
+  });
 }
 
 async function revise({ draftReply, verdict }) {
@@ -51,7 +54,10 @@ const graph = new StateGraph(State)
   .addEdge(START, "scoreRisk")
   .addEdge("openTicket", "draft")
   .addEdge(["draft", "scoreRisk"], "triage")
-  .addConditionalEdges("triage", ({ verdict }) => (verdict ? "sendReply" : "approval"), ["sendReply", "approval"])
+  .addConditionalEdges("triage", ({ verdict }) => (verdict ? "sendReply" : "approval"), [
+    "sendReply",
+    "approval",
+  ])
   .addEdge("approval", "sendReply")
   .compile({ checkpointer: new MemorySaver(), interruptBefore: ["sendReply"] });
 
@@ -62,6 +68,9 @@ console.log(await graph.invoke(null, small));
 
 const large = { configurable: { thread_id: "large" } };
 await graph.invoke({ request: { item: "sofa", amount: 100 } }, large);
-const { __interrupt__: asked } = await graph.invoke(new Command({ resume: { feedback: "Apologise first." } }), large);
+const { __interrupt__: asked } = await graph.invoke(
+  new Command({ resume: { feedback: "Apologise first." } }),
+  large,
+);
 await graph.invoke(new Command({ resume: { [asked[0].id]: { approved: true } } }), large);
 console.log(await graph.invoke(null, large));

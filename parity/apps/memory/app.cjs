@@ -16,7 +16,11 @@ const State = lg.Annotation.Root({
 const saveNote = tool(
   async ({ text, importance, noteId }, config) => {
     const id = noteId ?? randomUUID();
-    await config.store.put(["notes", config.configurable.userId], id, { text, importance, savedAt: new Date().toISOString() });
+    await config.store.put(["notes", config.configurable.userId], id, {
+      text,
+      importance,
+      savedAt: new Date().toISOString(),
+    });
     return `Saved note ${id}`;
   },
   {
@@ -30,7 +34,10 @@ const saveNote = tool(
   },
 );
 
-const model = new ChatOpenAI({ model: "gpt-4o-mini", configuration: { baseURL: process.env.OPENAI_BASE_URL } });
+const model = new ChatOpenAI({
+  model: "gpt-4o-mini",
+  configuration: { baseURL: process.env.OPENAI_BASE_URL },
+});
 
 function readPreferences(state) {
   const [, language] = /answer in (\w+)/i.exec(state.messages.at(-1).content) ?? [];
@@ -39,13 +46,21 @@ function readPreferences(state) {
 
 async function callModel(state, config) {
   const items = await config.store.search(["notes", config.configurable.userId]);
-  const notes = items.map((item) => ({ id: item.key, text: item.value.text, importance: item.value.importance }));
+  const notes = items.map((item) => ({
+    id: item.key,
+    text: item.value.text,
+    importance: item.value.importance,
+  }));
   const system = [
     `You are a personal assistant. It is ${new Date().toISOString()}.`,
     `Answer in ${state.preferences.language?.name ?? "English"}.`,
     `Your notes: ${JSON.stringify(notes, null, 2)}`,
   ].join("\n");
-  return { messages: await model.bindTools([saveNote]).invoke([{ role: "system", content: system }, ...state.messages]) };
+  return {
+    messages: await model
+      .bindTools([saveNote])
+      .invoke([{ role: "system", content: system }, ...state.messages]),
+  };
 }
 
 const store = new lg.InMemoryStore();
@@ -60,7 +75,11 @@ const graph = new lg.StateGraph(State)
   .compile({ checkpointer: new lg.MemorySaver(), store });
 
 async function main() {
-  await store.put(["notes", "zoe"], "from-signup", { text: "Lives in Malmö", importance: 1, savedAt: "2024-05-01T09:00:00.000Z" });
+  await store.put(["notes", "zoe"], "from-signup", {
+    text: "Lives in Malmö",
+    importance: 1,
+    savedAt: "2024-05-01T09:00:00.000Z",
+  });
   for (const [userId, thread_id, content] of [
     ["ana", "a1", "My dog is called Biscuit."],
     ["ana", "a1", "Please answer in French from now on."],
@@ -68,7 +87,10 @@ async function main() {
     ["zoe", "z1", "What do you know about me?"],
     ["ana", "a3", "What do you know about me?"],
   ]) {
-    const { messages } = await graph.invoke({ messages: [{ role: "user", content }] }, { configurable: { userId, thread_id } });
+    const { messages } = await graph.invoke(
+      { messages: [{ role: "user", content }] },
+      { configurable: { userId, thread_id } },
+    );
     console.log(messages.at(-1).content);
   }
 }

@@ -18,7 +18,9 @@ const State = Annotation.Root({
 });
 
 const Plan = z.object({
-  searches: z.array(z.object({ query: z.string(), kind: z.enum(["news", "paper"]) })).describe("At most three"),
+  searches: z
+    .array(z.object({ query: z.string(), kind: z.enum(["news", "paper"]) }))
+    .describe("At most three"),
 });
 const Review = z.object({
   sufficient: z.boolean(),
@@ -27,14 +29,18 @@ const Review = z.object({
 });
 
 const webSearch = tool(
-  async ({ query }) => [{ url: `https://example.org/${query.replaceAll(" ", "-")}`, score: 1.0, text: `Über ${query}` }],
+  async ({ query }) => [
+    { url: `https://example.org/${query.replaceAll(" ", "-")}`, score: 1.0, text: `Über ${query}` },
+  ],
   { name: "web_search", description: "Search the web.", schema: z.object({ query: z.string() }) },
 );
 const model = new ChatOpenAI({ model: "gpt-4o" });
 
 async function planSearches({ topic }: typeof State.State) {
   const today = new Date().toISOString().slice(0, 10);
-  const plan = await model.withStructuredOutput(Plan).invoke(`Today is ${today}. Plan searches about: ${topic}`);
+  const plan = await model
+    .withStructuredOutput(Plan)
+    .invoke(`Today is ${today}. Plan searches about: ${topic}`);
   return { queries: plan.searches.map((search) => search.query) };
 }
 
@@ -46,14 +52,17 @@ async function research({ query }: { query: string }) {
 
 async function review({ findings, rounds }: typeof State.State) {
   const reviewer = model.withStructuredOutput(Review, { method: "functionCalling" });
-  const verdict = await reviewer.invoke(`Review ${findings.length} findings:\n${findings.map((f) => f.summary).join("\n")}`);
+  const verdict = await reviewer.invoke(
+    `Review ${findings.length} findings:\n${findings.map((f) => f.summary).join("\n")}`,
+  );
   return { rounds: rounds + 1, queries: verdict.sufficient || !verdict.gap ? [] : [verdict.gap] };
 }
 
 async function writeReport({ topic, findings }: typeof State.State) {
   let finalReport = "";
   const sources = findings.flatMap((finding) => finding.sourceUrls).join(", ");
-  for await (const chunk of await model.stream(`Write up "${topic}" from ${sources}`)) finalReport += chunk.text;
+  for await (const chunk of await model.stream(`Write up "${topic}" from ${sources}`))
+    finalReport += chunk.text;
   return { finalReport };
 }
 

@@ -14,7 +14,9 @@ export const newScope = () => ({ models: [], tools: [], graphs: [], store: [] })
 /** A generator runs in the context of whoever pulls from it, so each pull has to enter ours. */
 export function iterateWithin(context, iterator) {
   const enter = (method) => (value) => within(context, () => iterator[method](value));
-  return { [Symbol.asyncIterator]: () => ({ next: enter("next"), return: enter("return"), throw: enter("throw") }) };
+  return {
+    [Symbol.asyncIterator]: () => ({ next: enter("next"), return: enter("return"), throw: enter("throw") }),
+  };
 }
 
 /** Replaces a method. The wrapper gets the original call as a function, and then the arguments. */

@@ -3,10 +3,11 @@
 // It reads the engine's loop between steps. Asking for another stream mode instead would change the run.
 
 import { appendFileSync } from "node:fs";
+import { isToolCall, joinToolCalls } from "./agents.mjs";
 import { here, iterateWithin, newScope, within, wrap } from "./context.mjs";
 import { learnFrom, redactedJson } from "./secrets.mjs";
 import { tapStore } from "./stores.mjs";
-import { ending, isData, snapshot, snapshotSend, valueOrCommand } from "./values.mjs";
+import { ending, snapshot, snapshotSend, valueOrCommand } from "./values.mjs";
 
 const SENDS = "__pregel_tasks";
 const unfinished = new Set();
@@ -14,7 +15,11 @@ const unfinished = new Set();
 const now = () => performance.timeOrigin + performance.now();
 
 function write(line) {
-  const clock = { launched: performance.timeOrigin, ended: Date.now(), zone: -new Date().getTimezoneOffset() };
+  const clock = {
+    launched: performance.timeOrigin,
+    ended: Date.now(),
+    zone: -new Date().getTimezoneOffset(),
+  };
   appendFileSync(process.env.SHAREDGRAPH_TRACE, `${redactedJson({ ...line, ...clock })}\n`);
 }
 
@@ -22,7 +27,9 @@ function write(line) {
 process.on("exit", () => unfinished.forEach((run) => run.end()));
 
 function shapeOf({ builder, outputChannels }, version) {
-  const joins = [...(builder.waitingEdges ?? [])].flatMap(([sources, target]) => sources.map((source) => [source, target]));
+  const joins = [...(builder.waitingEdges ?? [])].flatMap(([sources, target]) =>
+    sources.map((source) => [source, target]),
+  );
   const [nodes, keys] = [builder.nodes, builder.channels].map(Object.keys);
   return { version, nodes, keys, outputs: [outputChannels].flat(), edges: [...builder.edges, ...joins] };
 }
@@ -31,8 +38,8 @@ function shapeOf({ builder, outputChannels }, version) {
 function configOf(graph, { configurable, context, recursionLimit, interruptBefore, interruptAfter } = {}) {
   const data = (settings) => {
     learnFrom(settings);
-    const kept = Object.entries(settings ?? {}).filter(([name, value]) => !name.startsWith("__") && isData(value));
-    return snapshot(Object.fromEntries(kept));
+    const own = Object.entries(settings).filter(([name]) => !name.startsWith("__"));
+    return snapshot(Object.fromEntries(own), { instances: false });
   };
   return {
     configurable: data({ ...graph.config?.configurable, ...configurable }),
@@ -48,10 +55,15 @@ class Run {
 
   constructor(graph, version, input, options) {
     this.caller = here().scope;
-    this.line = { type: "run", started: now(), graph: shapeOf(graph, version), input: valueOrCommand(input), steps: [] };
+    this.line = {
+      type: "run",
+      started: now(),
+      graph: shapeOf(graph, version),
+      input: valueOrCommand(input),
+      steps: [],
+    };
     if (this.caller) this.caller.graphs.push(this.line);
     else this.line.config = configOf(graph, options);
-    this.saver = graph.checkpointer;
     unfinished.add(this);
   }
 
@@ -60,7 +72,7 @@ class Run {
     tapStore(loop.store);
     tapStore(loop.store?.store);
     this.line.shared = this.shared(this.line.graph.keys);
-    if (this.saver && !this.caller) {
+    if (loop.checkpointer && !this.caller) {
       // Only an empty thread starts at -1. What another holds may be older than the recording.
       this.line.thread = loop.step < 0 ? "new" : "saved";
       if (meets(this.line.config) && loop.step >= 0) this.line.before = this.values(this.line.graph.keys);
@@ -71,7 +83,7 @@ class Run {
     const values = {};
     for (const key of keys) {
       try {
-        values[key] = this.loop.channels[key].get();
+        values[key] = this.loop.channels[key].get() ?? null;
       } catch {
         // It is empty, or a shared value.
       }
@@ -85,7 +97,9 @@ class Run {
       const { scope, ns, value } = this.loop.managed?.get(key) ?? {};
       if (!(scope && ns)) continue;
       // 0.2.5 joins the labels with colons, which the last may hold too.
-      const namespace = Array.isArray(ns) ? ns : ["scoped", scope, key, ns.slice(`scoped:${scope}:${key}:`.length)];
+      const namespace = Array.isArray(ns)
+        ? ns
+        : ["scoped", scope, key, ns.slice(`scoped:${scope}:${key}:`.length)];
       shared[key] = { namespace, entries: snapshot(value) };
     }
     return shared;
@@ -99,16 +113,32 @@ class Run {
       const keys = line.graph.keys.filter((key) => written.has(key));
       step.state = this.values(step.tasks[0].node === "__start__" ? line.graph.keys : keys);
       step.shared = this.shared(keys);
+      // A tool call that finished before a pause is part of the update that the others complete.
+      Object.values(this.tasks).forEach((task, index) => {
+        if (step.tasks[index]?.toolCall && !step.tasks[index].status)
+          Object.assign(step.tasks[index], this.resultOf(task));
+      });
     }
     if (loop.tasks === this.tasks || !Object.keys(loop.tasks).length) return;
     this.tasks = loop.tasks;
-    this.step = { number: loop.step, checkpoint: loop.checkpoint.id, tasks: Object.values(loop.tasks).map((task) => this.watch(task)) };
+    this.step = {
+      number: loop.step,
+      checkpoint: loop.checkpoint.id,
+      tasks: Object.values(loop.tasks).map((task) => this.watch(task)),
+    };
     line.steps.push(this.step);
   }
 
   watch(task) {
     const sent = task.triggers.some((trigger) => trigger === "__pregel_push" || trigger === SENDS);
-    const record = { node: task.name, id: task.id, ns: task.config?.configurable?.checkpoint_ns, sent, ...newScope() };
+    const record = {
+      node: task.name,
+      id: task.id,
+      ns: task.config?.configurable?.checkpoint_ns,
+      sent,
+      ...newScope(),
+    };
+    if (sent && isToolCall(task.input)) record.toolCall = true;
     const { proc } = task;
     const invoke = async (...args) => {
       delete record.error;
@@ -130,10 +160,14 @@ class Run {
 
   resultOf({ writes }) {
     const update = writes.filter(([key]) => this.line.graph.keys.includes(key));
+    const sends = writes.filter(([key]) => key === SENDS).map(([, send]) => send);
+    const branches = writes
+      .filter(([key]) => key.startsWith("branch:"))
+      .map(([key]) => key.split(":").at(-1));
     return {
       update: update.map(([key, value]) => [key, snapshot({ [key]: value })[key]]),
-      goto: writes.filter(([key]) => key.startsWith("branch:")).map(([key]) => key.split(":").at(-1)),
-      sends: writes.filter(([key]) => key === SENDS).map(([, send]) => snapshotSend(send)),
+      goto: [...branches, ...sends.filter((send) => isToolCall(send.args)).map((send) => send.node)],
+      sends: sends.filter((send) => !isToolCall(send.args)).map(snapshotSend),
     };
   }
 
@@ -141,11 +175,12 @@ class Run {
     if (!unfinished.delete(this)) return;
     const { loop, line } = this;
     for (const [record, task] of this.escaped) {
-      if (task.writes.length) Object.assign(record, { status: "done" }, this.resultOf(task));
+      if (line.status !== "escaped") Object.assign(record, { status: "done" }, this.resultOf(task));
     }
     const ran = (step) => step.state || step.tasks.some((task) => task.status);
-    line.steps = line.steps.filter(ran);
-    const paused = loop?.status.startsWith("interrupt") || this.step?.tasks.some((task) => task.status === "paused");
+    line.steps = line.steps.filter(ran).map((step) => ({ ...step, tasks: joinToolCalls(step.tasks) }));
+    const paused =
+      loop?.status.startsWith("interrupt") || this.step?.tasks.some((task) => task.status === "paused");
     line.status ??= loop?.status === "done" ? "done" : paused ? "paused" : "stopped";
     line.checkpoint = loop?.checkpoint.id;
     if (!this.caller) write(line);
@@ -178,7 +213,12 @@ export function patchGraph(prototype, { version }) {
 
   wrap(prototype, "updateState", async function (call, config, values, asNode) {
     if (!this.builder?.channels || here().scope) return call();
-    const line = { type: "update", started: now(), graph: shapeOf(this, version), config: configOf(this, config) };
+    const line = {
+      type: "update",
+      started: now(),
+      graph: shapeOf(this, version),
+      config: configOf(this, config),
+    };
     Object.assign(line, { input: valueOrCommand(values), asNode, thread: "saved" });
     try {
       const saved = await this.getState(config);
@@ -186,7 +226,11 @@ export function patchGraph(prototype, { version }) {
       if (meets(line.config) && saved.createdAt && !saved.next.length) line.before = snapshot(saved.values);
       const result = await call();
       const { values: after } = await this.getState(result);
-      Object.assign(line, { status: "done", checkpoint: result.configurable?.checkpoint_id, after: snapshot(after) });
+      Object.assign(line, {
+        status: "done",
+        checkpoint: result.configurable?.checkpoint_id,
+        after: snapshot(after),
+      });
       return result;
     } catch (error) {
       Object.assign(line, ending(error));

@@ -10,8 +10,10 @@ export function patchModel(prototype, { root }) {
 
   function begin(scope, model, messages, options) {
     learnFrom(model);
-    const { coerceMessageLikeToMessage } = require("./dist/messages/utils.cjs");
-    const request = { model: model.model ?? model.modelName, messages: snapshot(messages.map(coerceMessageLikeToMessage)) };
+    const request = {
+      model: model.model ?? model.modelName,
+      messages: snapshot(messages),
+    };
     scope.models.push(Object.assign(request, offered(model, options ?? {}, require)));
     return request;
   }
@@ -33,7 +35,8 @@ export function patchModel(prototype, { root }) {
   wrap(prototype, "_streamIterator", function (call, input, options) {
     const { scope } = here();
     // A model that cannot stream is invoked instead, which is recorded above.
-    if (!scope || this.disableStreaming || this._streamResponseChunks === prototype._streamResponseChunks) return call();
+    if (!scope || this.disableStreaming || this._streamResponseChunks === prototype._streamResponseChunks)
+      return call();
     const messages = this.constructor._convertInputToPromptValue(input).toChatMessages();
     return relay(begin(scope, this, messages, options), iterateWithin({}, call()));
   });
@@ -56,7 +59,6 @@ async function* relay(request, chunks) {
 
 /** The tools and the output schema of a request. `tools` is left out if the model does not show them. */
 function offered(model, options, require) {
-  const { convertToOpenAITool } = require("./dist/utils/function_calling.cjs");
   let sent = {};
   try {
     sent = model.invocationParams(options) ?? {};
@@ -64,12 +66,14 @@ function offered(model, options, require) {
     // The call itself is about to throw this, where the app can see it.
   }
   const describe = (tool) => {
+    const { convertToOpenAITool } = require("./dist/utils/function_calling.cjs");
     const spec = convertToOpenAITool(tool).function ?? tool.toolSpec ?? tool;
     const parameters = spec.parameters ?? spec.input_schema ?? spec.inputSchema?.json;
     // A provider's own tool, such as its web search, has no schema.
     return snapshot(parameters ? { name: spec.name, description: spec.description, parameters } : tool);
   };
-  const tools = options.tools ?? sent.tools ?? sent.toolConfig?.tools ?? (Object.keys(sent).length ? [] : undefined);
+  const tools =
+    options.tools ?? sent.tools ?? sent.toolConfig?.tools ?? (Object.keys(sent).length ? [] : undefined);
   const format = (sent.response_format ?? options.response_format)?.json_schema ?? sent.text?.format;
   const schema = format?.schema ?? options.ls_structured_output_format?.schema;
   return {
@@ -83,7 +87,12 @@ export function patchTool(prototype) {
     const { scope } = here();
     if (!scope) return call();
     const isCall = input?.type === "tool_call";
-    const use = { name: this.name, id: isCall ? input.id : undefined, args: snapshot(isCall ? input.args : input), ...newScope() };
+    const use = {
+      name: this.name,
+      id: isCall ? input.id : undefined,
+      args: snapshot(isCall ? input.args : input),
+      ...newScope(),
+    };
     scope.tools.push(use);
     try {
       const result = await within({ scope: use }, call);

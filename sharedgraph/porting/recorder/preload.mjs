@@ -13,7 +13,12 @@ import { classIn } from "./targets.mjs";
 const OLDEST = "0.2.5";
 const NEWEST = "1.7.5";
 
-const PATCHES = { Pregel: patchGraph, PregelLoop: patchLoop, BaseChatModel: patchModel, StructuredTool: patchTool };
+const PATCHES = {
+  Pregel: patchGraph,
+  PregelLoop: patchLoop,
+  BaseChatModel: patchModel,
+  StructuredTool: patchTool,
+};
 const warned = new Set();
 
 function checkVersion(version) {

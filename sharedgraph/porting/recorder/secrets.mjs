@@ -5,10 +5,12 @@
 
 import { createHmac } from "node:crypto";
 
-const ALWAYS = /(?:^|_)(?:(?:api|access|secret|private|auth)_?key|secret|pass(?:word|wd|phrase)|authorization|cookie)$/;
+const ALWAYS =
+  /(?:^|_)(?:(?:api|access|secret|private|auth)_?key|secret|pass(?:word|wd|phrase)|authorization|cookie)$/;
 // These also name a coin, a word of text or a map's key, which are short.
 const IF_LONG = /(?:^|_)(?:token|jwt|bearer|credentials?)$/;
-const IN_SETTINGS = /(?:^|_)(?:(?:api)?keys?|tokens?|secrets?|pass(?:word|wd|phrase)?|auth|credentials?|pat|dsn)(?:_|$)/;
+const IN_SETTINGS =
+  /(?:^|_)(?:(?:api)?keys?|tokens?|secrets?|pass(?:word|wd|phrase)?|auth|credentials?|pat|dsn)(?:_|$)/;
 const FORMS = new RegExp(
   [
     /\b(?:[sr]k[-_]|pk_live_|gsk_|xai-|pplx-|tvly-|lsv2_|hf_|gh[oprsu]_|github_pat_|glpat-|xox[a-z]-)(?=[\w-]*\d)[\w-]{16,}/,
@@ -29,7 +31,10 @@ const LONG = 12;
 const known = new Set();
 const kinds = new Map();
 
-const words = (name) => String(name).replace(/(?<=[a-z0-9])(?=[A-Z])|[-. ]/g, "_").toLowerCase();
+const words = (name) =>
+  String(name)
+    .replace(/(?<=[a-z0-9])(?=[A-Z])|[-. ]/g, "_")
+    .toLowerCase();
 
 function placeholder(secret) {
   return `[redacted-${createHmac("sha256", process.env.SHAREDGRAPH_SALT).update(secret).digest("hex").slice(0, 8)}]`;
@@ -42,7 +47,8 @@ function learn(secret) {
 /** The value of a field, or its placeholder if the field's name says that it is a secret. */
 export function hide(name, value) {
   if (typeof value !== "string" || !value) return value;
-  if (!kinds.has(name)) kinds.set(name, ALWAYS.test(words(name)) ? 0 : IF_LONG.test(words(name)) ? LONG : Infinity);
+  if (!kinds.has(name))
+    kinds.set(name, ALWAYS.test(words(name)) ? 0 : IF_LONG.test(words(name)) ? LONG : Infinity);
   if (value.length < kinds.get(name)) return value;
   const [, scheme = "", secret] = /^(Bearer |Basic )?(.*)$/s.exec(value);
   learn(secret);
@@ -67,13 +73,19 @@ export function redactedJson(data) {
   const whole = JSON.stringify(data);
   // Text in a prompt may hold a secret as it is, or escaped by the app's own `JSON.stringify`.
   const escape = (text) => JSON.stringify(text).slice(1, -1);
-  const spellings = [...known].flatMap((secret) => [secret, escape(secret), encodeURIComponent(secret.toWellFormed())]);
-  const present = spellings.filter((secret) => whole.includes(escape(secret))).sort((a, b) => b.length - a.length);
+  const spellings = [...known].flatMap((secret) => [
+    secret,
+    escape(secret),
+    encodeURIComponent(secret.toWellFormed()),
+  ]);
+  const present = spellings
+    .filter((secret) => whole.includes(escape(secret)))
+    .sort((a, b) => b.length - a.length);
   return JSON.stringify(data, function (_, value) {
     const clean = (text) =>
-      present.reduce((rest, secret) => rest.replaceAll(secret, placeholder), text).replace(FORMS, (found) =>
-        found.startsWith("[redacted-") ? found : placeholder(found),
-      );
+      present
+        .reduce((rest, secret) => rest.replaceAll(secret, placeholder), text)
+        .replace(FORMS, (found) => (found.startsWith("[redacted-") ? found : placeholder(found)));
     if (typeof value === "string") return clean(value);
     if (value?.constructor !== Object) return value;
     return Object.fromEntries(Object.entries(value).map(([name, item]) => [clean(name), item]));

@@ -37,5 +37,9 @@ function describe({ namespace, namespacePrefix, key, value, filter, query, limit
     return [{ op: "search", namespace: namespacePrefix, query, complete, items: items() }];
   }
   if (!namespace) return [];
-  return [value === undefined ? { op: "get", namespace, key, items: items() } : { op: "put", namespace, key, value }];
+  return [
+    value === undefined
+      ? { op: "get", namespace, key, items: items() }
+      : { op: "put", namespace, key, value },
+  ];
 }

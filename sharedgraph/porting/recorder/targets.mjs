@@ -1,4 +1,6 @@
-// Which files hold the classes to patch, and the module hook that hands over their ES builds.
+// Which files hold the classes to patch, and the module hook that hands them over.
+
+import { readFileSync } from "node:fs";
 
 const CLASSES = {
   "pregel/index": "Pregel",
@@ -8,14 +10,18 @@ const CLASSES = {
 };
 
 export function classIn(path) {
-  const [, file] = /node_modules\/.+\/dist\/(\w+\/\w+)\.c?js(?:\?|$)/.exec(path.replaceAll("\\", "/")) ?? [];
+  const [, file] =
+    /node_modules\/(?:@langchain\/)?[^/]+\/dist\/(\w+\/\w+)\.c?js(?:\?|$)/.exec(path.replaceAll("\\", "/")) ??
+    [];
   return CLASSES[file];
 }
 
 export async function load(url, context, next) {
   const loaded = await next(url, context);
-  const name = loaded.format === "module" && classIn(url);
+  const name = classIn(url);
   if (!name) return loaded;
-  const handOver = `globalThis[Symbol.for("sharedgraph.patch")]("${name}", ${name}, import.meta.url)`;
-  return { ...loaded, source: `${Buffer.from(loaded.source)}\nif (typeof ${name} === "function") ${handOver};` };
+  // CommonJS comes this way, without its source, only below a file that a loader such as tsx has compiled.
+  const source = Buffer.from(loaded.source ?? readFileSync(new URL(url)));
+  const handOver = `globalThis[Symbol.for("sharedgraph.patch")]("${name}", ${name}, ${JSON.stringify(url)})`;
+  return { ...loaded, source: `${source}\nif (typeof ${name} === "function") ${handOver};` };
 }

@@ -11,18 +11,14 @@ const MESSAGE_FIELDS = [
 
 const record = (name, ...args) => ({ lc: 2, type: "constructor", id: [name], args });
 
-export const isData = (value) =>
-  typeof value !== "function" &&
-  (Object(value) !== value || [Object.prototype, Array.prototype, null].includes(Object.getPrototypeOf(value)));
-
 /** The copy is taken at once, because the app may go on to edit the value. */
-export function snapshot(value, above = []) {
+export function snapshot(value, { instances = true, above = [] } = {}) {
   if (typeof value === "bigint") return Number(value);
   if (typeof value === "function" || typeof value === "symbol") return undefined;
   if (value === null || typeof value !== "object") return value;
   if (above.includes(value) || above.length > MAX_DEPTH) return "[circular or too deep]";
-  const path = [...above, value];
-  const inner = (item) => snapshot(item, path);
+  const options = { instances, above: [...above, value] };
+  const inner = (item) => snapshot(item, options);
   const fields = (names) => Object.fromEntries(names.map((name) => [name, hide(name, inner(value[name]))]));
   if (Array.isArray(value)) return value.map(inner);
   if (typeof value._getType === "function") {
@@ -30,16 +26,21 @@ export function snapshot(value, above = []) {
     const id = ["langchain_core", "messages", `${MESSAGE_CLASSES[value._getType()] ?? "Chat"}Message`];
     return { lc: 1, type: "constructor", id, kwargs: fields(MESSAGE_FIELDS) };
   }
+  const isPlain = [Object.prototype, null].includes(Object.getPrototypeOf(value));
+  if (!(instances || isPlain || value instanceof Date)) return undefined;
   // A model, a tool or a graph holds clients and keys, and nothing that a port could be compared with.
   if (value.lc_runnable) return `[${value.constructor.name}]`;
   if (value instanceof Set || value instanceof Map) {
-    const items = value instanceof Set ? [...value].map(inner) : [...value].map(([k, v]) => [inner(k), hide(k, inner(v))]);
+    const items =
+      value instanceof Set
+        ? [...value].map(inner)
+        : [...value].map(([k, v]) => [inner(k), hide(k, inner(v))]);
     return record(value instanceof Set ? "Set" : "Map", items);
   }
   if (value instanceof Uint8Array) return record("Uint8Array", [...value]);
   if (value instanceof RegExp) return record("RegExp", value.source, value.flags);
   if (value instanceof Error) return record("Error", value.message);
-  return typeof value.toJSON === "function" && !isData(value) ? inner(value.toJSON()) : fields(Object.keys(value));
+  return typeof value.toJSON === "function" && !isPlain ? inner(value.toJSON()) : fields(Object.keys(value));
 }
 
 export const snapshotSend = (send) => ({ node: send.node, arg: snapshot(send.args) });
@@ -48,18 +49,26 @@ export const snapshotSend = (send) => ({ node: send.node, arg: snapshot(send.arg
 export function valueOrCommand(value) {
   if (value?.lg_name !== "Command") return { value: snapshot(value) };
   const update = Array.isArray(value.update) ? Object.fromEntries(value.update) : value.update;
-  const goto = [value.goto ?? []].flat().map((target) => (typeof target === "string" ? target : snapshotSend(target)));
+  const goto = [value.goto ?? []]
+    .flat()
+    .map((target) => (typeof target === "string" ? target : snapshotSend(target)));
   return { command: { update: snapshot(update), goto, resume: snapshot(value.resume), graph: value.graph } };
 }
 
 /** How a node, a tool or a model ended, if it threw. */
 export function ending(error) {
   if (Array.isArray(error?.interrupts)) {
-    const interrupts = error.interrupts.map((each) => ({ id: each.id ?? each.interrupt_id, value: snapshot(each.value) }));
+    const interrupts = error.interrupts.map((each) => ({
+      id: each.id ?? each.interrupt_id,
+      value: snapshot(each.value),
+    }));
     return { status: "paused", interrupts };
   }
   if (error?.name === "ParentCommand") return { status: "escaped", ...valueOrCommand(error.command) };
   if (error?.name === "AbortError" || /^Abort(ed)?$/.test(error?.message)) return { status: "stopped" };
   const code = error?.status ?? error?.response?.status;
-  return { status: "failed", error: { name: error?.name ?? "Error", message: String(error?.message ?? error), code } };
+  return {
+    status: "failed",
+    error: { name: error?.name ?? "Error", message: String(error?.message ?? error), code },
+  };
 }
