@@ -11,6 +11,7 @@ const { Annotation, Command, MessagesAnnotation, Send, START, StateGraph, interr
 
 // The nodes that have run, and those that are to throw.
 export const world = { ran: [], broken: [] };
+export const store = new lg.InMemoryStore();
 
 const spec = {
   stepLog: Annotation({ reducer: (a, b) => a.concat(b), default: () => [] }),
@@ -146,6 +147,21 @@ export const graphs = {
       },
       [[START, "decide"], [START, "askUser"]],
     ),
+  two_senders: () =>
+    build({ left: say("left"), right: say("right"), doWork: (state) => say(state.topicName)() }, [
+      [START, "left"],
+      [START, "right"],
+      ...["left", "right"].map((side) => [side, () => [1, 2].map((n) => new Send("doWork", { topicName: side + n }))]),
+    ]),
+  routed: () => chain({ firstStep: say("a") }).addNode("thirdStep", say("c"))
+    .addConditionalEdges("firstStep", node("router", () => "thirdStep")),
+  to_parent: () => {
+    const leave = node("leave", () => new Command({ graph: Command.PARENT, update: { topicName: "up" }, goto: "after" }));
+    const childGraph = [chain({ leave }).compile(), { ends: ["after"] }];
+    return build({ childGraph, askUser: ask("q"), after: say("after") }, [[START, "childGraph"], [START, "askUser"]]);
+  },
+  nested_both: () => around(graphs.ask_both().compile()),
+  nested_remembering: () => around(remembering().compile({ store })),
   nested: () => around(asking(1).compile()),
   nested_deep: () => around(around(asking(3).compile()).compile()),
   nested_stop: () => around(line().compile({ interruptBefore: ["secondStep"] })),
@@ -281,6 +297,11 @@ export const threads = {
   deferred_join_waiting: ["deferred_join", [start], [yes]],
   deferred_join_released: ["deferred_join", [start, { ...yes, broken: ["meet"] }], [go]],
   goto_pending: ["goto", [start], [yes]],
+  two_senders: ["two_senders", [{ ...start, broken: ["left2"] }], [go], { only: NEW }],
+  router_failed: ["routed", [{ ...start, broken: ["router"] }], [go]],
+  sent_to_parent: ["to_parent", [start], [yes]],
+  nested_both: ["nested_both", [start], [{ answer: { 0: "l", 1: "r" } }], { only: NEW }],
+  nested_half: ["nested_both", [start, byId("l")], [byId("r")], { only: NEW }],
   nested_asked: ["nested", [start], [byId("yes")]],
   nested_at_exit: ["nested", [{ ...start, durability: "exit" }], [yes], { only: NEW }],
   nested_edited: ["nested", [start, { update: { topicName: "inner" }, inside: true }], [yes], { only: NEW }],
@@ -303,9 +324,12 @@ export const threads = {
   shared_asked: ["remembering", [about("ask")], [yes], { only: OLD, user: "bob" }],
   shared_failed: ["remembering", [about("tea", { broken: ["check"] })], [go], { only: OLD, user: "cy" }],
   shared_abandoned: ["remembering", [about("tea", { broken: ["check"] }), about("jam")], [about("figs")], { only: OLD, user: "di" }],
+  shared_unanswered: ["remembering", [about("ask"), about("jam")], [about("figs")], { only: OLD, user: "ed" }],
+  shared_nested_unanswered: ["nested_remembering", [about("ask"), about("jam")], [about("figs")], { only: OLD, user: "gus" }],
   // These have tests of their own, and are not continued.
   odd_values: ["odd_values", [start], [], { only: NEW }],
   typed: ["typed", [start], []],
+  shared_nested: ["nested_remembering", [about("ask")], [], { only: OLD, user: "flo" }],
   7: ["line", [start], []],
   big_integer: ["big_integer", [start], [], { only: NEW }],
   delta_channel: ["delta_channel", [start], [], { only: NEW }],

@@ -1,8 +1,7 @@
 """The ports of the graphs in cases.mjs, with snake_case names."""
 
 import operator
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated
 
 from typing_extensions import TypedDict
 
@@ -128,6 +127,26 @@ def goto():
     return build(nodes, [(START, "decide"), (START, "ask_user")])
 
 
+def two_senders():
+    def send_two(side):
+        return side, lambda _: [Send("do_work", {"topic_name": f"{side}{n}"}) for n in (1, 2)]
+
+    nodes = {"left": say("left"), "right": say("right"), "do_work": lambda s: say(s["topic_name"])(s)}
+    return build(nodes, [(START, "left"), (START, "right"), send_two("left"), send_two("right")])
+
+
+def routed():
+    edges = [(START, "first_step"), ("first_step", node("router", lambda _: "third_step"))]
+    return build({"first_step": say("a"), "third_step": say("c")}, edges)
+
+
+def to_parent():
+    command = Command(graph=Command.PARENT, update={"topic_name": "up"}, goto="after")
+    child = chain({"leave": node("leave", lambda _: command)}).compile(), {"destinations": ["after"]}
+    nodes = {"child_graph": child, "ask_user": ask("q"), "after": say("after")}
+    return build(nodes, [(START, "child_graph"), (START, "ask_user")])
+
+
 def nested_keeping():
     child = asking(1).compile(checkpointer=True)
 
@@ -173,14 +192,13 @@ def weather(city: str) -> str:
     return f"sun in {city}"
 
 
-@dataclass
 class Agent:
     """Only continued, so its model is never asked for tool calls."""
 
-    tools: list[Any] = field(default_factory=lambda: [book, weather])
-
     def compile(self, **backend):
-        return create_agent(ScriptedModel(node("model", lambda _: AIMessage("done"))), self.tools, **backend)
+        return create_agent(
+            ScriptedModel(node("model", lambda _: AIMessage("done"))), [book, weather], **backend
+        )
 
 
 def remembering(shared=None):
@@ -224,6 +242,11 @@ GRAPHS = {
     "deferred": lambda: uneven([("quick_one", "meet_up"), ("slow_two", "meet_up")], defer=True),
     "deferred_join": lambda: uneven(JOIN, defer=True),
     "goto": goto,
+    "two_senders": two_senders,
+    "routed": routed,
+    "to_parent": to_parent,
+    "nested_both": lambda: around(GRAPHS["ask_both"]().compile()),
+    "nested_remembering": lambda: around(remembering().compile()),
     "nested": lambda: around(asking(1).compile()),
     "nested_deep": lambda: around(around(asking(3).compile()).compile()),
     "nested_stop": lambda: around(line().compile(interrupt_before=["second_step"])),

@@ -5,10 +5,10 @@
 //
 // It prints what JS showed of each thread at the time of the copy, and after each later call.
 import { createRequire } from "node:module";
-import { Command, InMemoryStore } from "@langchain/langgraph";
+import { Command } from "@langchain/langgraph";
 import { PostgresSaver } from "@langchain/langgraph-checkpoint-postgres";
 import { SqliteSaver } from "@langchain/langgraph-checkpoint-sqlite";
-import { graphs, threads, world } from "./cases.mjs";
+import { graphs, store, threads, world } from "./cases.mjs";
 
 const { version } = createRequire(import.meta.url)("@langchain/langgraph/package.json");
 const [database, copy, own] = process.argv.slice(2);
@@ -17,7 +17,6 @@ const checkpointer = postgres
   ? PostgresSaver.fromConnString(database, { schema: own })
   : SqliteSaver.fromConnString(database);
 await checkpointer.setup();
-const store = new InMemoryStore();
 
 async function makeCopy() {
   if (!postgres) return checkpointer.db.prepare("VACUUM INTO ?").run(copy);

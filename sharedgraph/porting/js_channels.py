@@ -35,7 +35,7 @@ class Channels:
         self.misfits: dict[tuple[str, Ref], str] = {}
         self.js_names: dict[tuple[Program | None, str], str] = {}
         self._latest: dict[tuple[Program | None, str], _Converted] = {}
-        self._like: dict[str, Blob] = {}
+        self._like: dict[tuple[str, int], Blob] = {}
         self._ids_made = 0
 
     def key(self, program: Program | None, name: str) -> Key:
@@ -54,10 +54,9 @@ class Channels:
         latest = self._latest.get((program, key.name))
         if latest and latest.source == source:
             return latest.blob[0]
-        blob = latest and self._appended(key, latest, source, value)
-        if not blob:
-            blob = self._convert(key, value, self._like.get(key.name))
-        self._latest[program, key.name], self._like[key.name] = _Converted(source, blob), blob
+        blob = (latest and self._appended(key, latest, source, value)) or self._convert(key, value)
+        self._latest[program, key.name] = _Converted(source, blob)
+        self._like[key.name, len(blob[1]).bit_length()] = blob
         return blob[0]
 
     def _appended(self, key: Key, latest: _Converted, source: bytes, value: Any) -> Blob | None:
@@ -67,15 +66,15 @@ class Channels:
             and source.startswith(old[_LIST_HEADER:], _LIST_HEADER)
         ):
             return None
-        tail = self._convert(key, value[int.from_bytes(old[1:_LIST_HEADER], "little") :], None)
+        tail = self._convert(key, value[int.from_bytes(old[1:_LIST_HEADER], "little") :])
         sound = tail[1][:1] == b"[" and self.misfits.keys().isdisjoint(
             [(key.name, blob[0]), (key.name, tail[0])]
         )
         return extend(blob, [tail]) if sound else None
 
-    def _convert(self, key: Key, value: Any, like: Blob | None) -> Blob:
+    def _convert(self, key: Key, value: Any) -> Blob:
         value, misfit = self._typed(key, from_js(value))
-        blob = pack(encode(value, f'the key "{key.name}"'), like)
+        blob = self._pack(key.name, value)
         if misfit:
             self.misfits[key.name, blob[0]] = misfit
         return blob
@@ -101,7 +100,7 @@ class Channels:
         """What a task wrote to a key."""
         overwrites = type(value) is dict and value.keys() == {"__overwrite__"}
         value, misfit = self._typed(key, from_js(value["__overwrite__"] if overwrites else value))
-        ref = self.plain(key.name + ":update", Overwrite(value) if overwrites and key.reducer else value)
+        ref = self.plain(key.name, Overwrite(value) if overwrites and key.reducer else value)
         # A reducer's update need not have the type of its key.
         if misfit and (overwrites or key.holds_messages or key.joins_lists or not key.reducer):
             self.misfits[key.name, ref] = misfit
@@ -115,7 +114,7 @@ class Channels:
                 arg = self._argument(program, program.nodes[name], arg)
             except ValueError as error:
                 misfit = f'The argument sent to "{name}" does not fit its type: {describe_invalid(error)}'
-        ref = self.plain(name + ":send", arg)
+        ref = self.plain(name, arg)
         if misfit:
             self.misfits[name, ref] = misfit
         return name, ref
@@ -131,14 +130,23 @@ class Channels:
             *earlier, reply = to_messages(arg["messages"])
             arg["messages"] = [*earlier, reply.model_copy(update={"tool_calls": [arg.pop("lg_tool_call")]})]
         schema = node.schema
-        if schema.cls and not node.subgraphs and set(schema.required) <= arg.keys() <= schema.keys.keys():
+        hint = node.action and node.action.hint
+        takes_class = schema.cls and (
+            schema is not program.state or hint in (schema.cls, schema.cls.__name__)
+        )
+        if takes_class and set(schema.required) <= arg.keys() <= schema.keys.keys():
             return schema.build(arg)
         return arg
 
     def plain(self, kind: str, value: Any) -> Ref:
-        """Store a value as its difference from the last of its `kind`, unless it is much smaller."""
-        data, like = encode(value, f"a value ({kind})"), self._like.get(kind)
-        if like and len(data) * 2 < len(like[1]):
-            return pack(data)[0]
-        blob = self._like[kind] = pack(data, like)
-        return blob[0]
+        return self._pack(kind, value)[0]
+
+    def _pack(self, kind: str, value: Any) -> Blob:
+        """Store a value as its difference from the last of its kind and size.
+
+        The size matters because copies of a whole conversation alternate with single messages.
+        """
+        data = encode(value, f'"{kind}"')
+        place = kind, len(data).bit_length()
+        blob = self._like[place] = pack(data, self._like.get(place))
+        return blob

@@ -169,8 +169,9 @@ class ThreadRows:
             # 0.3 does not save the answer of a task that then fails, and finds it in the Command again.
             alone = all(other is task or other.writes.finished for other in task.step.tasks)
             given, turn = command.answers
-            if alone and turn > (writes.answers.turn if writes.answers else -1) and not is_answer_map(given):
-                answers += [given] if task.step.js.format < 4 else []
+            unsaved = task.step.js.format < 4 and turn > (writes.answers.turn if writes.answers else -1)
+            if alone and unsaved and not is_answer_map(given):
+                answers.append(given)
         row.answers = tuple(self._channels.plain("an answer", answer) for answer in answers)
 
     def _tool_call(self, task: JsTask, row: TaskRow) -> dict[str, TaskRow]:
@@ -241,8 +242,8 @@ class ThreadRows:
     def settle_shared(self, scope: Mapping[str, str], has_store: bool) -> list[Entry]:
         """Put the shared writes that are still to land in their rows, and return those for the store.
 
-        JS stores a step's shared writes when it completes or pauses, but not when it fails. A source
-        that `has_store` holds those already.
+        JS stores a step's shared writes when it completes or, outside a subgraph, pauses. A source that
+        `has_store` holds those already.
         """
         entries = []
         for step, (_, rows) in self._saved.items():
@@ -250,7 +251,7 @@ class ThreadRows:
             if not writers:
                 continue
             statuses = {row.status for row in rows.values()}
-            landed = step.completed or ("paused" in statuses and "failed" not in statuses)
+            landed = step.completed or ("paused" in statuses and "failed" not in statuses and not step.js.ns)
             if has_store if landed else step not in self._live:
                 continue
             assert step.space.program

@@ -297,7 +297,8 @@ def last_nodes(js: JsCheckpoint) -> list[str]:
         for name, seen in js.seen.items()
         if seen and name not in ("__interrupt__", "__input__")
     }
-    return [name for name, version in latest.items() if version == max(latest.values())]
+    newest = max(latest.values(), default=0)
+    return [name for name, version in latest.items() if version == newest]
 
 
 def _newest(versions: dict[str, Any], channel: str) -> float:

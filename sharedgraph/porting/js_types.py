@@ -10,6 +10,8 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
 
+from typing_extensions import TypedDict
+
 from sharedgraph.errors import nearest
 from sharedgraph.messages import BaseMessage
 from sharedgraph.porting.renames import Renames
@@ -95,7 +97,10 @@ def _fields_of_class(cls: Any) -> dict[str, Any] | None:
     if is_model(cls) and not cls.__pydantic_root_model__:
         fields = cls.model_fields.items()
         return {name: field.annotation for own, field in fields for name in (own, field.alias) if name}
-    return get_type_hints(cls) if dataclasses.is_dataclass(cls) or hasattr(cls, "__total__") else None
+    try:
+        return get_type_hints(cls) if dataclasses.is_dataclass(cls) or hasattr(cls, "__total__") else None
+    except NameError as error:
+        raise ValueError(f"the annotations of {cls.__name__} cannot be read: {error}.") from error
 
 
 def _needs_building(hint: Any, within: tuple[Any, ...]) -> bool:
@@ -112,7 +117,26 @@ def _needs_building(hint: Any, within: tuple[Any, ...]) -> bool:
 
 @lru_cache(maxsize=256)
 def _adapter(hint: Any) -> Any:
-    from pydantic import TypeAdapter
+    from pydantic import PydanticUserError, TypeAdapter
 
-    # Pydantic takes a config only for a type that has none of its own, such as a list.
-    return TypeAdapter(list[hint], config={"arbitrary_types_allowed": True, "extra": "allow"})
+    try:
+        # Pydantic takes a config only for a type that has none of its own, such as a list.
+        return TypeAdapter(
+            _for_pydantic(list[hint], ()), config={"arbitrary_types_allowed": True, "extra": "allow"}
+        )
+    except PydanticUserError as error:
+        raise ValueError(f"pydantic cannot build it. {error.message}") from error
+
+
+def _for_pydantic(hint: Any, within: tuple[Any, ...]) -> Any:
+    """The same type without `typing.TypedDict`, which pydantic refuses before Python 3.12."""
+    cls: Any = get_origin(hint) or hint
+    if cls in within:
+        return Any
+    if hasattr(cls, "__total__"):
+        fields = {name: _for_pydantic(each, (*within, cls)) for name, each in (_fields(cls) or {}).items()}
+        return TypedDict(cls.__name__, fields, total=False)  # type: ignore[operator]
+    is_union = cls is Union or cls is UnionType
+    if get_args(hint) and (is_union or (isinstance(cls, type) and issubclass(cls, abc.Collection))):
+        return (Union if is_union else cls)[tuple(_for_pydantic(each, within) for each in get_args(hint))]
+    return hint

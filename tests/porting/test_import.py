@@ -6,11 +6,10 @@ import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import pytest
 from pydantic import BaseModel
-from typing_extensions import TypedDict
 
 from parity.threads import graphs
 from parity.threads.graphs import State, ask, asking, chain, line, port, remembering, say
@@ -25,6 +24,7 @@ from sharedgraph import (
     ScopeMismatchError,
     SharedGraphError,
     SharedValue,
+    SqliteSaver,
     SystemMessage,
     import_js,
 )
@@ -130,7 +130,7 @@ FIELDS = {"starts_at": datetime.fromtimestamp(0, timezone.utc), "all_stops": [St
         (Plan, Plan(**FIELDS)),
         (Trip, Plan(**FIELDS)),
         (ShortPlan | Plan | None, Plan(**FIELDS)),
-        (PlanDict, FIELDS),
+        (PlanDict | None, FIELDS),
         (dict, {"startsAt": "1970-01-01T00:00:00.000Z", "allStops": [{"cityName": "Oslo"}]}),
     ],
 )
@@ -274,12 +274,33 @@ def test_a_pending_shared_write_is_not_doubled(old_js, backend, id, given):
     assert list(facts(graph).values()) == [{"times": 1}]
 
 
-def test_the_shared_write_of_a_failed_step_waits_for_that_step(old_js):
-    graph = compiled(remembering())
-    import_js(old_js, graph, ["shared_failed"], owners=lambda *_: ANN)
+@pytest.mark.parametrize(
+    ("name", "id", "given", "entry"),
+    [
+        ("remembering", "shared_failed", None, "tea"),
+        ("nested_remembering", "shared_nested", Command(resume=1), "ask"),
+    ],
+)
+def test_a_shared_write_that_js_had_not_stored_waits_for_its_step(old_js, backend, name, id, given, entry):
+    graph = port(name, **backend)
+    import_js(old_js, graph, [id], owners={id: ANN})
     assert facts(graph) == {}
-    graph.invoke(None, thread("shared_failed", **ANN))
-    assert facts(graph) == {"tea": {"times": 1}}
+    graphs.ran.clear()
+    graph.invoke(given, thread(id, **ANN))
+    assert facts(graph) == {entry: {"times": 1}}
+    assert "remember" not in graphs.ran
+
+
+def test_history_is_stored_as_differences(js):
+    long = "word " * 2000
+    edit_json(js, "chat", "checkpoint", f"replace({{}}, 'hello', '{long}')")
+    sizes = []
+    for source in (js, unpack("0.3.12", js.parent)):
+        with SqliteSaver(js.with_name(f"{len(sizes)}.db")) as saver:
+            assert import_js(source, port("chat", checkpointer=saver), ["chat"]).ok
+        sizes.append(js.with_name(f"{len(sizes)}.db").stat().st_size)
+    # The three long messages are in the source 18 times.
+    assert sizes[0] - sizes[1] < 6 * len(long)
 
 
 def test_shared_entries_need_their_scope_and_their_type(old_js):
