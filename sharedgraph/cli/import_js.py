@@ -89,7 +89,9 @@ def _read_owners(path: str) -> dict[str, dict[str, str]]:
                 if len(row) != len(header):
                     raise ConfigError(f"{where} has {len(row)} cells, but the header has {len(header)}.")
                 owner = {name: cell for name, cell in zip(header, row, strict=True) if cell}
-                if owners.setdefault(owner.pop("thread_id", ""), owner) != owner:
+                if "thread_id" not in owner:
+                    raise ConfigError(f"{where} has no thread_id.")
+                if owners.setdefault(owner.pop("thread_id"), owner) != owner:
                     raise ConfigError(f"{where} gives its thread a second owner.")
     except (UnicodeDecodeError, csv.Error) as error:
         raise ConfigError(f"Cannot read {path} as CSV in UTF-8: {error}.") from error

@@ -155,6 +155,8 @@ class _Import:
         try:
             scope = find_scope(thread, thread_id, rows.head.values, self.owners)
             owner = owner_within(thread, scope, self.allow_unowned)
+            if extra := sorted(owner.keys() - {*thread.root.scope_keys, *(thread.root.thread_owner or ())}):
+                self.note(f"The graph does not declare the owner keys {extra}, but runs must now name them.")
             return rows, owner, rows.settle_shared(scope, self.source.has_store or not self.items)
         except (SharedGraphError, ValueError) as error:
             raise ThreadError(str(error)) from error

@@ -69,6 +69,7 @@ def test_an_owner_from_the_state_and_a_progress_bar(run, monkeypatch):
     [
         (b"", "must begin with a header"),
         (b"thread_id;user_id\nasked;ann\n", "must begin with a header"),
+        (b"thread_id,user_id\n,ann\n", "Line 2 of owners.csv has no thread_id"),
         (b"thread_id,user_id\nasked,ann,bob\n", "Line 2 of owners.csv has 3 cells"),
         (
             b"thread_id,user_id\nasked,ann\nasked,bob\n",
