@@ -45,7 +45,13 @@ def _follows_a_rejected_update(trace: Spec, earlier: list[Spec], step: Spec) -> 
 
 
 def _follows_a_node_due_twice(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
-    return "due_twice" in trace["tags"] and any(trace["graph"]["joins"][0][1] in _ran(s) for s in earlier)
+    """A join's target has run, and was due by an edge as well, or by the `goto` of an input."""
+    targets = [target for _, target in trace["graph"]["joins"]]
+    if "due_twice" not in trace["tags"]:
+        gotos = [s["call"].get("command", {}).get("goto") for s in earlier]
+        still_due = step["expect"].get("result", {}).get("next", ()) if step["call"]["op"] == "state" else ()
+        targets = [target for target in targets if target in gotos and target in still_due]
+    return any(target in _ran(s) for target in targets for s in earlier)
 
 
 def _reuses_an_answer(trace: Spec, earlier: list[Spec], step: Spec) -> bool:

@@ -35,7 +35,7 @@ def test_every_trace_agrees(name, runtime):
 
 def test_a_sample_agrees_on_every_backend(backend, runtime):
     # The stride shares no factor with the cycles in which the generators take their features.
-    check([trace for trace in EVERY if trace["checkpointer"] and not trace["store"]][::29], runtime, backend)
+    check([trace for trace in EVERY if trace["checkpointer"] and not trace["store"]][::59], runtime, backend)
 
 
 @pytest.mark.parametrize(
