@@ -4,11 +4,11 @@
 // wherever the package manager put it, and costs a process that never does (such as npm) nothing.
 
 import { readFileSync } from "node:fs";
-import Module, { register } from "node:module";
+import Module from "node:module";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { patchGraph, patchLoop } from "./graphs.mjs";
 import { patchModel, patchTool } from "./models.mjs";
-import { classIn } from "./targets.mjs";
+import { classIn, handingOver } from "./targets.mjs";
 
 const OLDEST = "0.2.5";
 const NEWEST = "1.7.5";
@@ -19,6 +19,7 @@ const PATCHES = {
   BaseChatModel: patchModel,
   StructuredTool: patchTool,
 };
+const patched = new WeakSet();
 const warned = new Set();
 
 function checkVersion(version) {
@@ -34,6 +35,8 @@ function checkVersion(version) {
 }
 
 function patch(name, cls, url) {
+  if (patched.has(cls)) return;
+  patched.add(cls);
   const root = new URL("../../", url);
   const { name: library, version } = JSON.parse(readFileSync(new URL("package.json", root), "utf8"));
   if (library === "@langchain/langgraph") checkVersion(version);
@@ -42,7 +45,9 @@ function patch(name, cls, url) {
 }
 
 globalThis[Symbol.for("sharedgraph.patch")] = patch;
-register("./targets.mjs", import.meta.url);
+// Node 26 warns of `register`, and Node 20 lacks its successor.
+if (parseInt(process.versions.node) < 26) Module.register("./targets.mjs", import.meta.url);
+else Module.registerHooks({ load: (url, context, next) => handingOver(url, next(url, context)) });
 
 const compile = Module.prototype._compile;
 Module.prototype._compile = function (source, file, ...rest) {

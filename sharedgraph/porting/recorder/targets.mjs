@@ -16,11 +16,13 @@ export function classIn(path) {
   return CLASSES[file];
 }
 
-export async function load(url, context, next) {
-  const loaded = await next(url, context);
+export const load = async (url, context, next) => handingOver(url, await next(url, context));
+
+/** A loaded module, which if it holds one of the classes ends by passing it to `preload.mjs`. */
+export function handingOver(url, loaded) {
   const name = classIn(url);
   if (!name) return loaded;
-  // CommonJS comes this way, without its source, only below a file that a loader such as tsx has compiled.
+  // CommonJS comes without its source below a file that a loader such as tsx has compiled.
   const source = Buffer.from(loaded.source ?? readFileSync(new URL(url)));
   const handOver = `globalThis[Symbol.for("sharedgraph.patch")]("${name}", ${name}, ${JSON.stringify(url)})`;
   return { ...loaded, source: `${source}\nif (typeof ${name} === "function") ${handOver};` };
