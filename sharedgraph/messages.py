@@ -183,12 +183,12 @@ class ToolMessage(BaseMessage):
     status: Literal["success", "error"] = "success"
     _optional = BaseMessage._optional | {"tool_call_id", "artifact", "status"}
 
-    def __init__(self, content: Content = "", tool_call_id: str | None = None, **fields: Any) -> None:
+    def __init__(self, content: object = "", tool_call_id: str | None = None, **fields: Any) -> None:
         if tool_call_id is None:
             raise InvalidMessageError("A tool message needs the tool_call_id of the call that it answers.")
         if fields.get("status") == "success":
             del fields["status"]
-        super().__init__(content, **fields)
+        super().__init__(content if isinstance(content, (str, list)) else str(content), **fields)
         self.tool_call_id = tool_call_id
 
 

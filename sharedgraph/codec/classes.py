@@ -6,6 +6,7 @@ in without its `__init__` or validators, so stored data cannot choose code to ru
 
 import dataclasses
 import sys
+from binascii import crc32
 from enum import Enum
 from functools import cached_property
 from typing import Any
@@ -36,14 +37,30 @@ def _is_data_class(cls: object) -> bool:
 
 def name_of(cls: type) -> str:
     name = f"{cls.__module__}:{cls.__qualname__}"
-    if _seen.get(name) is not cls:
-        if not _is_data_class(cls):
-            raise SerializationError(
-                f"it holds a {name.replace(':', '.').removeprefix('builtins.')}, which would not come back "
-                "as it is. Use plain data, a dataclass or a pydantic model, or call register_type."
-            )
-        _seen[name] = cls
+    if _seen.get(name) is cls:
+        return name
+    if not _is_data_class(cls) or (dataclasses.is_dataclass(cls) and _has_builtin_base(cls)):
+        raise SerializationError(
+            f"it holds a {name.replace(':', '.').removeprefix('builtins.')}, which would not come back "
+            "as it is. Use plain data, a dataclass or a pydantic model, or call register_type."
+        )
+    if _listed(name) is not cls:
+        # Classes that a function makes can share a name, so their fields tell them apart.
+        name += _fingerprint(cls)
+    _seen[name] = cls
     return name
+
+
+def _has_builtin_base(cls: type) -> bool:
+    """An exception or a list holds more than its fields."""
+    return any(base.__module__ == "builtins" for base in cls.__mro__[:-1])
+
+
+def _fingerprint(cls: type) -> str:
+    for attribute in ("__pydantic_fields__", "__dataclass_fields__", "_fields", "__members__"):
+        if names := getattr(cls, attribute, None):
+            return f"#{crc32(' '.join(names).encode()):08x}"
+    return "#"
 
 
 def dump(value: Any) -> Any:
@@ -117,36 +134,52 @@ def _load_model(name: str, cls: Any, body: dict[str, Any]) -> Any:
 def _require(name: str, missing: list[str]) -> None:
     if missing:
         raise SerializationError(
-            f'{name.replace(":", ".")} has gained the field "{missing[0]}" since it was saved. '
-            "Give it a default."
+            f'{name.partition("#")[0].replace(":", ".")} has gained the field "{missing[0]}" '
+            "since it was saved. Give it a default."
         )
 
 
-def _find(name: str) -> type:
+def _listed(name: str) -> Any:
     module, _, qualname = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
         # `getattr` could run a module's `__getattr__`, and with it an import.
         found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
+def _find(name: str) -> type:
+    found = _listed(name)
     if found is not None and (found is _seen.get(name) or _is_data_class(found)):
         return found  # type: ignore[no-any-return]
     if name not in _seen:
-        _seen[name] = _search(module, qualname)
+        _seen[name] = _search(name)
     return _seen[name]
 
 
-def _search(module: str, qualname: str) -> type:
+def _search(name: str) -> type:
     """Find a class that its module does not list, such as one defined in a function."""
-    queue: list[type] = [object]
+    module, _, qualname = name.partition("#")[0].partition(":")
+    loaded: list[type] = [object]
     visited = {id(object)}
-    for cls in queue:
-        if cls.__qualname__ == qualname and cls.__module__ == module and _is_data_class(cls):
-            return cls
+    for cls in loaded:
         subclasses: list[type] = type.__subclasses__(cls)
         fresh = [sub for sub in reversed(subclasses) if id(sub) not in visited]
         visited.update(map(id, fresh))
-        queue += fresh
+        loaded += fresh
+    named = [
+        cls
+        for cls in loaded
+        if cls.__qualname__ == qualname and cls.__module__ == module and _is_data_class(cls)
+    ]
+    exact = [cls for cls in named if name.endswith(_fingerprint(cls))]
+    if exact or len(set(map(_fingerprint, named))) == 1:
+        return (exact or named)[0]
     raise SerializationError(
-        f"it holds a {module}.{qualname}, and this program has loaded no data class of that name. "
-        "Import it first. If it has moved, leave an alias under its old name."
+        f"it holds a {module}.{qualname}, and this program has loaded "
+        + (
+            "several classes of that name, none with those fields."
+            if named
+            else "no data class of that name. Import it first, or leave an alias if it has moved."
+        )
     )

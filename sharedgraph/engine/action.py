@@ -60,6 +60,8 @@ class Action:
         if not parameters:
             raise InvalidGraphError(f"{label} must take the state as its first parameter.")
         self.hint = parameters[0].annotation
+        bound = getattr(source, "keywords", ())  # What a `partial` has filled is not injected.
+        parameters = [p for p in parameters if p.name not in bound]
         self.wants = tuple(
             p.name for p in parameters[1:] if p.name in INJECTED and p.kind is not p.VAR_KEYWORD
         )

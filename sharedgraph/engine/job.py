@@ -4,7 +4,7 @@ A node's task is a job, and so is each sub-task that a node starts, such as one 
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import partial
@@ -63,6 +63,7 @@ class Job:
     pause: Paused | None = None
     answers: tuple[Ref, ...] = ()
     spare: Ref | None = None  # A resume value that was sent before any question was asked.
+    used_scope = False  # A graph that it called has shared keys.
     wrote_shared = False  # A graph that it called has changed the store.
     passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
     parent: "Job | None" = None
@@ -93,8 +94,14 @@ class Job:
     @property
     def abandoned(self) -> bool:
         """Whether the run has ended, or was cancelled, while this job's thread goes on."""
-        above = self.parent or self.run.parent
-        return self.cancelled or self.run.ended or (above is not None and above.abandoned)
+        return any(job.cancelled or job.run.ended for job in self.lineage())
+
+    def lineage(self) -> Iterator["Job"]:
+        """This job, and then each that it runs inside."""
+        job: Job | None = self
+        while job:
+            yield job
+            job = job.parent or job.run.parent
 
     def resume_from(self, row: TaskRow) -> None:
         self.saved, self.answers = row, row.answers
@@ -296,7 +303,7 @@ class Job:
 
     @property
     def started(self) -> set[str]:
-        """The namespaces that its calls of graphs began in this process."""
+        """The namespaces that its calls began in this process, and that a retry may start afresh."""
         started: set[str] = vars(self).setdefault("_started", set())
         return started
 

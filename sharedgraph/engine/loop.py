@@ -19,6 +19,7 @@ from sharedgraph.engine.task import Task
 from sharedgraph.errors import GraphRecursionError, StorageError
 
 _STEPS_BETWEEN_YIELDS = 64
+_LEVELS_PER_STACK = 20
 
 
 async def loop(run: Run, last_step: int) -> dict[str, Any]:
@@ -66,7 +67,9 @@ async def _run_tasks(run: Run) -> None:
         await _take_from_cache(run)
     if sink and sink.ready:
         await hand_over()
-    if len(tasks) == 1 and not (sink and sink.live):
+    # A worker has a stack of its own, which deep nesting needs now and then.
+    deep = len(run.parents) % _LEVELS_PER_STACK == _LEVELS_PER_STACK - 1
+    if len(tasks) == 1 and not (deep or (sink and sink.live)):
         task = tasks[0]
         if task.status != "done":
             if host.is_async:
@@ -82,7 +85,9 @@ async def _run_tasks(run: Run) -> None:
         if sink:
             sink.bell = bell
         crew = Crew(todo, host, run.config.get("max_concurrency"), bell)
-        await crew.run(partial(_report, run), watching=bool(run.sinks or (run.journal and run.journal.eager)))
+        await crew.run(
+            partial(_report, run), watching=bool(deep or run.sinks or (run.journal and run.journal.eager))
+        )
         if sink:
             sink.bell = None
     if any(task.status != "done" for task in tasks):

@@ -2,32 +2,43 @@
 
 from typing import Any
 
+from sharedgraph.codec import decode, encode
+from sharedgraph.engine.job import Job
 from sharedgraph.engine.loop import loop
 from sharedgraph.engine.opening import go_on, load, open_journal, prepare, start
 from sharedgraph.engine.plan import due
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.snapshot import own_ns
-from sharedgraph.errors import ConfigError
+from sharedgraph.errors import ConfigError, GraphRecursionError
+from sharedgraph.storage.pieces import pack
 from sharedgraph.storage.rows import Checkpoint
+
+MAX_NESTING = 500
+_LENT = "__lent__:"
 
 
 async def run_nested(run: Run) -> dict[str, Any]:
     job, tree = run.parent, run.tree
     assert job
     run.parents = {**job.run.parents, job.run.ns: job.run.id}
+    if len(run.parents) > MAX_NESTING:
+        raise GraphRecursionError(f"Graphs are nested more than {MAX_NESTING} deep, at {job.label}.")
     keeps_state = run.program.saver is True and run.saver is not None
     first_call = keeps_state and _claim_namespace(run)
     # JS starts a subgraph afresh when its node is retried. One that wrote to the store must go on instead.
-    afresh = run.ns in job.started and not (job.wrote_shared or keeps_state)
+    afresh = run.ns in job.started and not keeps_state
     saved, stale = None, False
     if run.saver:
         open_journal(run)
         # Its namespace is new unless the calling step has been tried before.
-        if keeps_state or job.run.may_have_run or job.started:
+        if keeps_state or job.run.may_have_run or job.started or job.wrote_shared:
             saved, stale = await load(run)
     elif (earlier := tree.unsaved_runs.get(run.ns)) and not afresh:
         return await _continue_unsaved(run, earlier)
     elif any(each.parent and each.parent.node.retry for each in run.lineage()):
+        for ns, each in list(tree.unsaved_runs.items()) if earlier else ():
+            if earlier in each.lineage():
+                del tree.unsaved_runs[ns]
         tree.unsaved_runs[run.ns] = run
     tree.claim(run)
     if saved and not afresh and (not keeps_state or run.ns in tree.targets or _is_this_call(run, saved[0])):
@@ -35,7 +46,9 @@ async def run_nested(run: Run) -> dict[str, Any]:
             stale = True  # As in JS, a subgraph's config replays even from its newest checkpoint.
         await prepare(run, saved)
         tree.targets = {ns: id for ns, id in tree.targets.items() if ns != run.ns}
-        return await go_on(run, stale, job.spare)
+        result = await go_on(run, stale, job.spare)
+        _recognise_entries(run, job, result)
+        return result
     if keeps_state and run.saver and tree.replay_before and first_call:
         found = await run.host.storage(
             run.saver.blocking, run.saver.history, tree.thread_id, run.ns, tree.replay_before, 1
@@ -43,7 +56,26 @@ async def run_nested(run: Run) -> dict[str, Any]:
         saved = found[0] if found else None
     job.started.add(run.ns)
     await prepare(run, saved if keeps_state else None)
+    if run.state.blobs is not None:
+        for name, entries in job.run.entries.items():
+            if name in run.program.keys and name not in run.entries:
+                run.state.blobs[_LENT + name] = pack(
+                    encode({k: v.decode() for k, v in entries.stored.items()})
+                )
     return await start(run, run.input)
+
+
+def _recognise_entries(run: Run, job: Job, result: dict[str, Any]) -> None:
+    """A subgraph may hold its parent's shared entries in a plain key, where a pause makes copies of them.
+
+    Those that are still as they were lent count as handed back.
+    """
+    for key, entries in job.run.entries.items():
+        blob = run.state.blobs.get(_LENT + key) if run.state.blobs else None
+        if blob and isinstance(result.get(key), dict):
+            for name, text in decode(blob[1]).items():
+                if entries.still_is(name, result[key].get(name), text.encode()):
+                    entries.give(name, result[key][name], text.encode())
 
 
 def _is_this_call(run: Run, newest: Checkpoint) -> bool:

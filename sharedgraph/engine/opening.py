@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from sharedgraph.codec import decode, encode
+from sharedgraph.codec import encode
 from sharedgraph.engine import events
 from sharedgraph.engine.config import checkpoint_number, checkpoint_text
 from sharedgraph.engine.control import START, UNSET, Command
@@ -18,7 +18,7 @@ from sharedgraph.errors import CheckpointNotFoundError, ConfigError, InvalidUpda
 from sharedgraph.state.entries import changes_for
 from sharedgraph.state.merge import Rejected, State
 from sharedgraph.state.shared import read_scope, require_scope
-from sharedgraph.storage.pieces import pack, read
+from sharedgraph.storage.pieces import pack
 from sharedgraph.storage.rows import Checkpoint, Row, Saved
 
 
@@ -77,9 +77,7 @@ async def prepare(run: Run, saved: Saved | None) -> None:
         run.state = State.load(program.keys, {} if run.saver else None)
         return
     checkpoint, rows = saved
-    sends = tuple(
-        [(name, decode(read(ref), f'the argument sent to "{name}"'), ref) for name, ref in checkpoint.sends]
-    )
+    sends = tuple([run.packet(name, ref) for name, ref in checkpoint.sends])
     frontier = Frontier(checkpoint.nodes, sends, checkpoint.gates, checkpoint.last)
     run.move_to(checkpoint, State.load(program.keys, checkpoint.values), frontier)
     run.rows = rows

@@ -5,22 +5,24 @@ from contextlib import ExitStack
 from time import time_ns
 from typing import Any, TypeVar
 
+from sharedgraph.codec import decode
 from sharedgraph.engine.config import JOB, NOT_INHERITED, POSITION, combine, make_context
 from sharedgraph.engine.host import BLOCKING, Host
 from sharedgraph.engine.job import Job
 from sharedgraph.engine.journal import Journal
 from sharedgraph.engine.observers import OBSERVERS
-from sharedgraph.engine.plan import Frontier, Program, due
+from sharedgraph.engine.plan import Frontier, Packet, Program, due
 from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.engine.sink import Sink
 from sharedgraph.engine.task import Task
 from sharedgraph.engine.tree import Tree
 from sharedgraph.errors import ConfigError
+from sharedgraph.state.arguments import with_entries
 from sharedgraph.state.entries import Entries
 from sharedgraph.state.merge import State
 from sharedgraph.state.schema import Schema
 from sharedgraph.state.shared import id_text
-from sharedgraph.storage.pieces import Blob, Ref
+from sharedgraph.storage.pieces import Blob, Ref, read
 from sharedgraph.storage.rows import Checkpoint, Source, TaskRow
 from sharedgraph.storage.saver import BaseSaver
 
@@ -107,6 +109,9 @@ class Run:
         while job:
             job.passed_keys = job.passed_keys.union(self.program.keys)
             job = job.parent
+        if self.program.scope_keys:
+            for job in caller.lineage():
+                job.used_scope = True
         thread_id = id_text(self.config["configurable"].get("thread_id"))
         elsewhere = thread_id != id_text(caller.run.configurable.get("thread_id"))
         if not (elsewhere and isinstance(self.program.saver, BaseSaver)):
@@ -128,9 +133,10 @@ class Run:
 
     def lineage(self) -> Iterator["Run"]:
         """This run, and then each that it is nested in."""
-        yield self
-        if self.parent:
-            yield from self.parent.run.lineage()
+        run: Run | None = self
+        while run:
+            yield run
+            run = run.parent.run if run.parent else None
 
     def whole_scope(self) -> frozenset[tuple[str, str]]:
         """Every scope and owner value that this run's results may depend on."""
@@ -156,8 +162,15 @@ class Run:
             assert key.shared and self.store
             namespace = key.shared.namespace(key.name, self.scope)
             stored = await host.storage(self.store.blocking, self.store.entries, namespace)
-            entries[key.name] = Entries(key, namespace, stored, self.entries.get(key.name))
+            # Entries that this call has decoded already are reused, or each subgraph would decode them all.
+            kind, tree = (id(key.entry_type), namespace), self.tree
+            entries[key.name] = Entries(key, namespace, stored, tree.given, tree.latest.get(kind))
+            tree.latest[kind] = entries[key.name]
         return entries
+
+    def packet(self, node: str, ref: Ref) -> Packet:
+        """Load a saved `Send`."""
+        return node, with_entries(decode(read(ref), f'the argument sent to "{node}"'), self.entries), ref
 
     def plan(self) -> Sequence[Task]:
         """Make the tasks that are due, with the progress that their rows record."""

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from sharedgraph.engine import events
 from sharedgraph.engine.control import START
-from sharedgraph.engine.job import Question
+from sharedgraph.engine.job import Job, Question
 from sharedgraph.engine.plan import Frontier, advance, due
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.sink import Stopped
@@ -39,7 +39,8 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
         else:
             if changes:
                 await commit_shared(run, changes, ())
-            run.id = run.origin = max(time_ns(), run.id + 1)
+            # An unsaved subgraph of a saved thread numbers its steps, so that a rerun meets its receipts.
+            run.id = run.origin = run.step + 2 if run.tree.turn else max(time_ns(), run.id + 1)
             run.step, run.state, run.frontier = run.step + 1, state, frontier
     except Rejected as rejected:
         raise _blame(rejected) from rejected.error.__cause__
@@ -86,20 +87,14 @@ async def commit_shared(
     """
     journal, store, host, applied = run.journal, run.store, run.host, True
     assert store
-    job = run.parent
-    if job and job.abandoned:
-        raise Stopped
-    while job:
-        job.wrote_shared = True
-        if (above := job.run.journal) and above.at_exit:
-            await above.commit(host, ())
-        job = job.parent or job.run.parent
+    if run.parent:
+        await _tell_callers(run, run.parent)
     if journal and journal.saver.shares_database(store):
         for change in changes:
             change.store = store
         await journal.commit(host, rows, run.tasks, changes, last)
     else:
-        receipt = Receipt(run.tree.thread_id, run.ns, run.id) if journal and is_step else None
+        receipt = Receipt(run.tree.thread_id, run.ns, run.id) if run.tree.turn and is_step else None
         if journal and is_step and journal.saver.blocking:
             await journal.save_jobs(host, run.tasks)
         applied = await host.storage(store.blocking, store.apply, changes, receipt)
@@ -107,6 +102,19 @@ async def commit_shared(
             await journal.commit(host, rows, run.tasks, last=last)
     if applied and not last:
         run.entries = {name: each.after(changes) for name, each in run.entries.items()}
+
+
+async def _tell_callers(run: Run, caller: Job) -> None:
+    """A subgraph is about to write to the store, which the jobs around it must not do again."""
+    if caller.abandoned:
+        raise Stopped
+    for job in caller.lineage():
+        job.wrote_shared = True
+    for each in run.lineage():
+        if each.parent:
+            each.parent.started.discard(each.ns)
+        if each is not run and each.journal and each.journal.at_exit:
+            await each.journal.commit(run.host, ())
 
 
 def writes_output(run: Run, tasks: Sequence[Task]) -> bool:

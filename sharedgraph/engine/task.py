@@ -90,8 +90,8 @@ class Task(Writer):
     def _remember(self, key: CacheKey) -> None:
         run, policy = self.run, self.node.cache
         assert policy and run.cache
-        # A person's answer, or a subgraph's write to the store, cannot be repeated from a cache.
-        if not (self.answers or self.wrote_shared or run.tree.answers):
+        # A person's answer is not to be reused, and the key does not cover a subgraph's shared entries.
+        if not (self.answers or self.used_scope or run.tree.answers):
             row = self._result_row(0)
             update, sends = (
                 tuple((name, read(ref)) for name, ref in refs) for refs in (row.update, row.sends)
@@ -171,9 +171,7 @@ class Task(Writer):
         keys = self.run.program.keys
         self.cached, self.goto = True, row.goto
         self.writes = load_writes(row)
-        self.sends = [
-            (name, decode(data), ref) for name, (ref, data) in ((n, _blob(r)) for n, r in row.sends)
-        ]
+        self.sends = [self.run.packet(name, _blob(ref)[0]) for name, ref in row.sends]
         self.shared = [
             (name, namespace, {entry: text and text.encode() for entry, text in decode(read(ref)).items()})
             for name, namespace, ref in row.shared

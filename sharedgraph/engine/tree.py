@@ -7,9 +7,10 @@ from sharedgraph.engine.config import thread_id_of
 from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.engine.turns import Turn
 from sharedgraph.errors import ThreadBusyError
+from sharedgraph.state.entries import Entries, Given
 from sharedgraph.state.shared import check_owner, read_scope, require_scope
 from sharedgraph.storage.pieces import Ref
-from sharedgraph.storage.rows import OwnerRow, Saved
+from sharedgraph.storage.rows import Namespace, OwnerRow, Saved
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Tree:
     def __init__(self, root: "Run") -> None:
         self._configurable, self._context = root.configurable, root.context
         self._named_owner = root.program.thread_owner
+        self.given: Given = {}
+        self.latest: dict[tuple[int, Namespace], Entries] = {}  # By entry type and namespace.
         self.taken: set[str] = set()  # The questions whose answers have reached the job that asked.
         self.streamed: set[object] = set()  # The messages that the `messages` stream need not show again.
         self.callers: dict[str, Job] = {}  # The latest caller of each subgraph that keeps its own state.

@@ -8,6 +8,7 @@ from sharedgraph.engine.control import END, START, UNSET, Command, Send
 from sharedgraph.engine.job import Job, ToParent
 from sharedgraph.engine.plan import Packet
 from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, nearest
+from sharedgraph.state.arguments import without_entries
 from sharedgraph.state.entries import SharedWrite
 from sharedgraph.state.merge import Rejected, State, Write
 from sharedgraph.state.reducers import Overwrite, with_ids
@@ -72,7 +73,7 @@ class Writer(Job):
             and all(isinstance(p, (list, tuple)) and len(p) == 2 for p in update)
         ):
             return update
-        fields = fields_of(update)
+        fields = fields_of(update, self.run.program.keys)
         if fields is None:
             raise InvalidUpdateError(
                 f"An update is a dict of state keys, a Command or None, "
@@ -172,7 +173,8 @@ class Writer(Job):
                 like = self._first_send or max(
                     (blobs or {}).values(), key=lambda blob: len(blob[1]), default=None
                 )
-                blob = pack(encode(target.arg, f'the argument that {self.label} sent to "{name}"'), like)
+                arg = without_entries(target.arg, self.run.entries) if self.run.entries else target.arg
+                blob = pack(encode(arg, f'the argument that {self.label} sent to "{name}"'), like)
                 self._first_send = self._first_send or blob
                 sends.append((name, target.arg, blob[0]))
         self.goto, self.sends = goto, sends

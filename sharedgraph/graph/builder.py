@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from types import GenericAlias
 from typing import (
     TYPE_CHECKING,
@@ -139,6 +140,7 @@ class StateGraph(Generic[StateT, OutputT]):
         node waits until nothing else is due. `subgraphs` are the graphs that it calls.
         """
         name, action = (node, action) if isinstance(node, str) else (_name_of(node), node)
+        name = str.__str__(name)  # A member of a string enum would be saved as one.
         if not name or name in (START, END) or "|" in name or ":" in name:
             raise InvalidGraphError(
                 f'{name!r} cannot name a node: a name is not empty, START or END, and has no "|" or ":".'
@@ -211,6 +213,12 @@ class StateGraph(Generic[StateT, OutputT]):
         """Add an edge from `START`."""
         return self.add_edge(START, key)
 
+    def set_conditional_entry_point(
+        self, path: NodeLike[StateT], path_map: Mapping[Any, str] | Sequence[str] | None = None
+    ) -> Self:
+        """Add conditional edges from `START`."""
+        return self.add_conditional_edges(START, path, path_map)
+
     def set_finish_point(self, key: str) -> Self:
         """Add an edge to `END`."""
         return self.add_edge(key, END)
@@ -271,6 +279,10 @@ def _hinted_schema(action: Action) -> Schema | None:
 
 def _declared_destinations(action: Any) -> Sequence[str]:
     """The names in a return annotation such as `Command[Literal["a", "b"]]`."""
+    while isinstance(action, partial):
+        action = action.func
+    if callable(action) and not hasattr(action, "__code__"):
+        action = action.__call__
     hint = getattr(action, "__annotations__", {}).get("return")
     if hint is None or (isinstance(hint, str) and "Command" not in hint):
         return ()

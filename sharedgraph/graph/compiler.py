@@ -74,7 +74,7 @@ def compile_program(
         input=plan.input,
         output=plan.output,
         context_schema=plan.context_schema,
-        validate=Validator(plan.state) if schema.is_model(plan.state.cls) else None,
+        validate=Validator(plan.state) if schema.is_validated(plan.state.cls) else None,
         drops_unknown_keys=unknown_keys == "drop",
         shared=shared,
         scope_keys=tuple(dict.fromkeys(scope_keys)),
@@ -141,11 +141,11 @@ def _wire(plan: Blueprint, nodes: dict[str, Node], everything: Schema) -> dict[s
     targets: dict[str, set[str]] = {}
     for source, target in plan.edges:
         if target != END:
-            targets.setdefault(source, set()).add(target)
+            targets.setdefault(source, set()).add(nodes[target].name)
     for sources, target in plan.joins:
         if target != END:
-            name = gate_name(sources, target)
-            gates[name] = Gate(target, frozenset(sources), nodes[target].defer)
+            name = gate_name(sources, nodes[target].name)
+            gates[name] = Gate(nodes[target].name, frozenset(sources), nodes[target].defer)
             for source in sources:
                 nodes[source].joins += (name,)
     for branch in plan.branches:

@@ -13,28 +13,53 @@ from sharedgraph.state.schema import Key, describe_invalid, is_model
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import Change
 
-Edits: TypeAlias = dict[
-    str, bytes | None
-]  # By entry name: the encoded entry or reducer update; None deletes.
+# By entry name: the encoded entry, or the update for its reducer. None deletes.
+Edits: TypeAlias = dict[str, bytes | None]
 SharedWrite: TypeAlias = tuple[str, Namespace, Edits]  # The state key, whose entries they are, the edits.
+
+
+# By id: each entry object that a run or its subgraphs gave to a node, with where and what it was loaded from.
+Given: TypeAlias = dict[int, tuple[Any, Namespace, str, bytes]]
 
 
 class Entries:
     """One scope's entries at one moment: `stored` as bytes, and `objects` as nodes get them."""
 
-    __slots__ = ("key", "namespace", "objects", "stored")
+    __slots__ = ("given", "key", "namespace", "objects", "stored")
 
     def __init__(
-        self, key: Key, namespace: Namespace, stored: dict[str, bytes], earlier: "Entries | None" = None
+        self,
+        key: Key,
+        namespace: Namespace,
+        stored: dict[str, bytes],
+        given: Given,
+        earlier: "Entries | None",
     ) -> None:
-        self.key, self.namespace, self.stored = key, namespace, stored
-        known = earlier.stored if earlier else {}
+        self.key, self.namespace, self.stored, self.given = key, namespace, stored, given
+        known, objects = (earlier.stored, earlier.objects) if earlier else ({}, {})
         self.objects: dict[str, Any] = {
-            name: earlier.objects[name]
-            if earlier and known.get(name) == data
-            else load_entry(key, name, data)
+            name: objects[name]
+            if known.get(name) == data
+            else self.give(name, load_entry(key, name, data), data)
             for name, data in stored.items()
         }
+
+    def give(self, name: str, entry: Any, data: bytes) -> Any:
+        """Note that this object stands for what was loaded, so that handing it back is no write."""
+        self.given[id(entry)] = entry, self.namespace, name, data
+        return entry
+
+    def loaded_from(self, name: object, entry: Any) -> bytes | None:
+        """What this very object was loaded from, if a node was given it under that name."""
+        given = self.given.get(id(entry))
+        return given[3] if given and given[1:3] == (self.namespace, name) else None
+
+    def still_is(self, name: str, entry: Any, data: bytes) -> bool:
+        try:
+            now = _dump_entry(self.key, entry, name)
+            return now == data or now == _dump_entry(self.key, load_entry(self.key, name, data), name)
+        except SharedGraphError:
+            return False
 
     def edits(self, update: object, writer: str) -> Edits:
         """Check and encode what `writer` returned for this key, less the entries it merely handed back."""
@@ -51,19 +76,16 @@ class Entries:
                 raise InvalidUpdateError(f"The name of {what}, must be non-empty text. Use str(...).")
             if entry is None:
                 edits[name] = None
-            elif entry is self.objects.get(name):
-                data = _dump_entry(key, entry, what)
-                stored = self.stored[name]
-                if data == stored or data == _dump_entry(key, load_entry(key, name, stored), what):
+                continue
+            if loaded := self.loaded_from(name, entry):
+                if self.still_is(name, entry, loaded):
                     continue
                 if key.entry_reducer:
                     raise InvalidUpdateError(
                         f"The {what}, was edited in place, and its reducer would add it to itself. "
                         "Return only the change."
                     )
-                edits[name] = data
-            else:
-                edits[name] = encode(entry, what) if key.entry_reducer else _dump_entry(key, entry, what)
+            edits[name] = encode(entry, what) if key.entry_reducer else _dump_entry(key, entry, what)
         return edits
 
     def after(self, changes: Iterable[Change], predict: bool = False) -> "Entries":
@@ -76,7 +98,7 @@ class Entries:
                     stored.pop(change.key, None)
                 else:
                     stored[change.key] = data
-        return Entries(self.key, self.namespace, stored, self)
+        return Entries(self.key, self.namespace, stored, self.given, self)
 
 
 def changes_for(keys: Mapping[str, Key], updates: Iterable[Update]) -> list[Change]:
@@ -124,11 +146,14 @@ def _dump_entry(key: Key, entry: Any, what: str) -> bytes:
         try:
             checked = key.adapter.validate_python(entry, by_name=True)
             entry = key.adapter.dump_python(checked, round_trip=True, by_alias=False, warnings=False)
-            key.adapter.validate_python(
-                entry, by_name=True
-            )  # An edited object passes the first check unseen.
+            again = key.adapter.validate_python(entry, by_name=True)
         except ValueError as error:
             raise InvalidUpdateError(f"The {what}, is not valid: {describe_invalid(error)}.") from error
+        if again != checked and repr(again) != repr(checked):
+            raise SerializationError(
+                f"The {what}, would not come back as it is. Its type must be the declared one, with no "
+                "excluded fields, and with validators that leave a valid value alone."
+            )
     if not (
         isinstance(entry, (dict, list, BaseMessage))
         or is_model(type(entry))

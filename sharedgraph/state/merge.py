@@ -18,7 +18,7 @@ from sharedgraph.storage.pieces import Blob, Ref, extend, pack, read
 from sharedgraph.storage.rows import Namespace
 
 Write: TypeAlias = tuple[str, Any, Blob | None]  # A key, its update, and that encoded if there is a saver.
-Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]]
+Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]]  # See `validate.py`.
 
 _IMMUTABLE = frozenset({int, float, str, bool, bytes, type(None)})
 _UNSET: Any = object()
@@ -103,7 +103,9 @@ class State:
                 if keys[name].reducer is not None:
                     pending.setdefault(name, []).append((update, value, blob))
                 elif name in writers:
-                    raise _conflict(name, writers[name], update)
+                    raise _conflict(
+                        name, [each for each in updates for write in each.writes if write[0] == name]
+                    )
                 else:
                     writers[name] = update
                     new.values[name] = value
@@ -114,7 +116,7 @@ class State:
             if not ((key.joins_lists or key.holds_messages) and self._append(new, key, items)):
                 self._reduce(new, key, items, preview)
         if validate:
-            new._validate(validate, updates, [*writers, *pending])
+            self._validate(new, validate, updates, [*writers, *pending])
         return new
 
     def _append(self, new: "State", key: Key, items: _Pending) -> bool:
@@ -162,29 +164,55 @@ class State:
                     value = decode(self.blobs[name][1])
                 elif not key.holds_messages:
                     value = _detach(value) if preview else copy(value)
+            failures = []
             for update, right, _ in items:
                 try:
                     value = _detach(right) if value is _UNSET else reducer(value, right)
                 except Exception as cause:
-                    error = InvalidUpdateError(
-                        f'The reducer of "{name}" raised {cause!r} on the update from {update.label}.'
-                    )
-                    error.__cause__ = cause
-                    raise Rejected(error, [update]) from None
+                    failures.append((update, cause))
+            if failures:
+                update, reason = failures[0]
+                error = InvalidUpdateError(
+                    f'The reducer of "{name}" raised {reason!r} on the update from {update.label}.'
+                )
+                error.__cause__ = reason
+                raise Rejected(error, [update for update, _ in failures])
         try:
             new._set(name, value)
         except SerializationError as error:
             raise Rejected(error, [update for update, _, _ in items]) from None
 
-    def _validate(self, validate: Validate, updates: Sequence[Update], written: list[str]) -> None:
-        try:
-            for name, value in validate(self.values, written).items():
-                old = self.values[name]
-                same_items = (
-                    type(value) is type(old) is list and len(value) == len(old) and all(map(is_, value, old))
+    def _keep_converted(self, new: "State", name: str, value: Any, validate: Validate) -> None:
+        """Set a key to what validation made of it, without converting the old items of a list twice."""
+        merged, before = new.values.get(name), self.values.get(name)
+        if not (type(value) is type(merged) is list and len(value) == len(merged)):
+            new._set(name, value)
+        elif not all(map(is_, value, merged)):
+            count = len(before) if type(before) is list and before is not merged else 0
+            grew = count and count == self.lengths.get(name, count) and all(map(is_, before, merged))  # type: ignore[arg-type]
+            # If a second validation changes nothing more, the first was about the whole list, such as a sort.
+            if (
+                grew
+                and count <= len(merged)
+                and (value[:count] == before or validate({**new.values, name: value}, [name])[name] != value)
+            ):
+                saved = self.blobs.get(name) if self.blobs and new.blobs else None
+                added = value[count:]
+                new._set(
+                    name,
+                    merged[:count] + added,
+                    saved and extend(saved, [pack(encode(added, f'the key "{name}"'))]),
                 )
-                if value is not old and not same_items:
-                    self._set(name, value)
+            else:
+                new._set(name, value)
+
+    def _validate(
+        self, new: "State", validate: Validate, updates: Sequence[Update], written: list[str]
+    ) -> None:
+        try:
+            for name, value in validate(new.values, written).items():
+                if value is not new.values.get(name, _UNSET):
+                    self._keep_converted(new, name, value, validate)
         except SerializationError as error:
             raise Rejected(error, updates) from None
         except Exception as cause:
@@ -216,7 +244,8 @@ def _has_value(thing: object) -> bool:
     return any("__eq__" in vars(cls) for cls in type(thing).__mro__[:-1])
 
 
-def _conflict(name: str, first: Update, second: Update) -> Rejected:
+def _conflict(name: str, writers: list[Update]) -> Rejected:
+    first, second = writers[:2]
     who = (
         f'{first.label} wrote "{name}" twice'
         if first is second
@@ -226,4 +255,4 @@ def _conflict(name: str, first: Update, second: Update) -> Rejected:
         f"{who} in one step, but that key takes one value per step. Give it a reducer, such as "
         "Annotated[list[str], operator.add], or write to separate keys."
     )
-    return Rejected(error, [first, second])
+    return Rejected(error, writers)

@@ -3,11 +3,12 @@
 import dataclasses
 import sys
 from collections import abc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from sharedgraph.errors import InvalidGraphError, InvalidUpdateError
 from sharedgraph.state.annotation import Annotation, Root
@@ -67,13 +68,23 @@ class Schema:
             raise InvalidUpdateError(
                 f'{self.cls.__name__} needs "{missing[0]}", which nothing has set yet. Give it a default.'
             )
-        return self.cls(**values)
+        if not is_validated(self.cls):
+            return self.cls(**values)
+        instance = object.__new__(self.cls)
+        for name, value in values.items():
+            object.__setattr__(instance, name, value)
+        return instance
 
 
 def is_model(cls: object) -> bool:
     """Whether this is a pydantic model, which it cannot be until the program has imported pydantic."""
     pydantic = sys.modules.get("pydantic.main")
     return pydantic is not None and isinstance(cls, type(pydantic.BaseModel))
+
+
+def is_validated(cls: object) -> bool:
+    """Whether this is a pydantic model or a pydantic dataclass."""
+    return hasattr(cls, "__pydantic_validator__")
 
 
 def is_schema(source: object) -> bool:
@@ -90,20 +101,33 @@ def describe_invalid(error: Any) -> str:
     return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}".lstrip(": ") for e in error.errors()[:5])
 
 
-def fields_of(value: Any) -> dict[str, Any] | None:
-    """The update that an instance of a state class stands for."""
+def fields_of(value: Any, keys: Mapping[str, Key] | None = None) -> dict[str, Any] | None:
+    """The update that an instance of a state class stands for.
+
+    A default that the caller left alone is no update if it is None, or if a reducer would add it again.
+    """
     if is_model(type(value)):
-        return {name: item for name, item in value if name in value.model_fields_set or _edited(value, name)}
+        fields = type(value).model_fields
+        return {
+            name: item
+            for name, item in value
+            if name in value.model_fields_set
+            or (
+                item is not None
+                and not (
+                    keys
+                    and _merges(keys.get(name))
+                    and item == fields[name].get_default(call_default_factory=True)
+                )
+            )
+        }
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
     return None
 
 
-def _edited(model: Any, name: str) -> bool:
-    """Whether a default list or dict was filled in place, which pydantic does not count as setting it."""
-    value = getattr(model, name)
-    default = type(model).model_fields[name].get_default
-    return isinstance(value, (list, dict, set)) and value != default(call_default_factory=True)
+def _merges(key: Key | None) -> bool:
+    return key is None or bool(key.reducer or key.shared)
 
 
 def read_schema(source: Any) -> Schema:
@@ -118,31 +142,49 @@ def read_schema(source: Any) -> Schema:
 def _read(source: Any) -> Schema:
     if isinstance(source, Root):
         return Schema({name: _root_key(name, item) for name, item in source.spec.items()})
-    if is_model(source):
-        keys = {
-            name: _key(name, field.annotation, _model_default(field), field.metadata)
-            for name, field in source.model_fields.items()
-        }
-    elif dataclasses.is_dataclass(source):
+    if is_validated(source):
+        fields = _pydantic_fields(source)
+        keys = {name: _key(name, f.annotation, _model_default(f), f.metadata) for name, f in fields.items()}
+        required = [name for name, field in fields.items() if field.is_required() and not keys[name].shared]
+        return Schema(keys, source, tuple(required))
+    if dataclasses.is_dataclass(source):
         hints = _hints(source)
         keys = {
             f.name: _key(f.name, hints[f.name], _field_default(f))
             for f in dataclasses.fields(source)
             if f.init
         }
-    else:
-        defaults = _class_defaults(source)
-        return Schema({name: _key(name, hint, defaults.get(name)) for name, hint in _hints(source).items()})
-    return Schema(keys, source, tuple(name for name, key in keys.items() if not (key.default or key.shared)))
+        return Schema(
+            keys, source, tuple(name for name, key in keys.items() if not (key.default or key.shared))
+        )
+    defaults = _class_defaults(source)
+    return Schema({name: _key(name, hint, defaults.get(name)) for name, hint in _hints(source).items()})
+
+
+def _pydantic_fields(cls: Any) -> dict[str, Any]:
+    """Until its forward references are resolved, a class shows none of its reducers and scopes."""
+    if not cls.__pydantic_complete__:
+        from pydantic.dataclasses import rebuild_dataclass
+
+        try:
+            cls.model_rebuild(_parent_namespace_depth=0) if is_model(cls) else rebuild_dataclass(cls)
+        except NameError as error:
+            raise _unresolved(cls, error) from error
+    return dict(cls.__pydantic_fields__)
+
+
+def _unresolved(cls: type, error: NameError) -> InvalidGraphError:
+    cause = str(error).splitlines()[0]
+    return InvalidGraphError(
+        f"Cannot read the annotations of {cls.__name__}: {cause}. Define that name at module level."
+    )
 
 
 def _hints(cls: Any) -> dict[str, Any]:
     try:
         return get_type_hints(cls, include_extras=True)
     except NameError as error:
-        raise InvalidGraphError(
-            f"Cannot read the annotations of {cls.__name__}: {error}. Define that name at module level."
-        ) from error
+        raise _unresolved(cls, error) from error
 
 
 def _class_defaults(cls: type) -> dict[str, Factory]:
@@ -178,10 +220,8 @@ def _root_key(name: str, item: Any) -> Key:
 
 
 def _key(name: str, hint: Any, default: Factory | None, marks: Iterable[Any] = ()) -> Key:
-    marks = list(marks)
-    while get_origin(hint) is Annotated or getattr(get_origin(hint), "_name", "") in _QUALIFIERS:
-        hint, *more = get_args(hint)
-        marks += more
+    hint, found = _unwrap(hint)
+    marks = [*found, *marks]
     for mark in marks:
         if isinstance(mark, SharedValue):
             args = get_args(hint)
@@ -196,7 +236,20 @@ def _key(name: str, hint: Any, default: Factory | None, marks: Iterable[Any] = (
     )
 
 
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
+def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
+    """A type and its `Annotated` marks, which may be inside a qualifier, an alias or an `Optional`."""
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated or getattr(origin, "_name", "") in ("Required", "NotRequired", "ReadOnly"):
+        inner, marks = _unwrap(args[0])
+        return inner, [*marks, *args[1:]]
+    if type(origin or hint).__name__ == "TypeAliasType":
+        value = hint.__value__
+        return _unwrap(value[args] if args and getattr(value, "__parameters__", ()) else value)
+    if origin in (Union, UnionType) and len(args) == 2 and args[1] is type(None):
+        inner, marks = _unwrap(args[0])
+        if any(callable(mark) or isinstance(mark, SharedValue) for mark in marks):
+            return inner, marks
+    return hint, []
 
 
 def _kind(hint: Any) -> Factory | None:

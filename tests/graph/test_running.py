@@ -3,6 +3,7 @@ import contextvars
 import operator
 import threading
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from typing import Annotated, Any
 
@@ -414,3 +415,37 @@ def test_a_repeated_run_id_continues_the_run_or_returns_its_result(backend, thro
     assert calls == ["once", *["ask"] * 4]
     with pytest.raises(RunConflictError, match="other input"):
         call({"log": ["other"]}, "r1")
+
+
+def test_every_writer_of_a_plain_key_is_due_again(backend):
+    graph = fan_out(lambda i: {"user_name": i}, 3, **backend)
+    with pytest.raises(InvalidUpdateError):
+        graph.invoke({"user_name": "before"}, thread())
+    snapshot = graph.get_state(thread())
+    assert (snapshot.values["user_name"], snapshot.next) == ("before", ("worker",) * 3)
+
+
+def test_graphs_nest_deeply_but_not_for_ever(through):
+    graph = chain(State, ("leaf", lambda state: {"user_name": interrupt("?")}))
+    for _ in range(200):
+        graph = chain(State, ("n", graph))
+    graph = through(chain(State, ("n", graph), checkpointer=MemorySaver()))
+    graph.invoke({}, thread())
+    assert graph.invoke(Command(resume="deep"), thread())["user_name"] == "deep"
+    endless = chain(State, ("again", lambda state: endless.invoke({})))
+    with pytest.raises(GraphRecursionError, match="500 deep"):
+        through(endless).invoke({})
+
+
+def test_names_may_be_enums_and_nodes_partials(backend):
+    class Name(str, Enum):
+        ASK = "ask"
+
+    def ask(state, config):
+        return {"log": [config, interrupt("?")]}
+
+    builder = StateGraph(State).add_node(Name.ASK, partial(ask, config="mine"))
+    graph = builder.set_conditional_entry_point(lambda state: Name.ASK).compile(**backend)
+    graph.invoke({}, thread())
+    assert [type(name) for name in graph.get_state(thread()).next] == [str]
+    assert graph.invoke(Command(resume=1), thread()) == {"log": ["mine", 1]}

@@ -1,10 +1,12 @@
+import html
 import operator
 from dataclasses import dataclass, field
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
-from typing_extensions import NotRequired, TypedDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic.dataclasses import dataclass as pydantic_dataclass
+from typing_extensions import NotRequired, TypeAliasType, TypedDict
 
 from sharedgraph import (
     END,
@@ -222,3 +224,72 @@ def test_bad_schemas_are_named():
         StateGraph(Unresolved)
     with pytest.raises(InvalidGraphError, match='"log" different reducers'):
         StateGraph(AsDict).add_node("a", print, input_schema=Other).add_edge(START, "a").compile()
+
+
+class Early(BaseModel):
+    later: "Annotated[list[Later], operator.add]" = []
+
+
+class Later(BaseModel):
+    n: int
+
+
+Log = TypeAliasType("Log", Annotated[list, operator.add])
+
+
+def test_a_reducer_is_found_behind_a_forward_reference_an_alias_or_optional():
+    class Hidden(TypedDict):
+        alias: Log
+        optional: Annotated[list, operator.add] | None
+
+    add = ("add", lambda state: {"later": [{"n": 2}]})
+    assert chain(Early, add).invoke({"later": [{"n": 1}]}) == {"later": [Later(n=1), Later(n=2)]}
+    both = {"alias": [1], "optional": [1]}
+    assert chain(Hidden, ("add", lambda state: both)).invoke(both) == {"alias": [1, 1], "optional": [1, 1]}
+
+
+class Page(BaseModel):
+    lines: Annotated[list[Annotated[str, AfterValidator(html.escape)]], operator.add] = []
+    scores: Annotated[list[int], AfterValidator(sorted), operator.add] = []
+    items: Annotated[list[Item], operator.add] = []
+
+
+def test_old_items_of_a_validated_list_stay_as_they_were_saved(backend):
+    def node(state):
+        state.items[0].price = 99
+        return {"lines": ["<"], "scores": [1], "items": [{"price": 2}]}
+
+    graph = chain(Page, node, **backend)
+    graph.invoke({"lines": ["&"], "scores": [5], "items": [{"price": 1}]}, thread())
+    saved = {"lines": ["&amp;", "&lt;"], "scores": [1, 5], "items": [Item(price=1), Item(price=2)]}
+    assert graph.get_state(thread()).values == saved
+
+
+def test_a_model_validator_may_derive_a_key():
+    class Named(BaseModel):
+        name: Annotated[str, AfterValidator(lambda name: name + "!")]
+        slug: str = ""
+        count: int = 0
+
+        @model_validator(mode="after")
+        def derive(self):
+            self.slug = self.name.strip("!").lower()
+            return self
+
+    result = chain(Named, ("count", lambda state: {"count": len(state.slug)})).invoke({"name": "AB"})
+    assert result == {"name": "AB!", "slug": "ab", "count": 2}
+
+
+def test_an_instance_as_input_resets_plain_keys(backend):
+    graph = chain(AsModel, ("add", lambda state: {"count": state.count + 1}), **backend)
+    assert [graph.invoke(AsModel(), thread()) for _ in range(2)] == [{"log": ["first"], "count": 2}] * 2
+
+
+def test_a_pydantic_dataclass_is_validated_at_the_write():
+    @pydantic_dataclass
+    class Counted:
+        count: int = 0
+
+    assert chain(Counted, ("set", lambda state: {"count": "3"})).invoke({}) == {"count": 3}
+    with pytest.raises(InvalidUpdateError, match=r'"set".*count'):
+        chain(Counted, ("set", lambda state: {"count": "many"})).invoke({})

@@ -20,6 +20,7 @@ from sharedgraph import (
     MissingScopeError,
     RetryPolicy,
     ScopeMismatchError,
+    Send,
     SerializationError,
     SharedValue,
     StateGraph,
@@ -374,3 +375,90 @@ def test_the_cache_keeps_users_apart(backend, through):
     graph = through(builder.add_edge(START, "who").compile(cache=MemoryCache(), **backend))
     assert [graph.invoke({}, thread(i, user_id=user))["saw"] for i, user in enumerate("abab")] == list("abab")
     assert calls == ["a", "b"]
+
+
+def seed(backend, user="1"):
+    backend["store"].put(("scoped", "user_id", "counts", user), "runs", {"n": 5})
+
+
+def hand_back(state):
+    interrupt("?")
+    return {**state}
+
+
+class Unshared(TypedDict):
+    counts: dict
+
+
+def handed_on(how):
+    builder = StateGraph(State)
+    if how == "send":
+        return builder.add_node(hand_back).add_conditional_edges(
+            START, lambda state: Send("hand_back", state)
+        )
+    if how == "plain key of a subgraph":
+        return builder.add_node("inner", chain(Unshared, hand_back)).add_edge(START, "inner")
+    leave = ("leave", lambda state: Command(graph=Command.PARENT, update=hand_back(state)))
+    return builder.add_node("inner", chain(State, leave)).add_edge(START, "inner")
+
+
+@pytest.mark.parametrize("how", ["send", "plain key of a subgraph", "command for the parent"])
+@pytest.mark.parametrize("resumer", ["1", "2"])
+def test_an_entry_that_is_handed_on_and_back_is_no_write(how, resumer, backend, through):
+    seed(backend)
+    graph = through(handed_on(how).compile(thread_owner=(), **backend))
+    graph.invoke({}, thread(user_id="1"))
+    graph.invoke(Command(resume=1), thread(user_id=resumer))
+    assert (stored(backend, "1", "counts"), stored(backend, "2", "counts")) == ({"runs": {"n": 5}}, {})
+
+
+def test_a_send_can_carry_the_entry_that_its_node_wrote(backend):
+    seed(backend)
+    builder = (
+        StateGraph(State).add_node(count).add_node("echo", lambda state: {**state}).add_edge(START, "count")
+    )
+    graph = builder.add_conditional_edges("count", lambda state: Send("echo", state)).compile(**backend)
+    graph.invoke({}, thread(user_id="1"))
+    assert stored(backend, "1", "counts") == {"runs": {"n": 6}}
+
+
+def test_a_node_that_calls_a_graph_with_shared_keys_is_not_cached(backend):
+    seed(backend)
+    inner = chain(State, ("look", lambda state: {"saw": state["counts"]}))
+    builder = StateGraph(Plain).add_node("call", lambda state: inner.invoke({}), cache_policy=CachePolicy())
+    graph = builder.add_edge(START, "call").compile(cache=MemoryCache(), **backend)
+    assert [graph.invoke({}, thread(user, user_id=user))["saw"] for user in "12"] == [{"runs": {"n": 5}}, {}]
+
+
+def test_a_subgraph_that_saves_nothing_still_writes_once(backend, through):
+    inner = chain(State, count, checkpointer=False)
+    graph = through(chain(State, ("call", lambda state: hand_back(inner.invoke({}))), **backend))
+    graph.invoke({}, thread(user_id="1"))
+    graph.invoke(Command(resume=1), thread(user_id="1"))
+    assert stored(backend, "1", "counts") == {"runs": {"n": 1}}
+
+
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_retry_reruns_the_graphs_that_wrote_nothing(saved, backend):
+    drafts = iter("abc")
+    draft, counter = chain(Plain, ("draft", lambda state: {"saw": next(drafts)})), chain(State, count)
+
+    def node(state):
+        result = draft.invoke({})
+        counter.invoke({})
+        assert result["saw"] == "c"
+        return result
+
+    builder = StateGraph(State).add_node(node, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    graph = builder.add_edge(START, "node").compile(**backend if saved else {"store": backend["store"]})
+    assert graph.invoke({}, thread(user_id="1")) == {"saw": "c"}
+    assert stored(backend, "1", "counts") == {"runs": {"n": 1}}
+
+
+def test_a_typed_entry_that_would_lose_fields_is_refused(backend):
+    class Sourced(Fact):
+        source: str
+
+    graph = chain(Typed, ("write", lambda state: {"info": {"a": Sourced(text="x", source="y")}}), **backend)
+    with pytest.raises(SerializationError, match="would not come back"):
+        graph.invoke({}, thread(user_id="1"))

@@ -166,7 +166,14 @@ class Text(str):
     pass
 
 
-@pytest.mark.parametrize("bad", [object(), print, Text("x"), defaultdict(lambda: 1), (x for x in "")])
+@dataclass
+class Failure(Exception):
+    code: int
+
+
+@pytest.mark.parametrize(
+    "bad", [object(), print, Text("x"), Failure(1), defaultdict(lambda: 1), (x for x in "")]
+)
 def test_what_would_not_come_back_is_refused_and_the_thread_goes_on(bad, backend, through):
     graph = through(
         chain(State, ("write", lambda state: {"value": [bad] if state["value"] else "ok"}), **backend)
@@ -213,3 +220,8 @@ def test_stored_data_cannot_import_or_call(name):
     with pytest.raises(SerializationError, match=name.replace(":", ".")):
         decode(b'{"$":"object","t":"%s","v":{}}' % name.encode())
     assert "this" not in sys.modules
+
+
+def test_classes_that_share_a_name_are_kept_apart():
+    values = [create_model("Out", a=(int, 0))(a=1), create_model("Out", b=(int, 0))(b=2)]
+    assert_same(keep(values).get_state(thread()).values["value"], values)
