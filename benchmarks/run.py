@@ -14,7 +14,6 @@ import sys
 import tempfile
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 from urllib.parse import urlsplit
 from uuid import uuid4
@@ -76,7 +75,7 @@ def measure(library, name, size):
 
 
 def compare(name, size, libraries, rounds):
-    """The libraries take turns, so that a slow spell of the machine falls on all of them."""
+    """The libraries take turns, and the best round of each counts, to leave out a machine's slow spells."""
     able = [
         lib for lib in libraries if name in PEERS.get(lib, WORKLOADS) and (lib != "delta" or "chat" in name)
     ]
@@ -86,7 +85,7 @@ def compare(name, size, libraries, rounds):
             if not found or found[0][0] < 3000:
                 found.append(measure(library, name, size))
     return report.Row(
-        name, size, {lib: tuple(map(median, zip(*found, strict=True))) for lib, found in samples.items()}
+        name, size, {lib: tuple(map(min, zip(*found, strict=True))) for lib, found in samples.items()}
     )
 
 

@@ -31,7 +31,7 @@ class Action:
         self.source = source
         self.fn: Callable[..., Any] | None = None
         self.afn: Callable[..., Any] | None = None
-        self.native = source if isinstance(source, Native) else None
+        self.native = source if type(source) is not FunctionType and isinstance(source, Native) else None
         self.wants: tuple[str, ...] = ()
         self.hint: Any = None  # The annotation of its first parameter.
         if self.native:
@@ -78,6 +78,6 @@ class Action:
 
 
 def _is_async(source: Any) -> bool:
-    return inspect.iscoroutinefunction(source) or (
-        type(source) is not FunctionType and inspect.iscoroutinefunction(type(source).__call__)
-    )
+    if type(source) is FunctionType:
+        return bool(source.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(source) or inspect.iscoroutinefunction(type(source).__call__)

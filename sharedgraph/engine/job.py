@@ -94,7 +94,10 @@ class Job:
     @property
     def abandoned(self) -> bool:
         """Whether the run has ended, or was cancelled, while this job's thread goes on."""
-        return any(job.cancelled or job.run.ended for job in self.lineage())
+        job: Job | None = self
+        while job and not (job.cancelled or job.run.ended):
+            job = job.parent or job.run.parent
+        return job is not None
 
     def lineage(self) -> Iterator["Job"]:
         """This job, and then each that it runs inside."""

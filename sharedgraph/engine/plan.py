@@ -54,7 +54,7 @@ class Router(NamedTuple):
     schema: Schema
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Node:
     name: str
     action: Action | None  # START has none.
@@ -72,7 +72,7 @@ class Node:
     then: Frontier | None = None  # What follows when it runs alone, if its edges settle that.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Program:
     """All that `compile` works out."""
 

@@ -53,7 +53,7 @@ class TaskSnapshot(NamedTuple):
     result: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class StateSnapshot(Generic[ValuesT]):
     """A thread at one checkpoint. Its `config` addresses that checkpoint and carries the scope."""
 
@@ -166,55 +166,62 @@ class Reader:
 
     def _metadata(self, checkpoint: Checkpoint) -> dict[str, Any]:
         metadata = describe(checkpoint.source, checkpoint.step, checkpoint.parents, checkpoint.metadata)
-        return {
-            **metadata,
-            "thread_id": self._thread_id,
-            **({"run_id": checkpoint.run_id} if checkpoint.run_id else {}),
-        }
+        metadata["thread_id"] = self._thread_id
+        if checkpoint.run_id:
+            metadata["run_id"] = checkpoint.run_id
+        return metadata
 
     def _snapshot(self, ns: str, saved: Saved | None, current: bool, subgraphs: bool) -> StateSnapshot[Any]:
+        """A `current` snapshot shows what the step's finished tasks wrote, and only the open questions."""
         where = {"thread_id": self._thread_id, **self._scope}
         if saved is None:
             return StateSnapshot({}, (), {"configurable": {**where, "checkpoint_ns": ns}})
         checkpoint, rows = saved
-        program = program_at(self._root, ns)
-        names = due(program, checkpoint.nodes, checkpoint.gates) if program else checkpoint.nodes
-        pulled = [(name, "." + name) for name in names]
-        sent = [(name, f"-{index}") for index, (name, _) in enumerate(checkpoint.sends)]
+        program = program_at(self._root, ns) if ns else self._root
         keys = program.keys if program else {name: Key(name) for name in checkpoint.values}
-        state, finished = State.load(keys, checkpoint.values), set[str]()
-        if current and program:
-            state, finished = _fold(program, state, [rows[key] for _, key in (*pulled, *sent) if key in rows])
-        if program:
-            pulled.sort(key=lambda task: node.place if (node := program.nodes.get(task[0])) else 0)
-        tasks = []
-        for name, key in (*sent, *pulled):
+        state, listed = State.load(keys, checkpoint.values), _listed(program, checkpoint)
+        origin, tasks = checkpoint.origin or checkpoint.id, []
+        for key, name in listed.items():
             row = rows.get(key)
-            task = describe_task(program, where, ns, checkpoint.origin or checkpoint.id, name, key, row)
+            task = describe_task(program, where, ns, origin, name, key, row)
             if current and row and row.status != "paused":
                 task = task._replace(interrupts=())
             if subgraphs and isinstance(task.state, dict):
-                inner = task.state["configurable"]["checkpoint_ns"]
-                inner = own_ns(program_at(self._root, inner), inner)
-                task = task._replace(
-                    state=self._snapshot(inner, self.saver.load(self._thread_id, inner), True, True)
-                )
+                task = task._replace(state=self._inner(task.state["configurable"]["checkpoint_ns"]))
             tasks.append(task)
-        # If every task has finished, the step itself is still to be completed.
-        waiting = [name for name, key in (*sent, *pulled) if key not in finished] or [
-            task.name for task in tasks
-        ]
+        if current and program and rows:
+            in_order = [
+                *sorted(key for key in listed if key[0] == "."),
+                *[key for key in listed if key[0] == "-"],
+            ]
+            state, finished = _fold(program, state, [rows[key] for key in in_order if key in rows])
+            # If every task has finished, the step itself is still to be completed.
+            listed = {key: name for key, name in listed.items() if key not in finished} or listed
+        parent, parents = checkpoint.parent, checkpoint.parents
         return StateSnapshot(
-            {name: state.values[name] for name in keys if name in state.values},
-            tuple(waiting),
-            locate(self._thread_id, self._scope, ns, checkpoint.id, checkpoint.parents),
+            state.values,
+            tuple(listed.values()),
+            locate(self._thread_id, self._scope, ns, checkpoint.id, parents),
             self._metadata(checkpoint),
             datetime.fromtimestamp(checkpoint.id / 1e9, timezone.utc).isoformat(),
-            locate(self._thread_id, self._scope, ns, checkpoint.parent, checkpoint.parents)
-            if checkpoint.parent
-            else None,
+            locate(self._thread_id, self._scope, ns, parent, parents) if parent else None,
             tuple(tasks),
         )
+
+    def _inner(self, ns: str) -> StateSnapshot[Any]:
+        ns = own_ns(program_at(self._root, ns), ns)
+        return self._snapshot(ns, self.saver.load(self._thread_id, ns), True, True)
+
+
+def _listed(program: Program | None, checkpoint: Checkpoint) -> dict[str, str]:
+    """The node of each task by its key, in JS's order: sends, and then the others as they were declared."""
+    names = due(program, checkpoint.nodes, checkpoint.gates) if program else checkpoint.nodes
+    if program and len(names) > 1:
+        names = sorted(names, key=lambda name: node.place if (node := program.nodes.get(name)) else 0)
+    listed = {f"-{i}": send[0] for i, send in enumerate(checkpoint.sends)} if checkpoint.sends else {}
+    for name in names:
+        listed["." + name] = name
+    return listed
 
 
 def _fold(program: Program, state: State, rows: list[TaskRow]) -> tuple[State, set[str]]:
@@ -226,11 +233,11 @@ def _fold(program: Program, state: State, rows: list[TaskRow]) -> tuple[State, s
     ]
     while done:
         try:
-            return state.merge(program.keys, done, program.validate, preview=True), {
-                each.label for each in done
-            }
+            merged = state.merge(program.keys, done, program.validate, preview=True)
+            return merged, {each.label for each in done}
         except Rejected as rejected:
-            done = [each for each in done if each not in rejected.culprits]
+            culprits = set(rejected.culprits)
+            done = [each for each in done if each not in culprits]
     return state, set()
 
 
@@ -241,7 +248,7 @@ def describe(source: str, step: int, parents: Mapping[str, int], metadata: Ref |
         **own,
         "source": source,
         "step": step,
-        "parents": {ns: checkpoint_text(id) for ns, id in parents.items()},
+        "parents": {ns: checkpoint_text(id) for ns, id in parents.items()} if parents else {},
     }
 
 
@@ -262,16 +269,21 @@ def describe_task(
         state = {"configurable": {**where, "checkpoint_ns": task_ns(ns, name, id)}}
     if row is None:
         return TaskSnapshot(id, name, path, state=state)
-    result = by_key([(key, value) for key, value, _ in load_writes(row)]) if row.status == "done" else None
-    return TaskSnapshot(id, name, path, row.error, load_interrupts(row.questions), state, result)
+    result = None
+    if row.status == "done":
+        result = by_key([(key, decode(read(ref), f'an update to "{key}"')) for key, ref in row.update])
+    asked = load_interrupts(row.questions) if row.questions else ()
+    return TaskSnapshot(id, name, path, row.error, asked, state, result)
 
 
 def load_interrupts(questions: Iterable[Question]) -> tuple[Interrupt, ...]:
     return tuple([Interrupt(decode(read(ref), "an interrupt"), id) for id, ref in questions])
 
 
-def by_key(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def by_key(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     """An update as a dict. As in JS, a key that was written more than once lists its `$writes`."""
+    if len(update := dict(pairs)) == len(pairs):
+        return update
     grouped: dict[str, list[Any]] = {}
     for name, value in pairs:
         grouped.setdefault(name, []).append(value)

@@ -150,7 +150,7 @@ class StateGraph(Generic[StateT, OutputT]):
         if isinstance(action, StateGraph):
             raise InvalidGraphError(f'Node "{name}" is a StateGraph. Call its compile() first.')
         wrapped = Action(action, f'Node "{name}"')
-        if isinstance(action, CompiledStateGraph):
+        if isinstance(wrapped.native, CompiledStateGraph):
             subgraphs = [action]
         if destinations is None:
             destinations = _declared_destinations(action)
@@ -162,7 +162,7 @@ class StateGraph(Generic[StateT, OutputT]):
             (retry_policy,) if isinstance(retry_policy, RetryPolicy) else retry_policy or (),
             cache_policy,
             defer,
-            dict(destinations) if isinstance(destinations, Mapping) else dict.fromkeys(destinations),
+            dict(destinations) if isinstance(destinations, dict) else dict.fromkeys(destinations),
             metadata,
             [graph.program for graph in subgraphs],
         )
@@ -273,8 +273,8 @@ def _resolve(hint: Any, action: Any) -> Any:
 
 
 def _hinted_schema(action: Action) -> Schema | None:
-    hint = _resolve(action.hint, action.source)
-    return read_schema(hint) if hint is not None and is_schema(hint) else None
+    hint = action.hint and _resolve(action.hint, action.source)
+    return read_schema(hint) if hint and is_schema(hint) else None
 
 
 def _declared_destinations(action: Any) -> Sequence[str]:

@@ -1,7 +1,6 @@
 """Checks what a builder collected, and works out everything that a run should not have to."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,7 +26,7 @@ class Branch(NamedTuple):
     schema: Schema | None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Blueprint:
     """A graph as it was described."""
 
@@ -58,7 +57,10 @@ def compile_program(
         [plan.state, plan.input, plan.output, *[node.schema for node in plan.nodes.values()]]
     )
     keys = schema.combine([*schemas, *[branch.schema for branch in plan.branches if branch.schema]])
-    nodes = {START: Node(START, None, plan.input), **{name: copy(node) for name, node in plan.nodes.items()}}
+    nodes = {
+        START: Node(START, None, plan.input),
+        **{name: Node(**vars(node)) for name, node in plan.nodes.items()},
+    }
     gates = _wire(plan, nodes, plan.state if plan.state.cls else Schema(keys))
     shared = [key for key in keys.values() if key.shared]
     scope_keys = [name for key in shared if key.shared for name in key.shared.scope]

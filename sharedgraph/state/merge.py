@@ -62,10 +62,13 @@ class State:
     @classmethod
     def load(cls, keys: Mapping[str, Key], refs: Mapping[str, Ref] | None) -> "State":
         """Saved values, and defaults for the rest. A key that is no longer declared is carried along."""
-        state = cls({}, None if refs is None else {name: (ref, read(ref)) for name, ref in refs.items()}, {})
+        blobs: dict[str, Blob] = {}
+        for name, ref in refs.items() if refs else ():
+            blobs[name] = ref, ref if type(ref) is bytes else read(ref)
+        state = cls({}, None if refs is None else blobs, {})
         for name, key in keys.items():
-            if state.blobs and name in state.blobs and not key.shared:
-                state._set(name, decode(state.blobs[name][1], f'the key "{name}"'), state.blobs[name])
+            if name in blobs and not key.shared:
+                state._set(name, decode(blobs[name][1], f'the key "{name}"'), blobs[name])
             elif key.default:
                 state._set(name, key.default())
         return state

@@ -26,7 +26,7 @@ _EMPTY: dict[Any, Factory] = {
 }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Key:
     """One key of a state."""
 
@@ -52,7 +52,7 @@ class Key:
         return TypeAdapter(self.entry_type)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Schema:
     """Keys, and the class (if it is not a dict) in which nodes get them."""
 
