@@ -42,4 +42,4 @@ SHAREDGRAPH_TEST_POSTGRES_BIN=$(printf '%s\n' /usr/lib/postgresql/*/bin | tail -
 export SHAREDGRAPH_TEST_POSTGRES_BIN
 
 # The model that the tests of semantic search download.
-export SHAREDGRAPH_TEST_EMBEDDINGS=Xenova/all-MiniLM-L6-v2
+export SHAREDGRAPH_TEST_EMBEDDINGS=sentence-transformers/all-MiniLM-L6-v2

@@ -85,26 +85,9 @@ def test_a_bad_embedding_stores_nothing():
 @pytest.fixture(scope="module")
 def minilm():
     name = service("SHAREDGRAPH_TEST_EMBEDDINGS")
-    import numpy
-    from huggingface_hub import hf_hub_download
-    from onnxruntime import InferenceSession
-    from tokenizers import Tokenizer
+    from tests.storage.minilm import MiniLM
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-    tokenizer.padding = None
-    encode = tokenizer.compile().encode
-    session = InferenceSession(hf_hub_download(name, "onnx/model.onnx"))
-
-    class Model:
-        def embed_query(self, text):
-            ids = numpy.array([encode(text).ids], dtype="int64")
-            inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-            return session.run(None, inputs)[0][0].mean(axis=0)
-
-        def embed_documents(self, texts):
-            return numpy.array([self.embed_query(text) for text in texts])
-
-    return {"embed": Model(), "dims": 384, "fields": ["text"]}
+    return {"embed": MiniLM(name), "dims": 384, "fields": ["text"]}
 
 
 def test_a_real_model_finds_by_meaning(make_store, minilm):
