@@ -73,11 +73,10 @@ class Visit:
     def _compare_update(self) -> Mismatch | None:
         program, renames = self.task.run.program, self.matcher.renames
         python = by_key(self.task.shown)
-        js = by_key(
-            (renames.key(program, key), from_js(value))
-            for key, value in self.record.update
-            if value is not None or renames.find(key, python)
-        )
+        written = [
+            pair for pair in self.record.update if pair[1] is not None or renames.find(pair[0], python)
+        ]
+        js = by_key([(renames.key(program, key), from_js(value)) for key, value in written])
         for key in js.keys() & python.keys():
             if program.keys[key].holds_messages:
                 js[key], python[key] = _as_messages(js[key]), _as_messages(python[key])
