@@ -73,7 +73,7 @@ def scaling(turns=200):
         for count in (1, 4):
             warm, calls = (
                 plan(50, 200, 20 * count, tag=f"w{count}-"),
-                plan(50, 200, turns * count, tag=f"{count}-"),
+                plan(50, 50 * count, turns * count, tag=f"{count}-"),
             )
             with together([Worker(folder, connect, *args) for _ in range(count)]):
                 drive(chat, warm, 4 * count)
@@ -86,7 +86,7 @@ def scaling(turns=200):
         }
 
 
-def memory(rounds=10, turns=2000):
+def memory(rounds=10, turns=1000):
     """A worker's megabytes, main process and child, after each round of ten turns on fresh threads."""
     with servers() as (folder, postgres, redis):
         _, graph, chat = connect(postgres.url, redis.url)

@@ -56,9 +56,9 @@ class Service:
             raise RuntimeError(f"{self._command[0]} did not start:\n{self.log.read_text()}")
 
     def stop(self):
-        with suppress(ProcessLookupError):
+        if self._process.poll() is None:
             os.killpg(self._process.pid, self.stop_signal)
-        self._process.wait()
+            self._process.wait()
 
     def restart(self):
         self.stop()

@@ -1,5 +1,6 @@
 """Registers a graph as a task of the user's Celery app, and submits runs to it."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,7 @@ from celery import Celery, Task
 from celery.backends.redis import RedisBackend
 from celery.exceptions import Reject
 
+_CONNECT_SECONDS = 10
 _NEEDED = {
     "acks_late": True,  # The broker keeps the message until the run has ended,
     "reject_on_worker_lost": True,  # and gets it back at once if only the pool's child has died.
@@ -76,9 +78,16 @@ def register_graph(
     if name in app.tasks:
         raise ConfigError(f'The app already has a task "{name}". Give register_graph another name.')
 
+    next_look = 0.0
+
     def run_graph(task: Task) -> None:
+        nonlocal next_look
+        record = Record(app, task.request.id)
         try:
-            Delivery(graph, Record(app, task.request.id), max_deliveries).make()
+            if time.monotonic() >= next_look:
+                next_look = time.monotonic() + 1
+                record.resend_neighbours(name, quiet_for=visibility_timeout)
+            Delivery(graph, record, max_deliveries).make()
         except (NotNow, BrokerError) as reason:
             try:
                 raise task.retry(exc=reason, countdown=delay(task.request.retries))
@@ -104,6 +113,8 @@ def _check_storage(program: Program) -> None:
 
 def _configure(app: Celery) -> float:
     """Check the app's settings, and return its visibility timeout."""
+    # With no limit, a caller would hang for minutes on a host that has vanished.
+    app.conf.redis_socket_connect_timeout = app.conf.redis_socket_connect_timeout or _CONNECT_SECONDS
     if not isinstance(app.backend, RedisBackend):
         raise ConfigError(
             'Results and progress travel through Redis or Valkey. Give the app backend="redis://..." before '
@@ -124,6 +135,7 @@ def _configure(app: Celery) -> float:
             raise ConfigError("Without ack_emulation, a worker that dies loses its runs. Leave it on.")
         # Otherwise workers look for overdue messages only every 100 s.
         options.setdefault("unacked_restore_throttle", 1)
+        options.setdefault("socket_connect_timeout", _CONNECT_SECONDS)
     return float(options.get("visibility_timeout", 3600))
 
 
@@ -184,6 +196,5 @@ class RemoteGraph:
         require_scope(self._program.scope_keys if owner_keys is None else owner_keys, scope)
         return Record(self._app, digest(str(id), self.name, thread_id_of(run.configurable), scope))
 
-    blocking = True
-    asubmit = awaitable(submit)
-    aattach = awaitable(attach)
+    asubmit = awaitable(submit, waits=True)
+    aattach = awaitable(attach, waits=True)

@@ -9,7 +9,7 @@ import logging
 import os
 import random
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import copy_context
 from functools import cache
 from math import inf
@@ -102,8 +102,9 @@ class Delivery:
                         continue  # The last chunks have gone out with the outcome.
                     self._events.append(_event(chunk))
                     if not sink.ready:
-                        self._record.publish(self._events)
-                        self._events = []
+                        with suppress(BrokerError):  # The run goes on, and these go out with the next.
+                            self._record.publish(self._events)
+                            self._events = []
 
     async def _attend(self, run: Run, request: Request) -> None:
         begun = False
@@ -170,8 +171,9 @@ class Delivery:
 
     def _used_up(self) -> DeliveryError:
         return DeliveryError(
-            f"The run was begun {self._limit} times, and each time its worker died or lost the database. "
-            "Look in the workers' logs for a crash or a lack of memory. The thread keeps its finished steps."
+            f"The run has used up its {self._limit} deliveries: each time, its worker died or lost the "
+            "database. Look in the workers' logs for a crash or a lack of memory. The thread keeps its "
+            "finished steps."
         )
 
 

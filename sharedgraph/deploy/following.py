@@ -71,7 +71,6 @@ class RemoteRun:
         if events := record.read(position, seconds):
             return events
         if record.is_pending():
-            # Celery's Redis transport loses a message if a worker is killed in the moment of taking it.
             record.send_again(quiet_for=self._visibility_timeout)
             return []
         if events := record.read(position, 0):

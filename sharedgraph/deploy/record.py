@@ -2,6 +2,7 @@
 
 The Celery message is only the record's id. So no input or context gets into Celery's logs and events,
 and a message may be sent any number of times: once the run has ended, it finds no request.
+That matters because Celery's Redis transport loses a message that it hands to a worker which has just died.
 """
 
 import time
@@ -79,7 +80,8 @@ class Record:
     def submit(self, name: str, request: bytes, keep: int) -> None:
         fields = {"name": name, "request": request, "keep": keep, "heard": time.time()}
         with _reaching():
-            self._redis.pipeline().hset(self._request, mapping=fields).expire(self._request, _DAY).execute()
+            both = self._redis.pipeline().hset(self._request, mapping=fields).expire(self._request, _DAY)
+            both.zadd(self._pending(name), {self.id: time.time()}).execute()
         try:
             self._send(name)
         except BaseException:
@@ -97,6 +99,21 @@ class Record:
         if name and time.time() - float(heard) > quiet_for and name.decode() in self._app.tasks:
             self._do(("HSET", self._request, "heard", time.time()))
             self._send(name.decode())
+
+    def resend_neighbours(self, name: str, quiet_for: float) -> None:
+        """Check the few runs of a graph that were checked longest ago, in case no caller is waiting."""
+        index, now = self._pending(name), time.time()
+        with _reaching():
+            for id in self._redis.zrangebyscore(index, 0, now - quiet_for, start=0, num=3):
+                other = Record(self._app, id.decode())
+                if other.is_pending():
+                    self._redis.zadd(index, {id: now}, xx=True)
+                    other.send_again(quiet_for)
+                else:
+                    self._redis.zrem(index, id)
+
+    def _pending(self, name: str) -> str:
+        return f"{self._prefix}pending-{name}"
 
     def is_pending(self) -> bool:
         """Whether the run has yet to end. If Celery has ended its task behind our back, it ends here."""
@@ -162,8 +179,13 @@ class Record:
 
     def end(self, events: Sequence[Event]) -> None:
         """Publish the last events, and delete the request with the context in it."""
-        if fields := self._get("keep"):
-            self._do(*self._adding(events), ("EXPIRE", self._progress, fields[0]), ("DEL", self._request))
+        if fields := self._get("keep", "name"):
+            self._do(
+                *self._adding(events),
+                ("EXPIRE", self._progress, fields[0]),
+                ("ZREM", self._pending(fields[1].decode()), self.id),
+                ("DEL", self._request),
+            )
 
     def _adding(self, events: Sequence[Event]) -> list[Sequence[Any]]:
         return [("XADD", self._progress, "*", *event) for event in events]

@@ -278,6 +278,7 @@ def test_the_next_run_waits_for_one_whose_whole_worker_died(site, chat, resuming
         first = chat.answer("yes")
     chat.begun()
     site.worker.stop()
+    wait_until(lambda: not site.redis.client.info()["blocked_clients"], "Redis to notice")
     second = chat.say("second")
     chat.let_go()
     site.worker.start()
@@ -290,7 +291,7 @@ def test_a_run_that_always_kills_its_worker_stops_and_frees_its_thread(chat):
     poison = chat.say("poison", "mark", "die")
     chat.begun()
     assert chat.say("next").result(WAIT)["messages"][-1].text == "You said next"
-    with pytest.raises(DeliveryError, match="begun 3 times"):
+    with pytest.raises(DeliveryError, match="its 3 deliveries"):
         poison.result(0)
     assert len(chat.marks()) == 3
 
@@ -351,6 +352,21 @@ def test_a_run_outlasts_a_crash_of_postgres(site, chat):
     assert (chat.history(), chat.turns()) == (["hi", "You said hi"], 1)
 
 
+def test_a_run_outlasts_a_restart_of_redis(site, chat):
+    run = chat.say("hi", "mark", "wait")
+    chat.begun()
+    site.redis.stop()
+    chat.let_go()
+    with pytest.raises(BrokerError):
+        run.result(WAIT)
+    wait_until(lambda: len(chat.history()) == 2, "the turn, whose result has nowhere to go")
+    site.redis.restart()
+    site.worker.restart()  # Celery 5.7.0 exits if it loses Redis during a task.
+    assert chat.say("next").result(WAIT)["messages"][-1].text == "You said next"
+    assert run.result(0)["messages"][-1].text == "You said hi"
+    assert (chat.turns(), len(chat.marks())) == (2, 1)
+
+
 def test_a_graph_that_the_workers_lack(site, chat):
     run = register_graph(site.app, site.graph, "brand new").submit({}, chat.config, context=Context("sk-1"))
     with pytest.raises(DeliveryError, match='no graph "brand new"'):
@@ -404,10 +420,12 @@ def test_a_trace_goes_from_caller_to_worker(site, chat):
     assert wait_until(spans, "the worker's spans") == expected
 
 
-def test_a_short_visibility_timeout_repeats_nothing_and_a_lost_message_is_sent_again(site, chat, tmp_path):
+def test_a_short_visibility_timeout_repeats_nothing_and_lost_messages_are_sent_again(site, chat, tmp_path):
     with Redis(tmp_path) as redis:
         app, remotes = connect(site.postgres.url, redis.url, visibility_timeout=0.5)
         run = remotes.chat.submit({"messages": "hi", "do": ["mark", "wait"]}, chat.config)
+        unwatched = Chat(site)
+        remotes.chat.submit({"messages": "hi", "do": ["mark"]}, unwatched.config)
         assert redis.client.delete("celery") == 1
         with Worker(site.folder, connect, site.postgres.url, redis.url, site.folder, 0.5, concurrency=2):
             while app.AsyncResult(run.task_id).state != "RETRY":
@@ -415,5 +433,7 @@ def test_a_short_visibility_timeout_repeats_nothing_and_a_lost_message_is_sent_a
                     run.result(0.2)
             chat.let_go()
             run.result(WAIT)
-            wait_until(lambda: not redis.client.exists("celery", "unacked"), "the duplicates to drain")
+            unwatched.begun()
+            queues = "celery", "unacked", "sharedgraph-pending-chat"
+            wait_until(lambda: not redis.client.exists(*queues), "the duplicates to drain")
     assert (chat.history(), chat.turns(), len(chat.marks())) == (["hi", "You said hi"], 1, 1)
