@@ -4,7 +4,6 @@ Nothing here belongs to a connection, so it works through PgBouncer and outlasts
 Expiry only lets another run in. What keeps a stalled holder from writing is the check in its commit.
 """
 
-import os
 import threading
 import time
 from collections.abc import Mapping
@@ -27,13 +26,14 @@ class SqlLease(Lease):
         self,
         thread_id: str,
         owner: Mapping[str, str],
+        birth: int,
         slot: bytes,
         holder: int,
         shelf: Shelf,
         pieces: int,
         updated: int,
     ) -> None:
-        super().__init__(thread_id, owner)
+        super().__init__(thread_id, owner, birth)
         self.slot, self.holder, self.shelf, self.pieces, self.updated = slot, holder, shelf, pieces, updated
         self.saved_owner = owner
         self.since = time.monotonic()
@@ -42,10 +42,6 @@ class SqlLease(Lease):
 
 def lifetime() -> int:
     return round(LEASE_SECONDS * 1000)
-
-
-def token() -> int:
-    return int.from_bytes(os.urandom(8), "big") >> 1
 
 
 class Heartbeat:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from sharedgraph.storage.items import moment
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow
-from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost
+from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost, token
 from sharedgraph.storage.store import Change
 
 
 @dataclass(slots=True)
 class _Thread:
+    birth: int
     owner: Mapping[str, str] = field(default_factory=dict)
     ids: dict[str, list[int]] = field(default_factory=dict)
     checkpoints: dict[tuple[str, int], Checkpoint] = field(default_factory=dict)
@@ -23,7 +24,7 @@ class _Thread:
         return self.checkpoints[ns, checkpoint], dict(self.tasks.get((ns, checkpoint), ()))
 
 
-_NO_THREAD = _Thread()
+_NO_THREAD = _Thread(0)
 
 
 class MemorySaver(BaseSaver):
@@ -40,7 +41,8 @@ class MemorySaver(BaseSaver):
         with self._lock:
             if thread_id in self._leases:
                 return None
-            lease = self._leases[thread_id] = Lease(thread_id, self.owner(thread_id))
+            thread = self._threads.get(thread_id, _NO_THREAD)
+            lease = self._leases[thread_id] = Lease(thread_id, thread.owner, thread.birth or token())
             return lease
 
     def release(self, lease: Lease) -> None:
@@ -56,7 +58,7 @@ class MemorySaver(BaseSaver):
                 raise lost(lease)
             thread = self._threads.get(lease.thread_id)
             if thread is None:
-                thread = self._threads[lease.thread_id] = _Thread()
+                thread = self._threads[lease.thread_id] = _Thread(lease.birth)
             for row in rows:
                 if isinstance(row, TaskRow):
                     thread.tasks.setdefault((row.ns, row.checkpoint), {})[row.key] = row

@@ -1,5 +1,6 @@
 """The saver: what the engine asks of one, and the housekeeping that is built on that."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,17 +16,26 @@ from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.items import name_of, page_end
 from sharedgraph.storage.pruning import detached, pruned
 from sharedgraph.storage.rows import Checkpoint, Row, RunRow, Saved
-from sharedgraph.storage.store import BaseStore, Change
+from sharedgraph.storage.store import BaseStore, Change, Receipt
 
 BUSY_TIMEOUT = 30.0
 
 
 @dataclass(slots=True, eq=False)
 class Lease:
-    """The right to write one thread, with its owner at the time (empty if it has none)."""
+    """The right to write one thread, with its owner at the time (empty if it has none).
+
+    `birth` is random, and tells the thread from any other of its name: one that was deleted, or another
+    saver's. A thread keeps that of the lease which first wrote it.
+    """
 
     thread_id: str
     owner: Mapping[str, str]
+    birth: int
+
+    def receipt(self, ns: str, step: int) -> Receipt:
+        """What a store keeps of the step after this checkpoint."""
+        return Receipt(self.thread_id, f"{self.birth}|{ns}", step)
 
 
 class ThreadInfo(NamedTuple):
@@ -152,6 +162,10 @@ class BaseSaver(Closing, ABC):
 
 def _count_checkpoints(rows: Sequence[Row]) -> int:
     return sum(isinstance(row, Checkpoint) for row in rows)
+
+
+def token() -> int:
+    return int.from_bytes(os.urandom(8), "big") >> 1
 
 
 def lost(lease: Lease) -> LeaseLostError:

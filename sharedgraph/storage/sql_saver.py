@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from sharedgraph.codec import decode, encode
@@ -11,12 +11,14 @@ from sharedgraph.errors import StorageError
 from sharedgraph.storage.bodies import Damaged, seal, unseal
 from sharedgraph.storage.database import Client, Database, Fenced, Transaction, slot
 from sharedgraph.storage.items import moment
-from sharedgraph.storage.leases import Heartbeat, SqlLease, lifetime, token
+from sharedgraph.storage.leases import Heartbeat, SqlLease, lifetime
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow
-from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost
+from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost, token
 from sharedgraph.storage.shelf import RUNS, Packer, Shelf, Shelves, Unpacker
 from sharedgraph.storage.sql_store import SqlStore
 from sharedgraph.storage.store import BaseStore, Change
+
+Identity: TypeAlias = tuple[str, dict[str, str], int]  # A thread's id, owner and birth.
 
 _NEVER = 2**63 - 1
 
@@ -80,10 +82,10 @@ class SqlSaver(Client, BaseSaver):
         [(thread, writer, pieces, updated, body)] = transaction.rows
         shelf = self._shelves.of(thread or token(), writer)
         shelf.writers = {writer, holder}
-        owner = {}
+        identity: Identity = thread_id, {}, holder
         with suppress(StorageError):  # Any load names the damage, and the thread can still be deleted.
-            owner = self._identity(body)[1] if thread else {}
-        lease = SqlLease(thread_id, owner, place, holder, shelf, pieces or 0, updated or 0)
+            identity = self._identity(body) if thread else identity
+        lease = SqlLease(*identity, place, holder, shelf, pieces or 0, updated or 0)
         self._heartbeat.add(lease)
         return lease
 
@@ -132,7 +134,7 @@ class SqlSaver(Client, BaseSaver):
                 owner = row.owner
             elif isinstance(row, Checkpoint):
                 lease.updated = max(lease.updated, row.id)
-        body = seal(encode([lease.thread_id, dict(owner)]))
+        body = seal(encode([lease.thread_id, dict(owner), lease.birth]))
         transaction.add(
             _STAMP, lease.slot, thread, lease.slot, lease.holder, packer.count, lease.updated, body
         )
@@ -152,7 +154,9 @@ class SqlSaver(Client, BaseSaver):
     def rewrite(self, lease: Lease, rows: Sequence[Row]) -> None:
         assert isinstance(lease, SqlLease)
         # Under a new number, so that no reader and no cache can mix the old pieces with the new.
-        fresh = SqlLease(lease.thread_id, {}, lease.slot, lease.holder, Shelf(token(), None), 0, 0)
+        fresh = SqlLease(
+            lease.thread_id, {}, lease.birth, lease.slot, lease.holder, Shelf(token(), None), 0, 0
+        )
         packer = Packer(fresh.shelf, 0, rows)
         try:
             with lease.lock, self._db.transaction() as transaction:
@@ -174,12 +178,12 @@ class SqlSaver(Client, BaseSaver):
         found = self._db.read("SELECT body FROM {threads} WHERE slot = ?", slot(thread_id))
         return self._identity(found[0][0], thread_id)[1] if found else {}
 
-    def _identity(self, body: bytes, thread_id: str | None = None) -> tuple[str, dict[str, str]]:
+    def _identity(self, body: bytes, thread_id: str | None = None) -> Identity:
         try:
-            name, owner = decode(unseal(body))
+            name, owner, birth = decode(unseal(body))
         except Damaged:
             raise self._db.damaged(f'thread "{thread_id}"' if thread_id else "a row of its threads") from None
-        return name, owner
+        return name, owner, birth
 
     def load(self, thread_id: str, ns: str, checkpoint: int | None = None) -> Saved | None:
         if checkpoint is None:
@@ -207,7 +211,7 @@ class SqlSaver(Client, BaseSaver):
         database, failed = self._db, None
         while found := database.read(_RECORDS + clause, slot(thread_id), *params):
             thread, writer, body = found[0][:3]
-            _, owner = self._identity(body, thread_id)
+            owner = self._identity(body, thread_id)[1]
             if thread == failed:
                 raise database.damaged(f'a row of thread "{thread_id}"')
             unpacker = Unpacker(Shelf(thread, writer) if apart else self._shelves.of(thread, writer))
@@ -230,7 +234,7 @@ class SqlSaver(Client, BaseSaver):
             _NEVER - start if end is None else end - start,
             start,
         )
-        return [ThreadInfo(*self._identity(body), moment(updated // 1000)) for body, updated in found]
+        return [ThreadInfo(*self._identity(body)[:2], moment(updated // 1000)) for body, updated in found]
 
 
 def _complete(database: Database, thread: int, unpacker: Unpacker, records: list[Any]) -> list[Row]:
