@@ -14,11 +14,13 @@ from sharedgraph.storage.items import shared_entry
 from sharedgraph.storage.pieces import Ref, read
 from sharedgraph.storage.rows import Checkpoint, TaskRow
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, ThreadInfo
+from sharedgraph.storage.store import BaseStore
 
 
 def export_scope(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
-    scope, saver, store = _scope(program, given), program.saver, program.store
-    entries = [shared_entry(each, each.decoded()) for each in store.shared_records(scope)] if store else []
+    scope, saver = _scope(program, given), program.saver
+    records = [record for store in _stores(program) for record in store.shared_records(scope)]
+    entries = [shared_entry(record, record.decoded()) for record in records]
     threads = []
     if isinstance(saver, BaseSaver):
         threads = [found for info in saver.threads_of(scope) if (found := _export(saver, info, scope))]
@@ -26,7 +28,7 @@ def export_scope(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
-    scope, saver, store = _scope(program, given), program.saver, program.store
+    scope, saver, stores = _scope(program, given), program.saver, _stores(program)
     timeout = program.config.get("busy_timeout", BUSY_TIMEOUT)
     while True:
         with ExitStack() as held:
@@ -37,7 +39,7 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
                 names = sorted(info.thread_id for info in saver.threads_of(scope))
                 leases = [held.enter_context(saver.hold(name, timeout)) for name in names]
                 leases = [lease for lease in leases if scope.items() <= lease.owner.items()]
-            if store:
+            for store in stores:
                 store.erase(store.shared_namespaces(scope, expired=True), [each.thread_id for each in leases])
             for cache in _caches(program):
                 cache.clear(scope)
@@ -46,9 +48,9 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
             for lease in leases:
                 saver.rewrite(lease, ())
         # A thread that began meanwhile may have read the old entries, so look again.
-    if isinstance(saver, BaseSaver) and not (store and saver.shares_database(store)):
+    if isinstance(saver, BaseSaver) and not any(map(saver.shares_database, stores)):
         saver.vacuum()
-    if store:
+    for store in stores:
         store.vacuum()
 
 
@@ -66,9 +68,22 @@ def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:
 
 def _in_use(program: Program, key: str) -> bool:
     """Whether anything is kept under this key, as by a graph that a node calls."""
-    if program.store and any(key in scope_of(each) for each in program.store.shared_namespaces({})):
+    if any(key in scope_of(each) for store in _stores(program) for each in store.shared_namespaces({})):
         return True
     return isinstance(program.saver, BaseSaver) and any(key in t.owner for t in program.saver.list_threads())
+
+
+def _stores(program: Program) -> list[BaseStore]:
+    """The stores that its runs write to. A subgraph uses its own only if the graphs around it have none."""
+    if store := program.config.get("store", program.store):
+        return [store]
+    if program.shared:
+        raise ConfigError(
+            f'This graph has no store in which to look for "{program.shared[0].name}". '
+            "Pass store= to compile, or use graph.with_config(store=store)."
+        )
+    below = [store for node in program.nodes.values() for each in node.subgraphs for store in _stores(each)]
+    return list(dict.fromkeys(below))
 
 
 def _caches(program: Program) -> Iterable[MemoryCache]:

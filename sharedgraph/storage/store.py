@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from inspect import iscoroutinefunction
 from itertools import groupby, islice, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
@@ -131,6 +132,8 @@ class BaseStore(Closing, ABC):
         Other writers wait while `fn` runs, so it should be quick, and it may not use a store.
         Without `ttl`, an item keeps the expiry that it has.
         """
+        if not callable(fn) or iscoroutinefunction(fn):
+            raise ConfigError(f"update takes a sync function from the old value to the new, not {fn!r}.")
         change = self._change(PutOp(namespace, key, None, index, ttl))
         what, result = describe(change.namespace, change.key), None
 

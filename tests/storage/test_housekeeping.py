@@ -210,3 +210,20 @@ def test_what_is_removed_is_gone_from_a_sqlite_file(tmp_path):
         graph.invoke({"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES)]}, ANN)
         saver.delete_thread("t")
         assert not on_disk("kept kept")
+
+
+@pytest.mark.parametrize("where", ["config", "subgraph"])
+def test_a_scope_is_found_in_the_store_that_runs_use(store, where):
+    if where == "config":
+        graph = chat().with_config(store=store)
+    else:
+        graph = chain(MessagesState, ("inner", chat(store=store)))
+    graph.invoke(say("hi"), ANN)
+    assert [entry["value"] for entry in graph.export_scope(user_id="ann")["entries"]] == [{"said": "hi"}]
+    graph.forget_scope(user_id="ann")
+    assert store.search(()) == []
+
+
+def test_a_graph_without_its_store_does_not_pretend_to_forget():
+    with pytest.raises(ConfigError, match='no store in which to look for "info"'):
+        chat().forget_scope(user_id="ann")

@@ -272,3 +272,11 @@ def test_bad_arguments_are_named(store):
         with pytest.raises(ConfigError, match=message):
             call()
     assert store.search(()) == []
+
+
+def test_update_takes_only_a_sync_function(store):
+    async def later(old): ...
+
+    for fn in {"n": 1}, later:
+        with pytest.raises(ConfigError, match="sync function"):
+            store.update(NS, "k", fn)
