@@ -5,7 +5,6 @@ from contextvars import ContextVar
 from itertools import pairwise
 from typing import Annotated, Any
 
-import orjson
 from typing_extensions import NotRequired, TypedDict
 
 from sharedgraph.agents.injection import ToolRuntime
@@ -25,6 +24,7 @@ from sharedgraph.models.calling import call_user
 from sharedgraph.models.errors import StructuredOutputError
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.providers import init_chat_model
+from sharedgraph.models.schemas import json_text
 from sharedgraph.models.structured import Shape
 from sharedgraph.state.annotation import Annotation, Root
 from sharedgraph.state.reducers import add_messages
@@ -226,10 +226,10 @@ def _answer_tool(shape: Shape) -> Tool:
         if reply and len(calls_of(reply)) > 1:
             raise ToolArgumentsError(f"Call {shape.name} once and by itself, after all other tools.")
         try:
-            value = shape.load(orjson.dumps(fields))
+            value = shape.load(text := json_text(fields))
         except StructuredOutputError as error:
             raise ToolArgumentsError(str(error)) from error
-        message = ToolMessage(orjson.dumps(fields).decode(), _runtime.tool_call_id, name=shape.name)
+        message = ToolMessage(text, _runtime.tool_call_id, name=shape.name)
         return Command(update={"messages": [message], "structured_response": value})
 
     description = shape.schema["description"] or "Give the final answer."

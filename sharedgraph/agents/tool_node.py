@@ -138,6 +138,11 @@ class ToolNode(Native):
         return f"Error: {str(error) or type(error).__name__}\n Please fix your mistakes."  # JS's words.
 
     def _checked(self, call: Call, result: Any) -> Any:
+        if isinstance(result, ToolMessage) and result.tool_call_id != (call["id"] or ""):
+            raise InvalidUpdateError(
+                f'The ToolMessage for tool "{call["name"]}" has the tool_call_id "{result.tool_call_id}", '
+                f'but must have that of its call, "{call["id"]}".'
+            )
         if isinstance(result, ToolMessage) or (isinstance(result, Command) and result.graph is not None):
             return result
         if not isinstance(result, Command):

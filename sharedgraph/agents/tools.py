@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from inspect import iscoroutinefunction
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any, Literal, TypeAlias, TypedDict, overload
 
 from pydantic_core import to_json
@@ -116,7 +116,7 @@ class Tool:
         self, host: Host, args: Mapping[str, Any], id: str | None, given: Mapping[str, Any]
     ) -> Any:
         try:
-            keywords = self._signature.read(args)
+            keywords = self._signature.read(_own(args))
         except ValueError as error:
             raise ToolArgumentsError(
                 f'The arguments of "{self.name}" do not fit its schema: {describe_invalid(error)}.'
@@ -126,6 +126,11 @@ class Tool:
         result = await self.apply(host, args, keywords, id)
         if isinstance(result, (Command, ToolMessage)):
             return result
+        if isinstance(result, list) and any(isinstance(each, (Command, ToolMessage)) for each in result):
+            raise ConfigError(
+                f'Tool "{self.name}" returned a list with a Command or a ToolMessage in it. '
+                "Return one Command, with all the messages in its update."
+            )
         artifact = None
         if self.response_format == "content_and_artifact":
             if not (isinstance(result, (tuple, list)) and len(result) == 2):
@@ -140,6 +145,13 @@ class Tool:
     ) -> Any:
         """Call the function with `keywords`, which were made from the model's `args`."""
         return await call_user(host, f'Tool "{self.name}"', self.func, **keywords)
+
+
+def _own(args: Any) -> Any:
+    """A copy of the JSON in a call, so that a tool which edits an argument does not edit the conversation."""
+    if type(args) is dict:
+        return {name: _own(value) for name, value in args.items()}
+    return list(map(_own, args)) if type(args) is list else args
 
 
 def _content(result: Any) -> Content:
@@ -172,8 +184,7 @@ def tool(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
     The schema comes from the type hints, or from `args_schema` (a pydantic model or a JSON schema), and the
     descriptions from the docstring and its `Args:` section.
     """
-    # Postponed annotations may name classes that are local to the function that defines the tool.
-    names = sys._getframe(1).f_locals
+    caller = sys._getframe(1)
     args_schema = options.pop("args_schema", None)
     options.pop("parse_docstring", None)  # LangChain's switch for what is always done here.
 
@@ -181,7 +192,12 @@ def tool(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
         name = name or getattr(fn.func if isinstance(fn, partial) else fn, "__name__", "")
         if not name or name == "<lambda>":
             raise ConfigError(f"{fn!r} has no name for a model to call it by. Use tool(function, name=...).")
-        return Tool(fn, name, Signature(fn, name, args_schema, names), **options)
+        if isgeneratorfunction(fn) or isasyncgenfunction(fn):
+            raise ConfigError(
+                f'Tool "{name}" yields, so its body would never run. Return its result, and report '
+                "progress with get_stream_writer()."
+            )
+        return Tool(fn, name, Signature(fn, name, args_schema, caller), **options)
 
     return make(target, name) if callable(target) else lambda fn: make(fn, target or name)
 

@@ -29,6 +29,7 @@ class ChatAnthropic(RemoteModel):
 
     sdk = "anthropic"
     client_class = "Anthropic"
+    reply_field = "usage"  # Its `content` may be empty.
 
     def endpoint(self, client: Any) -> Any:
         return client.messages

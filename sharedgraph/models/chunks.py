@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import orjson
-
 from sharedgraph.codec import register_type
 from sharedgraph.messages import AIMessage, Content
 from sharedgraph.models.media import blocks_of
+from sharedgraph.models.schemas import json_text
 
 # Providers repeat these in each piece, whereas other text arrives a little at a time.
 _LABELS = frozenset({"type", "id", "name"})
@@ -55,7 +54,7 @@ def finished(content: Content, calls: list[Any], metadata: dict[str, Any], **fie
     if calls and (error := cut_short(metadata)):
         *calls, last = calls
         args = last.get("args") or ""
-        text = args if isinstance(args, str) else orjson.dumps(args).decode()
+        text = args if isinstance(args, str) else json_text(args)
         cut = {"name": last["name"], "args": text, "id": last.get("id")}
         invalid = {**cut, "type": "invalid_tool_call", "error": error}
         fields["invalid_tool_calls"] = [*fields.get("invalid_tool_calls", ()), invalid]
@@ -91,11 +90,20 @@ def _join_content(parts: Sequence[Any]) -> Content:
 
 
 def _merge_indexed(pieces: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    groups: dict[Any, list[Mapping[str, Any]]] = {}
+    groups: list[list[Mapping[str, Any]]] = []
+    latest: dict[Any, list[Mapping[str, Any]]] = {}
     for piece in pieces:
         index = piece.get("index")
-        groups.setdefault(object() if index is None else index, []).append(piece)
-    return [_merge(group) for group in groups.values()]
+        if index is None or index not in latest or _is_another_call(piece, latest[index][0]):
+            latest[index] = []
+            groups.append(latest[index])
+        latest[index].append(piece)
+    return [_merge(group) for group in groups]
+
+
+def _is_another_call(piece: Mapping[str, Any], first: Mapping[str, Any]) -> bool:
+    """Some servers give every call of a reply the index 0."""
+    return bool(piece.get("name") and piece.get("id") and first.get("id") not in (None, "", piece["id"]))
 
 
 def _merge(pieces: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

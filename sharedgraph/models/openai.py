@@ -4,17 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
-
 from sharedgraph.messages import AIMessage, BaseMessage, Content, ToolMessage
 from sharedgraph.models.base import Method
 from sharedgraph.models.chunks import AIMessageChunk, finished
-from sharedgraph.models.errors import ModelError
 from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.media import blocks_of, media_url
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.remote import EventReader, RemoteModel, usage
-from sharedgraph.models.schemas import strict_schema
+from sharedgraph.models.schemas import json_text, strict_schema
 
 _REASONING = ("reasoning_content", "reasoning")  # DeepSeek's and llama.cpp's name, and Groq's and Ollama's.
 
@@ -30,6 +27,7 @@ class ChatOpenAI(RemoteModel):
 
     sdk = "openai"
     client_class = "OpenAI"
+    reply_field = "choices"
 
     @property
     def structured_method(self) -> Method:  # type: ignore[override]
@@ -100,10 +98,7 @@ class ChatOpenAI(RemoteModel):
         return reply
 
     def read_reply(self, reply: dict[str, Any]) -> AIMessage:
-        if not reply.get("choices"):
-            raise ModelError(f'"{self.model_name}" sent no reply: {reply.get("error", reply)}')
-        message = reply["choices"][0]["message"]
-        content, calls, fields = _read_message(message, reply)
+        content, calls, fields = _read_message(reply["choices"][0]["message"], reply)
         return finished(content, calls, self._metadata(reply), **fields)
 
     def event_reader(self) -> EventReader:
@@ -148,7 +143,7 @@ def _part(block: dict[str, Any]) -> dict[str, Any]:
 
 def _call(call: Mapping[str, Any]) -> dict[str, Any]:
     # Some servers parse the arguments of earlier calls, and would refuse the thread for one broken call.
-    arguments = "{}" if "error" in call else orjson.dumps(call["args"]).decode()
+    arguments = "{}" if "error" in call else json_text(call["args"])
     return {"type": "function", "id": call["id"], "function": {"name": call["name"], "arguments": arguments}}
 
 

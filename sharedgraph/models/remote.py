@@ -4,6 +4,7 @@ import os
 import threading
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from inspect import signature
@@ -15,7 +16,7 @@ from sharedgraph.errors import ConfigError, MissingExtraError
 from sharedgraph.messages import AIMessage
 from sharedgraph.models.base import ChatModel
 from sharedgraph.models.chunks import AIMessageChunk
-from sharedgraph.models.errors import IncompleteReplyError
+from sharedgraph.models.errors import IncompleteReplyError, ModelError
 from sharedgraph.models.hooks import ModelCall
 
 ADDRESSES = {
@@ -39,6 +40,7 @@ class RemoteModel(ChatModel):
 
     sdk: ClassVar[str]
     client_class: ClassVar[str]
+    reply_field: ClassVar[str]  # What every reply has, and no error or web page.
     model_name: str
 
     def __init__(
@@ -108,10 +110,14 @@ class RemoteModel(ChatModel):
                     "environment is sent only to its own provider."
                 ) from error
             raise
-        if not body.get("stream"):
-            return self.read_reply(_data(response))
-        reading = _Reading(self)
-        return reading.aiterate(response) if loop else reading.iterate(response)
+        if body.get("stream"):
+            reading = _Reading(self)
+            return reading.aiterate(response) if loop else reading.iterate(response)
+        # The SDKs check nothing, and hand over as text what is not JSON.
+        if not getattr(response, self.reply_field, None):
+            sent = str(getattr(response, "error", response))
+            raise ModelError(f'"{self.model_name}" at {client.base_url.host} sent no reply, but: {sent:.300}')
+        return self.read_reply(_data(response))
 
     def _client(self, loop: Any) -> Any:
         """An async client serves a single event loop, because its connections do."""
@@ -166,33 +172,38 @@ class RemoteModel(ChatModel):
 
 
 class _Reading:
-    """One stream. The SDKs end it quietly when the connection closes, however far the reply had come."""
+    """One stream. If its connection ends early, the SDKs raise only if HTTP's framing shows that."""
 
     def __init__(self, model: RemoteModel) -> None:
         self._model, self._read, self._whole = model, model.event_reader(), False
 
     def iterate(self, events: Any) -> Iterator[AIMessageChunk]:
-        with events:
+        with self._to_its_end(), events:
             yield from filter(None, map(self._chunk, events))
-        self._end()
 
     async def aiterate(self, events: Any) -> AsyncIterator[AIMessageChunk]:
-        async with events:
-            async for event in events:
-                if chunk := self._chunk(event):
-                    yield chunk
-        self._end()
+        with self._to_its_end():
+            async with events:
+                async for event in events:
+                    if chunk := self._chunk(event):
+                        yield chunk
 
     def _chunk(self, event: Any) -> AIMessageChunk | None:
         chunk = self._read(_data(event))
         self._whole = self._whole or bool(chunk and chunk.response_metadata.get("finish_reason"))
         return chunk
 
-    def _end(self) -> None:
+    @contextmanager
+    def _to_its_end(self) -> Iterator[None]:
+        cause = None
+        try:
+            yield
+        except import_module(self._model.sdk).APIConnectionError as error:
+            cause = error
         if not self._whole:
             raise IncompleteReplyError(
                 f'The stream from "{self._model.model_name}" ended in the middle of its reply. Call it again.'
-            )
+            ) from cause
 
 
 def _data(response: Any) -> Any:

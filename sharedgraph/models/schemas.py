@@ -1,5 +1,6 @@
 """Describes a tool to a model as `{"name", "description", "parameters"}`, whatever form it came in."""
 
+import json
 import sys
 from collections.abc import Callable, Container, Mapping
 from types import UnionType
@@ -54,6 +55,11 @@ def _from_dict(tool: Mapping[str, Any]) -> dict[str, Any]:
         schema.pop("description", None)
     rest = {key: value for key, value in tool.items() if key not in (*_SCHEMA_KEYS, "type")}
     return {**rest, "description": tool.get("description") or "", "parameters": schema}
+
+
+def json_text(args: Any) -> str:
+    """A call's arguments as JSON. orjson would refuse an integer of more than 64 bits."""
+    return json.dumps(args, ensure_ascii=False, separators=(",", ":"))
 
 
 def adapter_for(cls: Any) -> Any:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import UnionType
+from types import FrameType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, Field, PydanticUserError, create_model
@@ -32,7 +32,7 @@ class Signature:
         fn: Callable[..., Any],
         name: str,
         args_schema: Any = None,
-        names: Mapping[str, Any] | None = None,
+        caller: FrameType | None = None,
     ) -> None:
         parameters = {
             p.name: p
@@ -43,7 +43,7 @@ class Signature:
         # What a partial has bound is the programmer's, and a model must not override it.
         for bound in fn.keywords if isinstance(fn, partial) else ():
             parameters.pop(bound, None)
-        hints = {key: _resolve(p, inner, name, names) for key, p in parameters.items()}
+        hints = {key: _resolve(p, inner, name, caller) for key, p in parameters.items()}
         self.optional = {key for key, p in parameters.items() if p.default is not p.empty}
         self.description, notes = _read_docstring(inspect.getdoc(inner) or "", list(parameters))
         fields = {key: (hints[key], p.default) for key, p in parameters.items()}
@@ -55,6 +55,11 @@ class Signature:
             raise ConfigError(f'The args_schema of tool "{name}" is a pydantic model or a JSON schema.')
         every = [*hints.items(), *[(key, hint) for key, (hint, _) in fields.items()]]
         self.hidden = {key: mark for key, hint in every if (mark := _marker(hint))}
+        for key, parameter in parameters.items():
+            if mark := _kind(parameter.default, _MARKERS):
+                raise ConfigError(
+                    f'In tool "{name}", write "{key}: Annotated[..., {mark[0]}]", not a default.'
+                )
         self._names = {key: key for key in fields if key not in self.hidden}
         self._passes_default = set(fields) if self._model else set()
         try:
@@ -110,15 +115,17 @@ class Signature:
         }
 
 
-def _resolve(parameter: inspect.Parameter, fn: Any, tool: str, names: Mapping[str, Any] | None) -> Any:
+def _resolve(parameter: inspect.Parameter, fn: Any, tool: str, caller: FrameType | None) -> Any:
     if parameter.kind is parameter.POSITIONAL_ONLY:
         raise ConfigError(f'Tool "{tool}" is called with keywords, so "{parameter.name}" must accept one.')
     if parameter.annotation is parameter.empty:
         return Any
     module = getattr(fn, "__globals__", None) or vars(sys.modules[fn.__module__])
+    # A postponed annotation may name a class that is local to the caller, if that is in the same module.
+    names = dict(caller.f_locals) if caller and caller.f_globals is module else {}
     holder = type("_", (), {"__annotations__": {"hint": parameter.annotation}})
     try:
-        return get_type_hints(holder, module, dict(names or {}), include_extras=True)["hint"]
+        return get_type_hints(holder, module, names, include_extras=True)["hint"]
     except NameError as error:
         raise ConfigError(
             f'Cannot read the type of "{parameter.name}" in tool "{tool}": {error}. '
@@ -126,13 +133,16 @@ def _resolve(parameter: inspect.Parameter, fn: Any, tool: str, names: Mapping[st
         ) from error
 
 
-def _marker(hint: Any) -> tuple[str, Any] | None:
+def _marker(hint: Any, within: tuple[Any, ...] = ()) -> tuple[str, Any] | None:
     origin, args = get_origin(hint), get_args(hint)
+    if type(origin or hint).__name__ == "TypeAliasType":  # Of `typing` or of `typing_extensions`.
+        alias = origin or hint
+        return None if alias in within else _marker(alias.__value__, (*within, alias))
     if origin is Union or origin is UnionType:
-        return next(filter(None, map(_marker, args)), None)
+        return next(filter(None, [_marker(arg, within) for arg in args]), None)
     if origin is not Annotated:
         return _kind(origin or hint, _HIDDEN_TYPES)
-    return next(filter(None, [_kind(mark, _MARKERS) for mark in args[1:]]), None) or _marker(args[0])
+    return next(filter(None, [_kind(mark, _MARKERS) for mark in args[1:]]), None) or _marker(args[0], within)
 
 
 def _kind(mark: Any, kinds: tuple[str, ...]) -> tuple[str, Any] | None:

@@ -3,15 +3,13 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-import orjson
-
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage
 from sharedgraph.models.base import ChatModel, Config, Prompt
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.errors import StructuredOutputError
 from sharedgraph.models.pairing import calls_of
-from sharedgraph.models.schemas import adapter_for, tool_schema
+from sharedgraph.models.schemas import adapter_for, json_text, tool_schema
 from sharedgraph.state.schema import describe_invalid
 
 T = TypeVar("T")
@@ -30,11 +28,11 @@ class Shape:
         if self.schema["parameters"].get("type") != "object":
             raise ConfigError(f"An output schema describes an object, so make {self.name} a field of one.")
         cls = source.get("schema") if isinstance(source, Mapping) else source
-        self._adapter = adapter_for(cls) if isinstance(cls, type) else None
+        self._adapter = adapter_for(cls if isinstance(cls, type) else Any)
 
-    def load(self, text: str | bytes) -> Any:
+    def load(self, text: str) -> Any:
         try:
-            return self._adapter.validate_json(text) if self._adapter else orjson.loads(text)
+            return self._adapter.validate_json(text)
         except ValueError as error:
             raise StructuredOutputError(
                 f"The reply does not fit {self.name}: {describe_invalid(error)}."
@@ -46,7 +44,7 @@ class Shape:
             if call["name"] == self.name:
                 if "error" in call:
                     raise StructuredOutputError(f"The reply does not fit {self.name}. {call['error']}")
-                return self.load(orjson.dumps(call["args"]))
+                return self.load(json_text(call["args"]))
         if reply.response_metadata.get("stop_reason") == "refusal" or "refusal" in reply.additional_kwargs:
             raise StructuredOutputError(f"The model refused to give a {self.name}: {reply.text}")
         if error := cut_short(reply.response_metadata):

@@ -305,3 +305,9 @@ def test_a_state_that_has_no_calls_to_run():
         ToolNode([add]).invoke({"history": []})
     with pytest.raises(InvalidUpdateError, match="AIMessage"):
         ToolNode([add]).invoke({"messages": ["hi"]})
+
+
+def test_a_result_for_another_call_is_refused():
+    node = ToolNode([tool(lambda: ToolMessage("Done.", "other"), name="work")])
+    with pytest.raises(InvalidUpdateError, match=r'"work" has the tool_call_id "other".*"c0"'):
+        node.invoke([calls(("work", {}))])

@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, TypedDict, TypeVar
 
 import pytest
 from pydantic import BaseModel, Field
+from typing_extensions import TypeAliasType
 
 from sharedgraph import (
     AsyncNodeError,
     BaseStore,
+    Command,
     ConfigError,
     InjectedState,
     InjectedStore,
@@ -233,3 +235,50 @@ def test_a_tool_that_cannot_be_described_is_named():
     ]:
         with pytest.raises(ConfigError, match=error):
             tool(fn)
+
+
+T = TypeVar("T")
+Hidden = TypeAliasType("Hidden", Annotated[T, InjectedToolArg], type_params=(T,))
+User = TypeAliasType("User", Hidden[str])
+
+
+def test_a_type_alias_hides_a_parameter():
+    @tool
+    def whose(user: User, org: Hidden[int] | None = None):
+        return user, org
+
+    assert whose.args == {}
+    assert whose.invoke({"user": "bob", "org": 2}, context={"user": "ann"}) == ("ann", None)
+
+
+def test_a_marker_as_a_default_is_refused():
+    def whose(user: str = InjectedToolArg): ...
+
+    with pytest.raises(ConfigError, match=r"user: Annotated\[..., InjectedToolArg\]"):
+        tool(whose)
+
+
+def test_hints_are_read_in_the_module_of_the_function():
+    def ship(to: Address): ...
+
+    elsewhere = {"tool": tool, "ship": ship, "Address": int}
+    assert eval("tool(ship)", elsewhere).args["to"]["required"] == ["city"]
+
+
+def test_a_tool_cannot_edit_the_call_that_it_was_given():
+    @tool
+    def grow(order: dict):
+        order["items"].append(1)
+
+    grow.invoke(args := {"order": {"items": []}})
+    assert args == {"order": {"items": []}}
+
+
+def test_results_that_would_be_lost_as_text_are_refused():
+    def lazy():
+        yield "never"
+
+    with pytest.raises(ConfigError, match='"lazy" yields'):
+        tool(lazy)
+    with pytest.raises(ConfigError, match="Return one Command"):
+        tool(lambda: [Command(update={"n": 1})], name="several").invoke(call({}))

@@ -310,3 +310,23 @@ def test_a_hook_stands_in_for_a_model_that_cannot_be_reached(hook, through):
     model = ChatOpenAI("m", base_url="http://127.0.0.1:0")
     assert through(model.with_structured_output(Point)).invoke("hi") == Point(1)
     assert [chunk.text for chunk in through(model).stream("hi")] == ['{"x": 1}']
+
+
+def test_streamed_calls_with_one_index_stay_apart():
+    pieces = [("a", "f", '{"n":'), ("a", "f", "1}"), ("b", "f", '{"n":'), (None, None, "2}")]
+    first, *rest = [
+        AIMessageChunk(tool_call_chunks=[{"index": 0, "id": id, "name": name, "args": args}])
+        for id, name, args in pieces
+    ]
+    calls = sum(rest, first).tool_calls
+    assert [(call["id"], call["args"]) for call in calls] == [("a", {"n": 1}), ("b", {"n": 2})]
+
+
+def test_a_structured_answer_keeps_a_big_integer():
+    class Count(BaseModel):
+        n: int
+
+    call = AIMessage(tool_calls=[{"name": "Count", "args": {"n": 2**70 + 1}}])
+    assert ScriptedModel([call]).with_structured_output(Count).invoke("?").n == 2**70 + 1
+    unchecked = ScriptedModel([f'{{"n": {2**70 + 1}}}']).with_structured_output(Count.model_json_schema())
+    assert unchecked.invoke("?") == {"n": 2**70 + 1}

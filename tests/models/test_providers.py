@@ -17,6 +17,7 @@ from sharedgraph import (
     IncompleteReplyError,
     MemorySaver,
     MissingExtraError,
+    ModelError,
     StructuredOutputError,
     SystemMessage,
     ToolMessage,
@@ -345,3 +346,26 @@ def test_a_missing_extra_says_what_to_install(model, monkeypatch):
     monkeypatch.setitem(sys.modules, model.provider, None)
     with pytest.raises(MissingExtraError, match=f"pip install {model.provider}"):
         model.invoke("hi")
+
+
+def test_a_broken_connection_is_an_incomplete_reply(model, server, through):
+    server.framed, server.replies = True, [Reply("Hello there", cut_after=2), Reply("Hello", cut_after=-1)]
+    with pytest.raises(IncompleteReplyError) as caught:
+        through(model).invoke("hi", streaming=True)
+    assert isinstance(caught.value.__cause__, (openai.APIConnectionError, anthropic.APIConnectionError))
+    assert through(model).invoke("hi", streaming=True).text == "Hello"
+
+
+@pytest.mark.parametrize(
+    "page", [("text/html", "<p>Log in</p>"), ("application/json", '{"error": "Log in"}')]
+)
+def test_what_is_not_a_reply_is_named(model, server, page):
+    server.replies = [page]
+    with pytest.raises(ModelError, match=r"127.0.0.1 sent no reply.*Log in"):
+        model.invoke("hi")
+
+
+def test_a_big_integer_in_an_earlier_call_is_sent(model, server):
+    server.replies = [Reply("ok")]
+    model.invoke(["hi", AIMessage(tool_calls=[{"name": "f", "args": {"n": 2**70}, "id": "1"}])])
+    assert str(2**70) in str(server.bodies[0])

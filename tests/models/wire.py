@@ -15,7 +15,9 @@ EVENT = TypeAdapter(RawMessageStreamEvent)
 
 
 class Server(ThreadingHTTPServer):
-    """Answers with `replies` in turn: a `Reply`, or an HTTP status. It keeps `bodies` and `headers`."""
+    """Answers with `replies` in turn: a `Reply`, an HTTP status, or a content type and text."""
+
+    framed = False  # Whether HTTP itself shows that a stream was cut.
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -32,14 +34,19 @@ class Handler(BaseHTTPRequestHandler):
         reply = self.server.replies.pop(0)
         if isinstance(reply, int):
             return self.send(reply, "application/json", json.dumps({"error": {"message": "No."}}))
+        if isinstance(reply, tuple):
+            return self.send(200, *reply)
         whole, events = reply.anthropic() if self.path.endswith("/messages") else reply.openai()
         if not body.get("stream"):
             return self.send(200, "application/json", json.dumps(whole))
         lines = [f"event: {e.get('type', 'message')}\ndata: {json.dumps(e)}\n\n" for e in events]
-        self.send(200, "text/event-stream", "".join(lines[: reply.cut_after]))
+        length = len("".join(lines)) if self.server.framed else None
+        self.send(200, "text/event-stream", "".join(lines[: reply.cut_after]), length)
 
-    def send(self, status, kind, text):
+    def send(self, status, kind, text, length=None):
         self.send_response(status)
+        if length:
+            self.send_header("Content-Length", str(length))
         self.send_header("Content-Type", kind)
         self.send_header("retry-after-ms", "1")
         self.end_headers()
