@@ -32,6 +32,7 @@ class Lease:
     thread_id: str
     owner: Mapping[str, str]
     birth: int
+    head: Saved | None = None  # What `load(thread_id, "")` would give, if the saver knows without reading.
 
     def receipt(self, ns: str, step: int) -> Receipt:
         """What a store keeps of the step after this checkpoint."""

@@ -15,7 +15,7 @@ from sharedgraph.storage import bodies
 from sharedgraph.storage.bodies import Flat
 from sharedgraph.storage.database import Rows, slot
 from sharedgraph.storage.pieces import Blob, Piece, Ref, pack, read
-from sharedgraph.storage.rows import Checkpoint, Row, RunRow, TaskRow
+from sharedgraph.storage.rows import Checkpoint, Row, RunRow, Saved, TaskRow
 
 RUNS = -1  # Stands in the `checkpoint` column for the rows of runs.
 
@@ -32,6 +32,7 @@ class Shelf:
         self.pieces: WeakValueDictionary[int, Piece] = WeakValueDictionary()
         self.maps: dict[str, Blob] = {}  # By graph, the latest map of a wide state.
         self.head: Checkpoint | None = None  # Keeps alive the pieces that the next run will need.
+        self.newest: dict[int, Saved] = {}  # What a load gives, under the writer whose commit made it so.
 
 
 class Shelves:

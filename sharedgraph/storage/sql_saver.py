@@ -86,6 +86,7 @@ class SqlSaver(Client, BaseSaver):
         with suppress(StorageError):  # Any load names the damage, and the thread can still be deleted.
             identity = self._identity(body) if thread else identity
         lease = SqlLease(*identity, place, holder, shelf, pieces or 0, updated or 0)
+        lease.head = shelf.newest.pop(writer, None)
         self._heartbeat.add(lease)
         return lease
 
@@ -107,7 +108,8 @@ class SqlSaver(Client, BaseSaver):
             write_items = store.writer(changes)
         try:
             with lease.lock:
-                packer = Packer(lease.shelf, lease.pieces, rows)
+                packer, before = Packer(lease.shelf, lease.pieces, rows), lease.updated
+                lease.head = None
                 lease.pieces = packer.count  # Even if this commit fails: it may have landed unheard.
                 with self._db.transaction() as transaction:
                     # Items come first. They may need answers, and no run must stall with its lease locked.
@@ -124,6 +126,10 @@ class SqlSaver(Client, BaseSaver):
             self._heartbeat.remove(lease)
         if heads := [row for row in rows if isinstance(row, Checkpoint) and not row.ns]:
             self._shelves.keep(lease.shelf, heads[-1])
+            if last and heads[-1].id == lease.updated > before:
+                # It is new, so these rows hold all of its tasks, and the next run need not read them back.
+                own = [row for row in rows if isinstance(row, (Checkpoint, TaskRow)) and not row.ns]
+                lease.shelf.newest = {lease.holder: _grouped(own)[0]}
 
     def _write(
         self, transaction: Transaction, lease: SqlLease, packer: Packer, rows: Sequence[Row]
@@ -245,7 +251,7 @@ def _complete(database: Database, thread: int, unpacker: Unpacker, records: list
     return rows
 
 
-def _grouped(rows: list[Row]) -> list[Saved]:
+def _grouped(rows: Sequence[Row]) -> list[Saved]:
     saved: dict[int, Saved] = {row.id: (row, {}) for row in rows if isinstance(row, Checkpoint)}
     for row in rows:
         if isinstance(row, TaskRow) and row.checkpoint in saved:

@@ -193,3 +193,10 @@ def test_a_step_does_not_store_the_keys_that_it_left_alone(tmp_path):
     with SqliteSaver(tmp_path / "wide.db") as saver:
         history = builder.compile(saver).get_state_history(ANN, limit=200)
         assert [each.values[keys[250]] for each in history] == list(range(200, 0, -1))
+
+
+def test_savers_that_take_turns_see_each_others_steps(place):
+    with place.saver() as one, place.saver() as other, place.store() as store:
+        for until, saver in enumerate([one, one, other, one, other, other], 1):
+            result = counter(checkpointer=saver, store=store).invoke({"until": until}, ANN)
+            assert result["steps"] == list(range(until))
