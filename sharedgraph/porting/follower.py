@@ -13,12 +13,12 @@ from sharedgraph.engine.task import Task
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.matching import Matcher, Mismatch
-from sharedgraph.porting.renames import MissingNameError
+from sharedgraph.porting.recording import TraceError
 from sharedgraph.porting.results import ReplayResult
 from sharedgraph.porting.sandbox import Sandbox
 from sharedgraph.porting.stand_in_store import StandInStore
 from sharedgraph.porting.visit import Visit, claim, unexpected
-from sharedgraph.porting.walk import Diverged, Walk
+from sharedgraph.porting.walk import CutShort, Diverged, Walk
 
 _VISIT: ContextVar[Visit | None] = ContextVar("sharedgraph_visit", default=None)
 
@@ -31,7 +31,7 @@ class Follower(Sandbox):
         self.store = StandInStore(self)
         super().__init__(self.store)
         self.found: list[tuple[tuple[int, ...], int | None, str | None, Mismatch]] = []
-        self.missing: MissingNameError | None = None
+        self.fault: Exception | None = None  # What kept the two sides from being compared.
         self.places: dict[str, str] = {}  # The port's id for each JS checkpoint, task and interrupt.
         self.finished: dict[str, trace.Task] = {}
         self.expected: trace.Call | None = None
@@ -40,16 +40,23 @@ class Follower(Sandbox):
         self._visits: dict[Job, Visit] = {}
 
     @contextmanager
-    def visiting(self) -> Iterator[list[Visit]]:
-        """Hold the lock, and give the task that the running code belongs to, or all that it may."""
+    def _comparing(self) -> Iterator[None]:
         with self.lock:
             try:
-                visit = _VISIT.get()
-                yield [visit] if visit else list(reversed(self._visits.values()))
-            except MissingNameError as error:
-                # Raised as it is, the port would take it for a failure of its own node.
-                self.missing = error
+                yield
+            except (CutShort, TraceError):
+                raise
+            except Exception as error:
+                # Raised as it is, it would pass for a failure of the port's node, or be caught there.
+                self.fault = error
                 raise Diverged from error
+
+    @contextmanager
+    def visiting(self) -> Iterator[list[Visit]]:
+        """Hold the lock, and give the task that the running code belongs to, or all that it may."""
+        with self._comparing():
+            visit = _VISIT.get()
+            yield [visit] if visit else list(reversed(self._visits.values()))
 
     @contextmanager
     def run(self, run: Run) -> Iterator[None]:
@@ -74,10 +81,10 @@ class Follower(Sandbox):
         try:
             yield
         except (Exception, Paused, ToParent) as error:
-            with self.visiting():
+            with self._comparing():
                 finish(error)
             raise
-        with self.visiting():
+        with self._comparing():
             finish(None)
 
     def _nested(self, run: Run, visits: list[Visit]) -> Walk:
@@ -106,7 +113,7 @@ class Follower(Sandbox):
         if not isinstance(job, Task) or job.run not in self._walks:
             yield  # A tool call is part of its node's visit, and `update_state` is compared by its result.
             return
-        with self.visiting():
+        with self._comparing():
             walk = self._walks[job.run]
             visit = self._visits[job] = Visit(walk, job, *walk.record_of(job), self.tools_run)
             self.result.nodes += job.node.name != START

@@ -20,6 +20,7 @@ FORMS = {
 }
 _PATTERNS = {kind: re.compile(form) for kind, form in FORMS.items()}
 UUID = _PATTERNS["id"]
+_ZONE = re.compile(r"(?:Z|[+-]\d\d:\d\d)$")
 
 # A port may read the clock as it is imported, a little before or after this module.
 _LAUNCHED = time.time() - 60
@@ -125,6 +126,8 @@ class Fresh:
     def _same_time(self, js: str, python: str) -> bool:
         if js.isdecimal() and len(js) != len(python):
             return False  # Seconds in place of milliseconds.
+        if bool(_ZONE.search(js)) != bool(_ZONE.search(python)):
+            return False  # The two would agree only on a machine that keeps UTC.
         was, is_, now, clock = seconds_of(js), seconds_of(python), time.time(), self._clock
         if was == is_ or (clock.launched - _SLACK <= was <= clock.ended and is_recent(is_)):
             return True

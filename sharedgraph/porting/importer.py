@@ -16,6 +16,7 @@ from sharedgraph.porting.js_rows import ThreadRows
 from sharedgraph.porting.js_source import Source, SourceError, ThreadError, open_source
 from sharedgraph.porting.js_steps import JsThread
 from sharedgraph.porting.renames import Renames
+from sharedgraph.porting.results import count_of
 from sharedgraph.state.shared import id_text
 from sharedgraph.storage.pieces import read
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, TaskRow
@@ -46,8 +47,8 @@ class ImportReport:
 
     def __str__(self) -> str:
         lines = [
-            f"{'Would import' if self.dry_run else 'Imported'} {_count(len(self.imported), 'thread')} and "
-            f"{_count(self.items, 'store item')}. {len(self.unchanged):,} unchanged, "
+            f"{'Would import' if self.dry_run else 'Imported'} {count_of(len(self.imported), 'thread')} and "
+            f"{count_of(self.items, 'store item')}. {len(self.unchanged):,} unchanged, "
             f"{len(self.failed) + len(self.failed_items):,} failed."
         ]
         for noun, failed in (("thread", self.failed), ("item", self.failed_items)):
@@ -56,12 +57,8 @@ class ImportReport:
                 by_reason.setdefault(reason, []).append(name)
             for reason, names in by_reason.items():
                 shown = ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")
-                lines.append(f"{_count(len(names), noun)} failed ({shown}): {reason}")
+                lines.append(f"{count_of(len(names), noun)} failed ({shown}): {reason}")
         return "\n".join([*lines, *[f"Note: {note}" for note in self.notes]])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def import_js(

@@ -3,12 +3,16 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
+
+from pydantic_core import from_json, to_json
 
 from sharedgraph.errors import InvalidMessageError
 from sharedgraph.messages import BaseMessage, to_message
+from sharedgraph.models.media import blocks_of, media_url
 from sharedgraph.porting.fresh import UUID, Fresh
-from sharedgraph.porting.jsonjs import as_js
+from sharedgraph.porting.jsonjs import as_js, json_stringify
 from sharedgraph.porting.renames import Renames
 from sharedgraph.state.reducers import Overwrite
 
@@ -16,6 +20,10 @@ Path: TypeAlias = "str | tuple[Path, str | int]"  # Linked, so that it costs not
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "nothing"})()
 _SCALARS = frozenset({str, int, bool, type(None)})
+_MEDIA_FIELDS = frozenset(
+    {"type", "image_url", "source", "source_type", "file", "file_data", "url", "data", "base64"}
+    | {"mime_type", "mimeType", "media_type"}
+)
 
 
 class Mismatch(NamedTuple):
@@ -111,6 +119,8 @@ class Matcher:
         ours, theirs = _compared(left, exact), _compared(right, exact)
         if left.type == "tool" and not (left.name and right.name):
             ours["name"] = theirs["name"] = None
+        if left.type == "tool" and ours["content"] != theirs["content"]:
+            theirs["content"] = _in_the_layout_of(left.text, theirs["content"])
         if left.id != right.id and left.id and right.id and not exact:
             # Early versions of JS give a message a new id each time that they load it.
             if left.type != "remove" and UUID.fullmatch(str(left.id)) and UUID.fullmatch(str(right.id)):
@@ -145,6 +155,8 @@ def _compared(message: BaseMessage, for_model: bool) -> dict[str, Any]:
         isinstance(b, dict) and b.keys() == {"type", "text"} for b in content
     ):
         content = message.text
+    elif isinstance(content, list):
+        content = [_block(block) for block in blocks_of(content)]
     # JS's `createAgent` signs the replies of an agent that has no name as "model".
     fields: dict[str, Any] = {"content": content, "name": None if message.name == "model" else message.name}
     if message.type == "ai":
@@ -160,6 +172,29 @@ def _compared(message: BaseMessage, for_model: bool) -> dict[str, Any]:
             own.get("artifact"),
         )
     return fields
+
+
+def _block(block: dict[str, Any]) -> dict[str, Any]:
+    """An image or a file is the same in every form that the model adapters read."""
+    url = media_url(block)
+    if url is None:
+        return block
+    inner = block.get("image_url") or block.get("source") or block.get("file")
+    fields = {**block, **(inner if isinstance(inner, dict) else {})}
+    rest = {name: value for name, value in fields.items() if name not in _MEDIA_FIELDS}
+    return {"type": "image" if block["type"].startswith("image") else "file", "url": url, **rest}
+
+
+def _in_the_layout_of(js: str, content: Any) -> Any:
+    """Each library lays out the object that a tool returns in its own way, and JS's did indent it.
+
+    Text in any other layout is the tool's own work, and stays as it is.
+    """
+    with suppress(ValueError, TypeError):
+        result = from_json(content)
+        if isinstance(result, (dict, list)) and to_json(result).decode() == content:
+            return json_stringify(result, 2 if "\n" in js else None)
+    return content
 
 
 def _spell(path: Path) -> str:

@@ -77,8 +77,8 @@ class _Replayer:
                 thread_id = None if thread_id is None else str(thread_id)
                 with suppress(Diverged):
                     await self._repeat(number, call, thread_id)
-                if follower.missing:
-                    raise follower.missing
+                if follower.fault:
+                    raise follower.fault
                 result.runs += 1
                 if follower.found:
                     _, step, node, found = min(follower.found, key=lambda each: each[0])

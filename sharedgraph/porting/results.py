@@ -1,7 +1,11 @@
 """What a replay found, for people and for programs."""
 
 import json
+import os
+import sysconfig
+import traceback
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from sharedgraph.messages import BaseMessage
@@ -9,6 +13,11 @@ from sharedgraph.porting.jsonjs import as_js
 from sharedgraph.porting.matching import MISSING
 
 _BEFORE, _AFTER = 60, 240
+_LIBRARIES = (
+    f"{Path(__file__).parent.parent}{os.sep}",
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Difference:
         return (
             f"The port differs in {', '.join(place)}, at {json.dumps(self.path, ensure_ascii=False)[1:-1]}:\n"
             f"  JS:     {_show(self.js, self.parting[0])}\n"
-            f"  Python: {_show(self.python, self.parting[1])}"
+            f"  Python: {_show(self.python, self.parting[1])}{_origin(self.python)}"
         )
 
 
@@ -76,7 +85,14 @@ class ReplayResult:
 
 
 def count_of(number: int, thing: str) -> str:
-    return f"{number} {thing}{'' if number == 1 else 's'}"
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def _origin(value: Any) -> str:
+    """Where in the port's own code an error was raised."""
+    frames = traceback.extract_tb(value.__traceback__) if isinstance(value, BaseException) else []
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    return f"\n          at {own[-1].filename}:{own[-1].lineno}, in {own[-1].name}" if own else ""
 
 
 def _data(value: Any, room: int = 50) -> Any:

@@ -64,6 +64,9 @@ class StandInCalls(Hook):
         if request.tools is not None:
             js["tools"] = _by_name([tool for tool in request.tools if tool is not answer])
             python["tools"] = _by_name([tool for tool in call.tools if tool != call.output_schema])
+        if request.tools and not call.output_schema:
+            js["tool_choice"] = _choice(request.tool_choice, request.tools)
+            python["tool_choice"] = _choice(call.options.get("tool_choice"), request.tools)
         return self._matcher.compare(f"model[{index}]", js, python, exact=True)
 
     @contextmanager
@@ -108,6 +111,14 @@ def _answer_tool(request: trace.Request, call: ModelCall) -> dict[str, Any] | No
         tool for tool in request.tools or () if "parameters" in tool and tool.get("name") not in offered
     ]
     return others[0] if len(others) == 1 else None
+
+
+def _choice(choice: Any, tools: list[dict[str, Any]]) -> Any:
+    """`tool_choice` as `bind_tools` takes it, whichever provider's spelling it has."""
+    if isinstance(choice, dict):
+        choice = choice.get("function", choice).get("name") or choice.get("type")
+    the_only_tool = [tool.get("name") for tool in tools] == [choice]
+    return "any" if choice == "required" or (choice and the_only_tool) else choice or "auto"
 
 
 def _by_name(tools: list[Any]) -> dict[str, Any]:

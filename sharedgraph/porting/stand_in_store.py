@@ -25,15 +25,23 @@ class StandInStore(MemoryStore):
         self._follower, self._matcher = follower, follower.matcher
 
     def get(self, namespace: Labels, key: object, **options: Any) -> Item | None:
-        self._read("get", labels_of(namespace), key_of(key))
+        self._read("get", labels_of(namespace), {"key": key_of(key)})
         return super().get(namespace, key, **options)
 
     def search(
-        self, namespace_prefix: Labels = (), *, query: str | None = None, **options: Any
+        self,
+        namespace_prefix: Labels = (),
+        *,
+        query: str | None = None,
+        filter: Mapping[str, Any] | None = None,
+        limit: int | None = 10,
+        offset: int = 0,
+        refresh_ttl: bool | None = None,
     ) -> list[Item]:
-        use = self._read("search", labels_of(namespace_prefix), query or None)
+        asked = {"query": query or None, "filter": filter or None, "limit": limit, "offset": offset}
+        use = self._read("search", labels_of(namespace_prefix), asked)
         if not query:
-            return super().search(namespace_prefix, **options)
+            return super().search(namespace_prefix, filter=filter, limit=limit, offset=offset)
         # Ranking takes an embedding model, so it is recorded as a model's reply is.
         found = [(self._fetch(*self._place(item)), item.score) for item in (use.items if use else ())]
         return [record.item(score) for record, score in found if record]
@@ -41,7 +49,7 @@ class StandInStore(MemoryStore):
     def _write(self, changes: Sequence[Change]) -> None:
         for change in changes:
             if change.compute:
-                self._read("get", change.namespace, change.key, expected=False)
+                self._read("get", change.namespace, {"key": change.key}, expected=False)
         super()._write(changes)
         for change in changes:
             value = change.value and decode(change.value)
@@ -56,37 +64,46 @@ class StandInStore(MemoryStore):
                 visits[0].report(self._matcher.mismatch("store.put", MISSING, python))
 
     def _read(
-        self, op: str, namespace: Namespace, detail: str | None, expected: bool = True
+        self, op: str, namespace: Namespace, asked: dict[str, Any], expected: bool = True
     ) -> trace.StoreUse | None:
-        """Catch up with JS's same read. A port may read more or less often, but only where JS did."""
-        compare, python = self._matcher.compare, list(namespace)
+        """Catch up with JS's same read. A port may read more or less often, but only as JS did."""
+        matcher = self._matcher
+
+        def is_here(use: trace.StoreUse) -> bool:
+            return not matcher.compare("", list(use.namespace), list(namespace))
+
+        def differs(use: trace.StoreUse) -> Mismatch | None:
+            js = {"query": use.query or None, "filter": from_js(use.filter or None)}
+            js |= {"limit": use.limit, "offset": use.offset}
+            return matcher.compare(f"store.{op}", {"key": use.key} if op == "get" else js, asked)
+
         with self._follower.visiting() as visits:
             for visit in visits:
                 for index, use in enumerate(visit.reads):
-                    js = [list(use.namespace), use.key or use.query or None]
-                    if use.op == op and not compare("", js, [python, detail]):
+                    if use.op == op and is_here(use) and not differs(use):
                         self._catch_up(use)
                         return visit.reads.pop(index)
-            if visits and expected:
-                read = [list(each) for visit in visits for each in sorted(visit.read_from)]
-                if all(compare("", each, python) for each in read):
-                    first = read[0] if read else MISSING
-                    visits[0].report(self._matcher.mismatch(f"store.{op}.namespace", first, python))
-                elif op == "search" and detail:
-                    query = next((use.query for use in visits[0].reads if use.query), MISSING)
-                    visits[0].report(self._matcher.mismatch("store.search.query", query, detail))
+            if not (visits and expected):
+                return None
+            reads = [use for visit in visits for use in visit.all_reads]
+            here = list(filter(is_here, reads))
+            alike = [use for use in here if use.op == op]
+            if repeated := next((use for use in alike if not differs(use)), None):
+                return repeated
+            if not here:
+                first = list(reads[0].namespace) if reads else MISSING
+                visits[0].report(matcher.mismatch(f"store.{op}.namespace", first, list(namespace)))
+            elif alike:
+                visits[0].report(differs(alike[0]))
+            elif asked.get("query"):
+                visits[0].report(matcher.mismatch("store.search.query", MISSING, asked["query"]))
         return None
 
     def _catch_up(self, use: trace.StoreUse) -> None:
         namespace = tuple(self._matcher.carry(list(use.namespace)))
-        if use.op == "get":
-            held = [(namespace, self._matcher.carry(use.key))]
-        else:
-            held = (
-                [(each.namespace, each.key) for each in self._scan(namespace, 0, None)]
-                if use.complete
-                else []
-            )
+        held = [(namespace, self._matcher.carry(use.key))] if use.op == "get" else []
+        if use.complete:
+            held += [(item.namespace, item.key) for item in super().search(namespace, limit=None)]
         self._hold(use.items, held)
 
     def load_shared(self, namespace: Namespace, entries: Mapping[str, Any], alone: bool) -> None:

@@ -60,6 +60,7 @@ class Ending(_Part):
 class Request(Ending):
     messages: list[Any]
     tools: list[dict[str, Any]] | None = None  # None if the model does not show them.
+    tool_choice: Any = None
     output_schema: dict[str, Any] | None = None
     reply: Any = None
 
@@ -81,6 +82,9 @@ class StoreUse(_Part):
     key: str | None = None
     value: Any = None
     query: str | None = None
+    filter: dict[str, Any] | None = None
+    limit: int | None = 10
+    offset: int = 0
     items: list[StoredItem] = Field(default_factory=list)
     complete: bool = False  # A search that found all there was.
 

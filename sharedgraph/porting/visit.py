@@ -31,7 +31,7 @@ class Visit:
         self.tools = list(record.tools)
         self.reads = [use for scope in scopes for use in scope.store if use.op != "put"]
         self.writes = [use for scope in scopes for use in scope.store if use.op == "put"]
-        self.read_from = {use.namespace for use in self.reads}
+        self.all_reads = tuple(self.reads)
 
     def next_order(self) -> tuple[int, ...]:
         return (*self.order, next(self._events))
@@ -77,6 +77,11 @@ class Visit:
             pair for pair in self.record.update if pair[1] is not None or renames.find(pair[0], python)
         ]
         js = by_key([(renames.key(program, key), from_js(value)) for key, value in written])
+        for key, value in python.items():
+            # Elsewhere None may stand for a missing key, but here it clears a value that JS kept.
+            cleared = value is None and key not in js and self.task.run.state.values.get(key) is not None
+            if cleared and (found := self.matcher.mismatch(f"update.{key}", MISSING, None)):
+                return found
         for key in js.keys() & python.keys():
             if program.keys[key].holds_messages:
                 js[key], python[key] = _as_messages(js[key]), _as_messages(python[key])

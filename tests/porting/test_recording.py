@@ -137,3 +137,23 @@ def test_keys_and_tokens_never_reach_the_trace(js_app):
         return {"text": ScriptedModel([]).invoke(" ".join([*own, state["text"]])).text}
 
     assert_replays(folder / "trace.jsonl", chain(State, ask, checkpointer=MemorySaver()))
+
+
+def test_secrets_in_lists_objects_pairs_and_json_text(js_app):
+    folder = js_app(
+        """
+        const log = [
+          { apiKeys: ["SECRET-in-a-list"], credentials: { prod: { value: "SECRET-further-down" } } },
+          [["x-api-key", "SECRET-in-a-pair"]],
+          JSON.stringify({ access_token: "SECRET-in-json-text", password: "SECRET", city: "Oslo" }, null, 1),
+          "curl -H 'Authorization: Basic SECRETdXNlcjpwdw=='",
+          { password: { description: "What they sign in with" }, tokens: ["internationally"] },
+        ];
+        await chain({ echo: ({ text }) => ({ log: [text] }) }).invoke({ text: "Basic understanding", log });
+        """
+    )
+    assert record(folder).returncode == 0
+    trace = (folder / "trace.jsonl").read_text()
+    assert "SECRET" not in trace
+    assert all(text in trace for text in ("Oslo", "sign in with", "internationally", "Basic understanding"))
+    assert_replays(folder / "trace.jsonl", PORT)

@@ -78,6 +78,7 @@ function offered(model, options, require) {
   const schema = format?.schema ?? options.ls_structured_output_format?.schema;
   return {
     tools: tools?.flatMap((tool) => tool.functionDeclarations ?? [tool]).map(describe),
+    toolChoice: snapshot(options.tool_choice ?? sent.tool_choice),
     outputSchema: snapshot(schema),
   };
 }

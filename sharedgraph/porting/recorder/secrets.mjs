@@ -6,9 +6,9 @@
 import { createHmac } from "node:crypto";
 
 const ALWAYS =
-  /(?:^|_)(?:(?:api|access|secret|private|auth)_?key|secret|pass(?:word|wd|phrase)|authorization|cookie)$/;
+  /(?:^|_)(?:(?:api|access|secret|private|auth)_?key|secret|pass(?:word|wd|phrase)|authorization|cookie)s?$/;
 // These also name a coin, a word of text or a map's key, which are short.
-const IF_LONG = /(?:^|_)(?:token|jwt|bearer|credentials?)$/;
+const IF_LONG = /(?:^|_)(?:token|(?:access|refresh|auth|api)_tokens|jwt|bearer|credentials?)$/;
 const IN_SETTINGS =
   /(?:^|_)(?:(?:api)?keys?|tokens?|secrets?|pass(?:word|wd|phrase)?|auth|credentials?|pat|dsn)(?:_|$)/;
 const FORMS = new RegExp(
@@ -16,6 +16,7 @@ const FORMS = new RegExp(
     /\b(?:[sr]k[-_]|pk_live_|gsk_|xai-|pplx-|tvly-|lsv2_|hf_|gh[oprsu]_|github_pat_|glpat-|xox[a-z]-)(?=[\w-]*\d)[\w-]{16,}/,
     /\b(?:A[KS]IA[0-9A-Z]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)/,
     /(?<=\bBearer )[\w.~+/=-]{16,}/,
+    /(?<=\bBasic )(?=[A-Za-z]*[\d+/=])[A-Za-z\d+/]{12,}=*/,
     /(?<=:\/\/[^\s:/@]{0,64}:)[^\s/@]+(?=@)/,
     /(?<=[?&](?:api_?key|apiKey|key|(?:access_)?token|secret|sig)=)[\w.~%+/=-]{12,}/,
     /-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+-----END [A-Z ]*PRIVATE KEY-----/,
@@ -24,6 +25,7 @@ const FORMS = new RegExp(
     .join("|"),
   "g",
 );
+const JSON_FIELD = /("([\w-]{1,64})"\s*:\s*")((?:[^"\\]|\\.){1,4096})(?=")/g;
 // Anything shorter could be an ordinary word, so it is hidden only under its own name.
 const SEARCHED_LENGTH = 8;
 const LONG = 12;
@@ -44,16 +46,44 @@ function learn(secret) {
   if (secret.length >= SEARCHED_LENGTH) known.add(secret);
 }
 
-/** The value of a field, or its placeholder if the field's name says that it is a secret. */
-export function hide(name, value) {
-  if (typeof value !== "string" || !value) return value;
+/** The length from which text under this name is a secret. */
+function secretFrom(name) {
   if (!kinds.has(name))
-    kinds.set(name, ALWAYS.test(words(name)) ? 0 : IF_LONG.test(words(name)) ? LONG : Infinity);
-  if (value.length < kinds.get(name)) return value;
-  const [, scheme = "", secret] = /^(Bearer |Basic )?(.*)$/s.exec(value);
+    kinds.set(name, ALWAYS.test(words(name)) ? 1 : IF_LONG.test(words(name)) ? LONG : Infinity);
+  return kinds.get(name);
+}
+
+function conceal(text) {
+  const [, scheme = "", secret] = /^(Bearer |Basic )?(.*)$/s.exec(text);
+  if (secret.startsWith("[redacted-")) return text;
   learn(secret);
   return scheme + placeholder(secret);
 }
+
+/** Ordinary text lies below a secret's name too, such as the description in a schema. */
+function concealBelow(value) {
+  if (typeof value === "string")
+    return value.length >= LONG && /^(Bearer |Basic )?\S+$/.test(value) ? conceal(value) : value;
+  if (Array.isArray(value)) return value.map(concealBelow);
+  if (value?.constructor !== Object || value.lc) return value;
+  return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, concealBelow(item)]));
+}
+
+/** The value of a field, with placeholders if the field's name says that it holds secrets. */
+export function hide(name, value) {
+  if (typeof value === "string") return value.length >= secretFrom(name) ? conceal(value) : value;
+  return secretFrom(name) === Infinity ? value : concealBelow(value);
+}
+
+/** The same for a list that may be a name and its value, as headers are. */
+export function hideInPair(list) {
+  const isPair = list.length === 2 && typeof list[0] === "string" && /^[\w-]{1,64}$/.test(list[0]);
+  return isPair && secretFrom(list[0]) < Infinity ? [list[0], concealBelow(list[1])] : list;
+}
+
+/** The same for the fields of JSON within text, such as a tool's result. */
+export const hideInText = (text) =>
+  text.replace(JSON_FIELD, (_, opening, name, value) => opening + hide(name, value));
 
 /** Notes the secrets in the environment, a config or a model's fields, where a wider net is safe. */
 export function learnFrom(settings, underSecret = false, depth = 0) {

@@ -34,7 +34,8 @@ function describe({ namespace, namespacePrefix, key, value, filter, query, limit
   const items = () => snapshot([result ?? []].flat());
   if (namespacePrefix) {
     const complete = !filter && !query && !offset && result.length < limit;
-    return [{ op: "search", namespace: namespacePrefix, query, complete, items: items() }];
+    const asked = { query, filter, limit, offset: offset ?? 0 };
+    return [{ op: "search", namespace: namespacePrefix, ...asked, complete, items: items() }];
   }
   if (!namespace) return [];
   return [

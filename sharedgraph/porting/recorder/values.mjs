@@ -1,6 +1,6 @@
 // Copies a value as JSON data, in the forms that LangGraph.js saves and `js_values.py` reads.
 
-import { hide } from "./secrets.mjs";
+import { hide, hideInPair, hideInText } from "./secrets.mjs";
 
 const MAX_DEPTH = 100;
 const MESSAGE_CLASSES = { human: "Human", ai: "AI", system: "System", tool: "Tool", remove: "Remove" };
@@ -13,6 +13,7 @@ const record = (name, ...args) => ({ lc: 2, type: "constructor", id: [name], arg
 
 /** The copy is taken at once, because the app may go on to edit the value. */
 export function snapshot(value, { instances = true, above = [] } = {}) {
+  if (typeof value === "string") return hideInText(value);
   if (typeof value === "bigint") return Number(value);
   if (typeof value === "function" || typeof value === "symbol") return undefined;
   if (value === null || typeof value !== "object") return value;
@@ -20,7 +21,7 @@ export function snapshot(value, { instances = true, above = [] } = {}) {
   const options = { instances, above: [...above, value] };
   const inner = (item) => snapshot(item, options);
   const fields = (names) => Object.fromEntries(names.map((name) => [name, hide(name, inner(value[name]))]));
-  if (Array.isArray(value)) return value.map(inner);
+  if (Array.isArray(value)) return hideInPair(value.map(inner));
   if (typeof value._getType === "function") {
     // A message's own `toJSON` leaves out the fields that were set after it was made.
     const id = ["langchain_core", "messages", `${MESSAGE_CLASSES[value._getType()] ?? "Chat"}Message`];
