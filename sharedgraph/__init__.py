@@ -7,9 +7,11 @@ once, in `__init__.pyi`, where type checkers see them too.
 from importlib import import_module as _import_module
 
 with open(f"{__path__[0]}/__init__.pyi", encoding="utf-8") as _stub:
-    _HOMES = {words[3]: words[1] for words in map(str.split, _stub) if words[:1] == ["from"]}
+    _IMPORTS = [words for words in map(str.split, _stub) if words[:1] == ["from"]]
 
-__all__ = sorted(_HOMES)
+_HOMES = {words[3]: words[1] for words in _IMPORTS}
+# `import *` must work on a plain install, so it leaves out the names that cannot load without an extra.
+__all__ = sorted(words[3] for words in _IMPORTS if words[-1] != "extra")
 
 
 def __getattr__(name: str) -> object:
@@ -20,4 +22,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)

@@ -16,15 +16,15 @@ from sharedgraph.agents.tools import ToolArgumentsError as ToolArgumentsError
 from sharedgraph.agents.tools import tool as tool
 from sharedgraph.agents.trim import trim_messages as trim_messages
 from sharedgraph.codec import register_type as register_type
-from sharedgraph.deploy.celery import RemoteGraph as RemoteGraph
-from sharedgraph.deploy.celery import register_graph as register_graph
+from sharedgraph.deploy.celery import RemoteGraph as RemoteGraph  # needs an extra
+from sharedgraph.deploy.celery import register_graph as register_graph  # needs an extra
 from sharedgraph.deploy.failures import BrokerError as BrokerError
 from sharedgraph.deploy.failures import DeliveryError as DeliveryError
 from sharedgraph.deploy.failures import RemoteError as RemoteError
 from sharedgraph.deploy.failures import RunNotFoundError as RunNotFoundError
 from sharedgraph.deploy.failures import StillRunningError as StillRunningError
-from sharedgraph.deploy.following import RemoteRun as RemoteRun
-from sharedgraph.deploy.tracing import enable_tracing as enable_tracing
+from sharedgraph.deploy.following import RemoteRun as RemoteRun  # needs an extra
+from sharedgraph.deploy.tracing import enable_tracing as enable_tracing  # needs an extra
 from sharedgraph.engine.cache import MemoryCache as MemoryCache
 from sharedgraph.engine.config import RunnableConfig as RunnableConfig
 from sharedgraph.engine.control import END as END
@@ -86,7 +86,7 @@ from sharedgraph.porting.importer import import_js as import_js
 from sharedgraph.porting.jsonjs import json_stringify as json_stringify
 from sharedgraph.porting.replay import ReplayResult as ReplayResult
 from sharedgraph.porting.replay import replay as replay
-from sharedgraph.porting.snapshots import GraphSnapshotExtension as GraphSnapshotExtension
+from sharedgraph.porting.snapshots import GraphSnapshotExtension as GraphSnapshotExtension  # needs an extra
 from sharedgraph.porting.testing import assert_no_leaks as assert_no_leaks
 from sharedgraph.porting.testing import assert_replays as assert_replays
 from sharedgraph.state.annotation import Annotation as Annotation
@@ -103,8 +103,8 @@ from sharedgraph.storage.memory_saver import InMemorySaver as InMemorySaver
 from sharedgraph.storage.memory_saver import MemorySaver as MemorySaver
 from sharedgraph.storage.memory_store import InMemoryStore as InMemoryStore
 from sharedgraph.storage.memory_store import MemoryStore as MemoryStore
-from sharedgraph.storage.postgres import PostgresSaver as PostgresSaver
-from sharedgraph.storage.postgres import PostgresStore as PostgresStore
+from sharedgraph.storage.postgres import PostgresSaver as PostgresSaver  # needs an extra
+from sharedgraph.storage.postgres import PostgresStore as PostgresStore  # needs an extra
 from sharedgraph.storage.saver import BaseSaver as BaseSaver
 from sharedgraph.storage.saver import ThreadInfo as ThreadInfo
 from sharedgraph.storage.sqlite import SqliteSaver as SqliteSaver

@@ -4,10 +4,9 @@ A message keeps in its `__dict__` only the fields that were given or touched. A 
 rebuilt on every turn, so a message must cost little more than the dict it was decoded from.
 """
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
-
-import orjson
 
 from sharedgraph.errors import InvalidMessageError
 
@@ -165,8 +164,9 @@ def _read_tool_call(call: Mapping[str, Any]) -> dict[str, Any]:
     args = function.get("args", function.get("arguments")) or {}
     read = {"name": function["name"], "args": args, "id": call.get("id"), "type": "tool_call"}
     try:
-        parsed = orjson.loads(args) if isinstance(args, str) else args
-    except orjson.JSONDecodeError as error:
+        # orjson would turn a very long integer into a float.
+        parsed = json.loads(args) if isinstance(args, str) else args
+    except (ValueError, RecursionError) as error:
         return {**read, "type": "invalid_tool_call", "error": f"The arguments are not valid JSON: {error}"}
     if not isinstance(parsed, dict):
         return {**read, "type": "invalid_tool_call", "error": "The arguments are not a JSON object."}

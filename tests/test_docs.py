@@ -60,8 +60,8 @@ def test_the_readme_lists_every_page():
 
 def test_every_public_name_is_documented():
     words = set(re.findall(r"\w+", "".join(map(read, PAGES))))
-    assert sorted(set(sharedgraph.__all__) - words) == []
-    things = [getattr(sharedgraph, name) for name in sharedgraph.__all__]
+    assert sorted(set(dir(sharedgraph)) - words) == []
+    things = [getattr(sharedgraph, name) for name in dir(sharedgraph)]
     ours = [
         t
         for t in things

@@ -81,3 +81,9 @@ def test_a_first_run_loads_nothing_heavy():
         "opentelemetry",
     }
     assert heavy.isdisjoint(loaded)
+
+
+def test_import_star_needs_no_extra():
+    blocked = ("psycopg", "celery", "opentelemetry", "syrupy", "openai", "anthropic")
+    code = f"import sys; sys.modules.update(dict.fromkeys({blocked})); from sharedgraph import *; print(END)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "__end__\n"

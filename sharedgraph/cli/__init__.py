@@ -1,6 +1,7 @@
 """The `sharedgraph` command. Each module beside this one adds its subcommands in `register`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not module.name.startswith("_"):
             import_module(f"{__name__}.{module.name}").register(commands)
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = args.run(args) or 0
         sys.stdout.flush()

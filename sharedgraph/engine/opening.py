@@ -45,7 +45,8 @@ async def load(run: Run, newest: bool = False) -> tuple[Saved | None, bool]:
     """The checkpoint to start from, and whether its namespace has a newer one."""
     saver, tree = run.saver, run.tree
     assert saver
-    head = await run.host.storage(saver.blocking, saver.load, tree.thread_id, run.ns)
+    head = None if run.ns else tree.lease.head
+    head = head or await run.host.storage(saver.blocking, saver.load, tree.thread_id, run.ns)
     run.newest = head[0].id if head else 0
     target = None if newest else tree.targets.get(run.ns)
     if target is None or target == run.newest:

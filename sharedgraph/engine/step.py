@@ -15,7 +15,7 @@ from sharedgraph.engine.task import Task
 from sharedgraph.state.entries import changes_for
 from sharedgraph.state.merge import Rejected, State
 from sharedgraph.storage.rows import Row, TaskRow
-from sharedgraph.storage.store import Change, Receipt
+from sharedgraph.storage.store import Change
 
 Halt: TypeAlias = Literal["before", "after", None]
 
@@ -94,7 +94,7 @@ async def commit_shared(
             change.store = store
         await journal.commit(host, rows, run.tasks, changes, last)
     else:
-        receipt = Receipt(run.tree.thread_id, run.ns, run.id) if run.tree.turn and is_step else None
+        receipt = run.tree.lease.receipt(run.ns, run.id) if run.tree.turn and is_step else None
         if journal and is_step and journal.saver.blocking:
             await journal.save_jobs(host, run.tasks)
         applied = await host.storage(store.blocking, store.apply, changes, receipt)
