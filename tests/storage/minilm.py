@@ -1,21 +1,30 @@
 """all-MiniLM-L6-v2 in NumPy, which has wheels for a new Python long before any model runtime does."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
 
 LAYERS, HEADS, WIDTH = 6, 12, 384
 
 
 class MiniLM:
     def __init__(self, name):
-        tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-        tokenizer.padding = None
-        self._encode = tokenizer.compile().encode
+        words = Path(hf_hub_download(name, "vocab.txt")).read_text(encoding="utf-8").split("\n")
+        self._vocabulary = {word: id for id, word in enumerate(words)}
         self._weights = load_file(hf_hub_download(name, "model.safetensors"))
+
+    def _encode(self, text):
+        """WordPiece, for ASCII text: each word is cut into the longest pieces that the model knows."""
+        pieces = ["[CLS]"]
+        for word in re.findall(r"[a-z0-9]+|\S", text.lower()):
+            while word != "##":
+                pieces.append(next(word[:n] for n in range(len(word), 0, -1) if word[:n] in self._vocabulary))
+                word = "##" + word[len(pieces[-1]) :]
+        return [self._vocabulary[piece] for piece in [*pieces, "[SEP]"]]
 
     def _dense(self, x, name):
         return x @ self._weights[f"{name}.weight"].T + self._weights[f"{name}.bias"]
@@ -40,7 +49,7 @@ class MiniLM:
         return self._norm(x + self._dense(wide, f"{name}.output.dense"), f"{name}.output")
 
     def embed_query(self, text):
-        ids = list(self._encode(text).ids)
+        ids = self._encode(text)
         rows = {"word": ids, "position": slice(len(ids)), "token_type": 0}
         x = sum(self._weights[f"embeddings.{kind}_embeddings.weight"][row] for kind, row in rows.items())
         x = self._norm(x, "embeddings")
