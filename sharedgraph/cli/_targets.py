@@ -16,6 +16,8 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 def load_graph(target: str) -> "CompiledStateGraph":
     """`module:name`, where the name is a compiled graph or a function without arguments that makes one."""
+    from inspect import signature
+
     from sharedgraph.graph.compiled import CompiledStateGraph
 
     module, _, name = target.rpartition(":")
@@ -29,6 +31,13 @@ def load_graph(target: str) -> "CompiledStateGraph":
         found = getattr(import_module(module), name, None)
     except ModuleNotFoundError as error:
         raise ConfigError(f'Cannot import "{module}": {error}.') from error
+    if callable(found):
+        try:
+            signature(found).bind()
+        except TypeError as error:
+            raise ConfigError(
+                f'"{name}" in {module} must be a compiled graph, or a function without arguments: {error}.'
+            ) from None
     graph = found() if callable(found) else found
     if not isinstance(graph, CompiledStateGraph):
         raise ConfigError(f'"{name}" in {module} must be a compiled graph, but it is {graph!r}.')

@@ -76,14 +76,19 @@ def _import(args: argparse.Namespace) -> int:
 def _read_owners(path: str) -> dict[str, dict[str, str]]:
     import csv
 
+    from sharedgraph.porting.renames import snake_case
+
     owners: dict[str, dict[str, str]] = {}
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             table = csv.reader(file, strict=True)
             rows = ([cell.strip() for cell in row] for row in table if "".join(row).strip())
-            header = next(rows, [])
+            header = ["thread_id" if snake_case(name) == "thread_id" else name for name in next(rows, [])]
             if "thread_id" not in header or len(set(header)) < max(2, len(header)):
-                raise ConfigError(f"{path} must begin with a header such as thread_id,user_id, not {header}.")
+                raise ConfigError(
+                    f"{path} must begin with a header such as thread_id,user_id, with commas between its "
+                    f"cells, not {header}."
+                )
             for row in rows:
                 where = f"Line {table.line_num} of {path}"
                 if len(row) != len(header):

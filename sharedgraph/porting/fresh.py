@@ -77,7 +77,7 @@ class Fresh:
                 self.pair(found[0], found[0])
             return self._to_python.get(found[0], found[0])
 
-        return self._token.sub(swap, text)
+        return self._to_python.get(text) or self._token.sub(swap, text)
 
     def parting(self, js: str, python: str) -> tuple[int, int] | None:
         """Where in each the two texts part, or None if they differ only in what is fresh."""

@@ -20,6 +20,7 @@ Path: TypeAlias = "str | tuple[Path, str | int]"  # Linked, so that it costs not
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "nothing"})()
 _SCALARS = frozenset({str, int, bool, type(None)})
+_MADE_ID = re.compile(f"(?:run-)?{UUID.pattern}")  # JS's `messages` stream mode adds the prefix.
 _MEDIA_FIELDS = frozenset(
     {"type", "image_url", "source", "source_type", "file", "file_data", "url", "data", "base64"}
     | {"mime_type", "mimeType", "media_type"}
@@ -121,9 +122,14 @@ class Matcher:
             ours["name"] = theirs["name"] = None
         if left.type == "tool" and ours["content"] != theirs["content"]:
             theirs["content"] = _in_the_layout_of(left.text, theirs["content"])
-        if left.id != right.id and left.id and right.id and not exact:
+        if (
+            left.id
+            and right.id
+            and not exact
+            and right.id not in (left.id, self.fresh.translate(str(left.id)))
+        ):
             # Early versions of JS give a message a new id each time that they load it.
-            if left.type != "remove" and UUID.fullmatch(str(left.id)) and UUID.fullmatch(str(right.id)):
+            if left.type != "remove" and _MADE_ID.fullmatch(str(left.id)) and UUID.fullmatch(str(right.id)):
                 self.fresh.pair(left.id, right.id)
             else:
                 ours["id"], theirs["id"] = left.id, right.id

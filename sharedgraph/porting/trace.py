@@ -16,7 +16,7 @@ from sharedgraph.state.schema import describe_invalid
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel)
+    model_config = ConfigDict(alias_generator=to_camel, allow_inf_nan=False)
 
 
 class Sent(_Part):
@@ -174,26 +174,30 @@ class Call(Run):
 def read_trace(path: str | os.PathLike[str]) -> list[Call]:
     """The calls of a trace, in the order in which they began."""
     calls, count = [], None
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
-        _check_header(path, _parse(next(lines, (0, ""))[1]))
-        for number, line in lines:
-            data = _parse(line)
-            if not data or count is not None:
-                raise TraceError(f"Line {number} of {path} is cut short or damaged. Record the app again.")
-            if data.get("type") == "end":
-                count = data.get("runs")
-                continue
-            try:
-                calls.append(Call.model_validate(data))
-            except ValidationError as error:
-                raise TraceError(
-                    f"Line {number} of {path} is not a run: {describe_invalid(error)}."
-                ) from None
+    lines = _lines(path)
+    _check_header(path, next(lines, (0, {}))[1])
+    for number, data in lines:
+        if not data or count is not None:
+            raise TraceError(f"Line {number} of {path} is cut short or damaged. Record the app again.")
+        if data.get("type") == "end":
+            count = data.get("runs")
+            continue
+        try:
+            calls.append(Call.model_validate(data))
+        except ValidationError as error:
+            raise TraceError(f"Line {number} of {path} is not a run: {describe_invalid(error)}.") from None
     if count != len(calls):
         lacks = "its end mark" if count is None else f"the {count} runs that its end mark counts"
         raise TraceError(f"{path} is cut short: it lacks {lacks}. Record the app again.")
     return sorted(calls, key=lambda call: call.started)
+
+
+def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            yield from ((number, _parse(line)) for number, line in enumerate(file, 1) if not line.isspace())
+    except UnicodeDecodeError as error:
+        raise TraceError(f"{path} is not a whole trace in UTF-8: {error}. Record the app again.") from None
 
 
 def _parse(line: str) -> dict[str, Any]:
@@ -206,9 +210,9 @@ def _parse(line: str) -> dict[str, Any]:
 
 def _check_header(path: object, header: dict[str, Any]) -> None:
     if header.get("type") != HEADER["type"]:
-        raise TraceError(f"{path} is not a trace, or not in UTF-8. Make one with `sharedgraph record`.")
+        raise TraceError(f"{path} is not a trace. Make one with `sharedgraph record`.")
     if header.get("format") != HEADER["format"]:
         raise TraceError(
-            f"{path} has trace format {header.get('format')}, but this sharedgraph reads format "
+            f"{path} has trace format {header.get('format')!r}, but this sharedgraph reads format "
             f"{HEADER['format']}. Record the app again."
         )

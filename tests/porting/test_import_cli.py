@@ -68,7 +68,7 @@ def test_an_owner_from_the_state_and_a_progress_bar(run, monkeypatch):
     ("table", "reason"),
     [
         (b"", "must begin with a header"),
-        (b"thread_id;user_id\nasked;ann\n", "must begin with a header"),
+        (b"thread_id;user_id\nasked;ann\n", "with commas between its cells"),
         (b"thread_id,user_id\n,ann\n", "Line 2 of owners.csv has no thread_id"),
         (b"thread_id,user_id\nasked,ann,bob\n", "Line 2 of owners.csv has 3 cells"),
         (
@@ -82,6 +82,14 @@ def test_a_bad_table_of_owners_is_named(run, tmp_path, table, reason):
     (tmp_path / "owners.csv").write_bytes(table)
     status, _, error = run("--owners", "owners.csv")
     assert status == 2 and reason in error
+
+
+@pytest.mark.parametrize("header", ["threadId,userId", "THREAD_ID,USER_ID"])
+def test_a_header_as_js_or_a_database_spells_it(run, tmp_path, header):
+    (tmp_path / "owners.csv").write_text(f"{header}\nasked,ann\n")
+    assert run("--owners", "owners.csv")[0] == 0
+    with SqliteSaver("port.db") as saver:
+        assert saver.owner("asked") == {"user_id": "ann"}
 
 
 def test_an_import_into_memory_is_refused(run):

@@ -64,6 +64,9 @@ def test_a_difference_as_json_and_as_text(tmp_path, capsys):
         ('{"messages": []}\n', "is not a trace"),
         ("[" * 100_000, "is not a trace"),
         (TEXT.replace('"format": 1', '"format": 2'), "has trace format 2"),
+        (TEXT.replace('"format": 1', '"format": "1"'), "has trace format '1'"),
+        (TEXT.replace('"started":', '"started":Infinity,"was":', 1), "started: Input should be a finite"),
+        (TEXT.replace("mug", "caf\udce9"), "UTF-8"),
         (TEXT.replace('"steps":[', '"steps":[1,', 1), "Line 2 of"),
         (LINES[0] + '{"type": "end", "runs": 0}', "nothing was compared"),
         (TEXT.replace("scoreRisk", "rateRisk"), 'lacks the JS node "rateRisk". The nearest is "score_risk"'),
@@ -71,11 +74,11 @@ def test_a_difference_as_json_and_as_text(tmp_path, capsys):
         (TEXT.replace("draftReply", "draftText"), 'lacks the JS state key "draftText"'),
         (TEXT.replace('"request"', '"claim"'), 'lacks the JS state key "claim"'),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_bad_input_is_named(tmp_path, capsys, content, cause):
     trace = tmp_path / "trace.jsonl"
-    trace.write_text(content, encoding="utf-8")
+    trace.write_text(content, encoding="utf-8", errors="surrogateescape")
     assert main(["replay", str(trace), *PORT]) == 2
     assert cause in capsys.readouterr().err
 
@@ -84,6 +87,11 @@ def test_a_trace_as_an_editor_saves_it(tmp_path):
     trace = tmp_path / "trace.jsonl"
     trace.write_bytes(("\n" + TEXT.replace("\n", "\r\n\r\n")).encode("utf-8-sig"))
     assert main(["replay", str(trace), *PORT]) == 0
+
+
+def test_a_function_that_is_named_in_place_of_the_graph(capsys):
+    assert main(["replay", str(TRACE), "parity.apps.approval.port:ask_manager"]) == 2
+    assert "must be a compiled graph, or a function without arguments" in capsys.readouterr().err
 
 
 def test_a_pattern_that_is_not_valid():

@@ -10,6 +10,7 @@ from sharedgraph import (
     HumanMessage,
     MemoryStore,
     MessagesState,
+    RemoveMessage,
     SerializationError,
     ToolNode,
     assert_replays,
@@ -158,3 +159,24 @@ def test_a_comparison_that_fails_does_not_pass_for_the_failure_that_js_had(recor
     trace.write_text(trace.read_text().replace('"re: hi"', "[" * 150 + "]" * 150))
     with pytest.raises(SerializationError, match="nested"):
         replay(trace, chain(State, ("ask", lambda state: model.invoke("hi"))))
+
+
+def test_the_ids_that_js_gives_messages_as_it_streams_them(recorded):
+    trace = recorded(
+        """
+        import { AIMessage, RemoveMessage } from "@langchain/core/messages";
+        const say = () => ({ messages: [new AIMessage("one")] });
+        const trim = ({ messages }) => ({ messages: [new RemoveMessage({ id: messages.at(-1).id })] });
+        const graph = chain({ say, trim }, {}, lg.MessagesAnnotation);
+        for await (const _ of await graph.stream({ messages: "hi" }, { streamMode: "messages" }));
+        """,
+        "0.3.12",
+    )
+    assert '"run-' in trace.read_text()
+
+    def port(index):
+        trim = "trim", lambda state: {"messages": RemoveMessage(state["messages"][index].id)}
+        return chain(MessagesState, ("say", lambda state: {"messages": AIMessage("one")}), trim)
+
+    assert_replays(trace, port(-1))
+    assert where(replay(trace, port(0))) == (1, "trim", "update.messages[0].id")
