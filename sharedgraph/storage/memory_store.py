@@ -4,6 +4,7 @@ import threading
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
+from math import inf
 from typing import Any, NamedTuple
 
 from sharedgraph.storage.embeddings import similarity
@@ -36,7 +37,7 @@ class MemoryStore(BaseStore):
         # Built by a search and dropped by a write: by namespace and field, the keys of the items whose
         # field has each text. Those that only decoding can tell are under None.
         self._by_text: dict[Namespace, dict[str, dict[str | None, list[str]]]] = {}
-        self._receipts: dict[str, set[Receipt]] = {}
+        self._receipts: dict[str, dict[str, int]] = {}  # The newest step, by thread and `ns`.
         self._order = count()
         self._lock = threading.RLock()
 
@@ -52,7 +53,7 @@ class MemoryStore(BaseStore):
         self._sweep_if_due()
         embedded = self._embed(changes)
         with self._lock:
-            if receipt and receipt in self._receipts.get(receipt.thread_id, ()):
+            if receipt and receipt.step <= self._receipts.get(receipt.thread_id, {}).get(receipt.ns, -inf):
                 return False
             for place, record, vectors in self._resolve(changes, embedded, self._fetch):
                 if record:
@@ -60,7 +61,7 @@ class MemoryStore(BaseStore):
                 else:
                     self._remove(place)
             if receipt:
-                self._receipts.setdefault(receipt.thread_id, set()).add(receipt)
+                self._receipts.setdefault(receipt.thread_id, {})[receipt.ns] = receipt.step
             return True
 
     def _keep(self, place: Place, record: Record, vectors: Sequence[Vector]) -> None:

@@ -52,8 +52,9 @@ class SqlStore(Client, BaseStore):
         self._db.lock(transaction, [_slot(change.namespace, change.key) for change in changes])
         if receipt:
             row = slot(receipt.thread_id), slot(receipt.ns), receipt.step
-            if transaction.ask("SELECT 1 FROM {receipts} WHERE thread = ? AND ns = ? AND step = ?", *row):
+            if transaction.ask("SELECT 1 FROM {receipts} WHERE thread = ? AND ns = ? AND step >= ?", *row):
                 return False
+            transaction.add("DELETE FROM {receipts} WHERE thread = ? AND ns = ? AND step < ?", *row)
             transaction.insert("{receipts}", [row])
         self._write_items(transaction, self._resolve(changes, embedded, partial(_fetch, transaction.ask)))
         return True

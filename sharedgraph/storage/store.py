@@ -69,7 +69,11 @@ class Change:
 
 
 class Receipt(NamedTuple):
-    """Names a step whose changes must land once."""
+    """Names a step whose changes must land once.
+
+    Within a thread and `ns`, steps come in rising order, and none begins until the one before is over.
+    So the newest receipt stands for all, even against a stalled process that wakes much later.
+    """
 
     thread_id: str
     ns: str
@@ -230,7 +234,7 @@ class BaseStore(Closing, ABC):
     def apply(self, changes: Sequence[Change], receipt: Receipt | None = None) -> bool:
         """Make the changes in order, all or none.
 
-        The receipt is kept in the same transaction. If that step has left its receipt already,
+        The receipt is kept in the same transaction. If that step or a later one has left its receipt,
         nothing changes and the answer is False.
         """
 

@@ -16,6 +16,7 @@ from sharedgraph import (
     Command,
     ConfigError,
     MemoryCache,
+    MemorySaver,
     MessagesState,
     MissingScopeError,
     RemoveMessage,
@@ -23,10 +24,11 @@ from sharedgraph import (
     SharedValue,
     StateGraph,
     ThreadBusyError,
+    interrupt,
 )
 from sharedgraph.storage.migrations import TABLES
 from tests.backends import Place
-from tests.storage.graphs import Chat, asking, chat, contents, say, sql
+from tests.storage.graphs import Chat, Count, asking, chat, contents, counter, say, sql, totals
 from tests.support import chain, thread
 
 ANN = thread(user_id="ann")
@@ -227,3 +229,36 @@ def test_a_scope_is_found_in_the_store_that_runs_use(store, where):
 def test_a_graph_without_its_store_does_not_pretend_to_forget():
     with pytest.raises(ConfigError, match='no store in which to look for "info"'):
         chat().forget_scope(user_id="ann")
+
+
+def tally(state):
+    return {"totals": {"all": {"n": interrupt("How many?")}}}
+
+
+def test_a_thread_restored_from_a_copy_writes_its_shared_values(backend):
+    graph, saver = chain(Count, tally, **backend), backend["checkpointer"]
+    graph.invoke({"until": 1}, thread("a", user_id="u"))
+    saver.copy_thread("a", "backup")
+    graph.invoke(Command(resume=1), thread("a", user_id="u"))
+    saver.delete_thread("a")
+    saver.copy_thread("backup", "a")
+    graph.invoke(Command(resume=10), thread("a", user_id="u"))
+    assert totals(backend["store"]) == {"all": 11}
+
+
+def test_threads_of_one_name_in_two_savers_have_their_own_receipts(store):
+    early, late = [chain(Count, tally, checkpointer=MemorySaver(), store=store) for _ in range(2)]
+    for graph in early, late:
+        graph.invoke({"until": 1}, thread(user_id="u"))
+    for graph in late, early:
+        graph.invoke(Command(resume=1), thread(user_id="u"))
+    assert totals(store) == {"all": 2}
+
+
+def test_a_thread_has_one_receipt_through_turns_and_prunes(place, tmp_path):
+    with Place(str(tmp_path / "threads.db")).saver() as saver, place.store() as store:
+        for until in 3, 6:
+            counter(checkpointer=saver, store=store).invoke({"until": until}, thread("t", user_id="u"))
+            saver.prune("t")
+        assert totals(store) == {"t": 6, "all": 6}
+    assert sql(place, "SELECT count(*) FROM {}receipts") == [(1,)]

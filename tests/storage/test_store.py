@@ -195,12 +195,13 @@ def test_a_failed_update_changes_nothing(store):
     assert store.update(NS, "k", lambda _: None) is store.get(NS, "k") is None
 
 
-def test_a_receipt_stops_its_own_step_and_no_other(store):
+def test_a_receipt_stops_its_own_step_and_those_before(store):
     assert store.apply([Change(NS, "k", b"[1]")], Receipt("t", "", 5))
     assert not store.apply([Change(NS, "k", b"[2]")], Receipt("t", "", 5))
     assert store.get(NS, "k").value == [1]
-    # Another saver's thread of the same name, resumed after a long pause.
-    assert store.apply([Change(NS, "k", b"[3]")], Receipt("t", "", 4))
+    assert store.apply([Change(NS, "k", b"[3]")], Receipt("t", "", 6))
+    assert not store.apply([Change(NS, "k", b"[4]")], Receipt("t", "", 5))
+    assert store.apply([Change(NS, "k", b"[5]")], Receipt("t", "inner", 4))
 
 
 def test_an_expired_item_is_gone_before_any_sweep(store):
