@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from inspect import isroutine
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -101,7 +102,11 @@ def _value(name: str, kind: str, marker: Any, runtime: ToolRuntime) -> Any:
 
 
 def _pick(source: Any, name: str) -> Any:
-    return source.get(name, _MISSING) if isinstance(source, Mapping) else getattr(source, name, _MISSING)
+    if isinstance(source, Mapping):
+        return source.get(name, _MISSING)
+    # Every pydantic model has methods such as `schema` and `copy`, which are not its values.
+    value = getattr(source, name, _MISSING)
+    return _MISSING if isroutine(value) and isroutine(getattr(type(source), name, None)) else value
 
 
 def _remedy(tool: str, name: str, kind: str, marker: Any, runtime: ToolRuntime) -> str:

@@ -14,6 +14,7 @@ from sharedgraph.engine.runtime import Runtime
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AnyMessage, SystemMessage
 from sharedgraph.models.calling import call_user
+from sharedgraph.models.signature import name_of
 
 Handler: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Any]]
 
@@ -73,7 +74,7 @@ class MiddlewareHook:
 
     def __init__(self, middleware: AgentMiddleware, name: str) -> None:
         self._plain, self._async = getattr(middleware, name, None), getattr(middleware, "a" + name, None)
-        owner = self.pick(None).__name__ if name in vars(middleware) else type(middleware).__name__
+        owner = (name in vars(middleware) and name_of(self.pick(None))) or type(middleware).__name__
         self.name = f"{owner}.{name}"
         self.label = f'The middleware "{self.name}"'
 

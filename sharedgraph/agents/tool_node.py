@@ -77,7 +77,7 @@ class ToolNode(Native):
 
     async def _run(self, job: Job | None, host: Host, state: Any, given: Mapping[str, Any]) -> Any:
         calls, given = self._calls_in(state), {"state": state, **given}
-        work = [partial(self._answer, call, given) for call in calls]
+        work = [partial(self._answer, _own(call), given) for call in calls]
         if job:
             actions = [self._on_loop if self._is_async(call) else self._on_thread for call in calls]
             results = await job.gather(list(zip(actions, work, strict=True)))
@@ -183,6 +183,13 @@ async def _use(host: Host, tool: Tool | None, call: Call, given: Mapping[str, An
     if tool is None:
         raise ToolArgumentsError(f'Tool "{call["name"]}" not found.')
     return await tool.use(host, call["args"], call["id"] or "", given)
+
+
+def _own(data: Any) -> Any:
+    """A copy of a call, so that a tool or hook which edits an argument does not edit the conversation."""
+    if type(data) is dict:
+        return {name: _own(value) for name, value in data.items()}
+    return list(map(_own, data)) if type(data) is list else data
 
 
 def _update_of(command: Command[Any]) -> Mapping[str, Any]:

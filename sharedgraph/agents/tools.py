@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from functools import partial
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any, Literal, TypeAlias, TypedDict, overload
 
@@ -17,7 +16,7 @@ from sharedgraph.errors import ConfigError, SharedGraphError
 from sharedgraph.messages import Content, ToolMessage
 from sharedgraph.models.calling import blocking_host, call_user
 from sharedgraph.models.hooks import HOOKS, ToolCall
-from sharedgraph.models.signature import Signature
+from sharedgraph.models.signature import Signature, name_of
 from sharedgraph.state.schema import describe_invalid
 
 ResponseFormat: TypeAlias = Literal["content", "content_and_artifact"]
@@ -26,7 +25,7 @@ ResponseFormat: TypeAlias = Literal["content", "content_and_artifact"]
 _BLOCK_KEYS = {
     "text": {"text"},
     "image_url": {"image_url"},
-    "image": {"source", "base64", "source_type", "mime_type"},
+    "image": {"source", "base64", "source_type", "mime_type", "mimeType"},
     "document": {"source"},
 }
 
@@ -116,7 +115,7 @@ class Tool:
         self, host: Host, args: Mapping[str, Any], id: str | None, given: Mapping[str, Any]
     ) -> Any:
         try:
-            keywords = self._signature.read(_own(args))
+            keywords = self._signature.read(args)
         except ValueError as error:
             raise ToolArgumentsError(
                 f'The arguments of "{self.name}" do not fit its schema: {describe_invalid(error)}.'
@@ -145,13 +144,6 @@ class Tool:
     ) -> Any:
         """Call the function with `keywords`, which were made from the model's `args`."""
         return await call_user(host, f'Tool "{self.name}"', self.func, **keywords)
-
-
-def _own(args: Any) -> Any:
-    """A copy of the JSON in a call, so that a tool which edits an argument does not edit the conversation."""
-    if type(args) is dict:
-        return {name: _own(value) for name, value in args.items()}
-    return list(map(_own, args)) if type(args) is list else args
 
 
 def _content(result: Any) -> Content:
@@ -189,7 +181,7 @@ def tool(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
     options.pop("parse_docstring", None)  # LangChain's switch for what is always done here.
 
     def make(fn: Callable[..., Any], name: str | None) -> Tool:
-        name = name or getattr(fn.func if isinstance(fn, partial) else fn, "__name__", "")
+        name = name or name_of(fn)
         if not name or name == "<lambda>":
             raise ConfigError(f"{fn!r} has no name for a model to call it by. Use tool(function, name=...).")
         if isgeneratorfunction(fn) or isasyncgenfunction(fn):

@@ -2,10 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from itertools import dropwhile
 from typing import Any, Literal, TypeAlias
 
 from sharedgraph.errors import ConfigError
-from sharedgraph.messages import MESSAGE_CLASSES, BaseMessage, MessageLike, to_messages
+from sharedgraph.messages import MESSAGE_CLASSES, BaseMessage, MessageLike, ToolMessage, to_messages
 from sharedgraph.models.pairing import calls_of
 
 Kind: TypeAlias = str | type[BaseMessage]
@@ -48,10 +49,9 @@ def trim_messages(
         end_well()
     rest = part(bisect_right(range(1, len(rest) + 1), max_tokens, key=lambda size: count(head + part(size))))
     end_well()
-    first = next(
-        (i for i, message in enumerate(rest) if message.type in starts and message.type != "tool"), len(rest)
-    )
-    return head + rest[first:]
+    rest = list(dropwhile(lambda message: message.type not in starts, rest))
+    asked = {call["id"] for message in rest for call in calls_of(message)}
+    return head + [each for each in rest if not isinstance(each, ToolMessage) or each.tool_call_id in asked]
 
 
 def _kinds(given: Kind | Sequence[Kind] | None) -> set[str]:

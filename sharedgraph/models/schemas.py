@@ -29,11 +29,11 @@ def tool_schema(tool: Any) -> dict[str, Any]:
         else:
             parameters = tool.tool_call_schema
         return {"name": tool.name, "description": tool.description, "parameters": parameters}
-    if callable(tool):
-        from sharedgraph.models.signature import Signature
+    from sharedgraph.models.signature import Signature, name_of
 
-        signature = Signature(tool, tool.__name__)
-        return {"name": tool.__name__, "description": signature.description, "parameters": signature.schema}
+    if callable(tool) and (name := name_of(tool)):
+        signature = Signature(tool, name)
+        return {"name": name, "description": signature.description, "parameters": signature.schema}
     raise ConfigError(f"A tool is a function, a class or a dict with a name and a schema, not {tool!r}.")
 
 

@@ -41,9 +41,15 @@ class Signature:
         }
         inner = inspect.unwrap(fn.func if isinstance(fn, partial) else fn)
         # What a partial has bound is the programmer's, and a model must not override it.
-        for bound in fn.keywords if isinstance(fn, partial) else ():
+        self._bound = fn.keywords.keys() if isinstance(fn, partial) else set()
+        for bound in self._bound:
             parameters.pop(bound, None)
-        hints = {key: _resolve(p, inner, name, caller) for key, p in parameters.items()}
+        module = getattr(inner, "__globals__", None) or vars(
+            sys.modules[getattr(inner, "__module__", __name__)]
+        )
+        # A postponed annotation may name a class that is local to the caller, if that is in the same module.
+        names = dict(caller.f_locals) if caller and caller.f_globals is module else {}
+        hints = {key: _resolve(p, name, module, names) for key, p in parameters.items()}
         self.optional = {key for key, p in parameters.items() if p.default is not p.empty}
         self.description, notes = _read_docstring(inspect.getdoc(inner) or "", list(parameters))
         fields = {key: (hints[key], p.default) for key, p in parameters.items()}
@@ -60,14 +66,16 @@ class Signature:
                 raise ConfigError(
                     f'In tool "{name}", write "{key}: Annotated[..., {mark[0]}]", not a default.'
                 )
-        self._names = {key: key for key in fields if key not in self.hidden}
+        self._names = {key: key for key in self._shown(fields)}
         self._passes_default = set(fields) if self._model else set()
         try:
             if args_schema is None:
                 self._build_model(name, fields, notes)
             elif self._model and len(self._names) < len(fields):
-                blank: Any = {key: (Any, None) for key in fields if key in self.hidden}
+                blank: Any = {key: (Any, None) for key in fields if key not in self._names}
                 self._model = create_model(name, __base__=self._model, __doc__=self._model.__doc__, **blank)
+            if self._model:
+                self._model.model_rebuild(raise_errors=False, _types_namespace=names)
             schema = json_schema(self._model) if self._model else dict(args_schema)
         except PydanticUserError as error:
             raise ConfigError(
@@ -78,7 +86,7 @@ class Signature:
         schema.pop("description", None)
         schema["properties"] = self._shown(schema.get("properties", {}))
         if "required" in schema:
-            schema["required"] = [key for key in schema["required"] if key not in self.hidden]
+            schema["required"] = list(self._shown(dict.fromkeys(schema["required"])))
         self.schema = schema
 
     def _build_model(self, name: str, fields: Mapping[str, Any], notes: Mapping[str, str]) -> None:
@@ -96,7 +104,9 @@ class Signature:
         self._model = create_model(name, **numbered)
 
     def _shown(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in values.items() if key not in self.hidden}
+        return {
+            key: value for key, value in values.items() if key not in self.hidden and key not in self._bound
+        }
 
     def read(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keywords for a model's arguments, or a `ValueError`. Unknown ones are dropped."""
@@ -106,7 +116,7 @@ class Signature:
             listed = self.schema["properties"]
             takes_any = self.schema.get("additionalProperties", not listed)
             return {key: value for key, value in self._shown(args).items() if takes_any or key in listed}
-        valid = self._model.model_validate(self._shown(args) if self.hidden else args)
+        valid = self._model.model_validate(self._shown(args))
         given, values = valid.model_fields_set, vars(valid)
         return {
             key: values[field]
@@ -115,14 +125,16 @@ class Signature:
         }
 
 
-def _resolve(parameter: inspect.Parameter, fn: Any, tool: str, caller: FrameType | None) -> Any:
+def name_of(fn: Callable[..., Any]) -> str:
+    """The name of a function, or of the one in a partial. A callable object has none."""
+    return getattr(fn.func if isinstance(fn, partial) else fn, "__name__", "")
+
+
+def _resolve(parameter: inspect.Parameter, tool: str, module: dict[str, Any], names: dict[str, Any]) -> Any:
     if parameter.kind is parameter.POSITIONAL_ONLY:
         raise ConfigError(f'Tool "{tool}" is called with keywords, so "{parameter.name}" must accept one.')
     if parameter.annotation is parameter.empty:
         return Any
-    module = getattr(fn, "__globals__", None) or vars(sys.modules[fn.__module__])
-    # A postponed annotation may name a class that is local to the caller, if that is in the same module.
-    names = dict(caller.f_locals) if caller and caller.f_globals is module else {}
     holder = type("_", (), {"__annotations__": {"hint": parameter.annotation}})
     try:
         return get_type_hints(holder, module, names, include_extras=True)["hint"]

@@ -1,6 +1,7 @@
 """`create_agent`: its loop, structured answers and middleware; and `trim_messages`."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -307,3 +308,19 @@ def test_trim_messages(options, kept):
 def test_trim_messages_refuses_what_it_does_not_know(options):
     with pytest.raises(ConfigError, match=next(iter(options.values()))):
         trim_messages(CHAT, max_tokens=1, **options)
+
+
+def test_a_partial_is_a_hook_or_a_bound_tool():
+    def greet(name: str, state: dict, runtime: dict):
+        return {"messages": [("user", name)]}
+
+    model = ScriptedModel(["a", "b"])
+    agent = create_agent(model, middleware=[AgentMiddleware(before_model=partial(greet, "Ann"))])
+    assert [message.text for message in agent.invoke({"messages": "hi"})["messages"]] == ["hi", "Ann", "a"]
+    model.bind_tools([partial(greet, "Ann")]).invoke("hi")
+    assert model.calls[-1].tools[0]["name"] == "greet"
+
+
+def test_trimming_drops_a_late_result_with_its_call():
+    messages = ["one", calls(("f", {})), "two", ToolMessage("late", "c0")]
+    assert [message.text for message in trim_messages(messages, max_tokens=2, token_counter=len)] == ["two"]

@@ -311,3 +311,11 @@ def test_a_result_for_another_call_is_refused():
     node = ToolNode([tool(lambda: ToolMessage("Done.", "other"), name="work")])
     with pytest.raises(InvalidUpdateError, match=r'"work" has the tool_call_id "other".*"c0"'):
         node.invoke([calls(("work", {}))])
+
+
+def test_a_tool_cannot_edit_the_call_that_it_was_given():
+    def grow(order: dict):
+        order["items"].append(1)
+
+    ToolNode([grow]).invoke([reply := calls(("grow", {"order": {"items": []}}))])
+    assert reply.tool_calls[0]["args"] == {"order": {"items": []}}

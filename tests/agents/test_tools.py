@@ -265,13 +265,39 @@ def test_hints_are_read_in_the_module_of_the_function():
     assert eval("tool(ship)", elsewhere).args["to"]["required"] == ["city"]
 
 
-def test_a_tool_cannot_edit_the_call_that_it_was_given():
-    @tool
-    def grow(order: dict):
-        order["items"].append(1)
+def test_local_classes_may_refer_to_each_other():
+    @dataclass
+    class Line:
+        count: int
 
-    grow.invoke(args := {"order": {"items": []}})
-    assert args == {"order": {"items": []}}
+    @dataclass
+    class Order:
+        line: Line
+
+    @tool
+    def place(order: Order):
+        return order
+
+    assert place.invoke({"order": {"line": {"count": "2"}}}) == Order(Line(2))
+
+
+class Who(BaseModel):
+    user: str
+
+
+@pytest.mark.parametrize("schema", [Who, Who.model_json_schema(), {"type": "object"}])
+def test_no_schema_lets_a_model_override_a_partial(schema):
+    whose = tool(partial(lambda user: user, user="ann"), name="whose", args_schema=schema)
+    assert whose.args == {}
+    assert whose.invoke({"user": "bob"}) == whose.invoke({}) == "ann"
+
+
+def test_a_method_of_the_context_is_not_injected():
+    @tool
+    def query(schema: Annotated[str, InjectedToolArg]):
+        return schema
+
+    assert query.invoke({}, {"configurable": {"schema": "shop"}}, context=Who(user="ann")) == "shop"
 
 
 def test_results_that_would_be_lost_as_text_are_refused():

@@ -369,3 +369,11 @@ def test_a_big_integer_in_an_earlier_call_is_sent(model, server):
     server.replies = [Reply("ok")]
     model.invoke(["hi", AIMessage(tool_calls=[{"name": "f", "args": {"n": 2**70}, "id": "1"}])])
     assert str(2**70) in str(server.bodies[0])
+
+
+@pytest.mark.parametrize("data", [PNG, b"hi"])
+def test_an_image_in_the_form_of_js_is_converted(model, server, data):
+    server.replies = [Reply("ok")]
+    model.invoke([HumanMessage([{"type": "image", "mimeType": "image/png", "data": data}])])
+    sent = str(server.bodies[0])
+    assert PNG in sent and "image/png" in sent and "mimeType" not in sent
