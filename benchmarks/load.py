@@ -10,6 +10,7 @@ import asyncio
 import json
 import multiprocessing
 import os
+import signal
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -86,17 +87,23 @@ def scaling(turns=200):
         }
 
 
-def memory(rounds=10, turns=1000):
-    """A worker's megabytes, main process and child, after each round of ten turns on fresh threads."""
+def memory(rounds=6, turns=400, caches=(64, 1)):
+    """A worker's megabytes, main process and child, after each round of ten turns on fresh threads.
+
+    The saver's cache of threads takes long to fill, so a second worker gets a small one.
+    """
+    report, everything = {}, []
     with servers() as (folder, postgres, redis):
         _, graph, chat = connect(postgres.url, redis.url)
-        with Worker(folder, connect, postgres.url, redis.url) as worker:
-            sizes = {}
-            for number in range(1, rounds + 1):
-                calls = plan(50, turns // 10, turns, tag=f"{number}-")
-                drive(chat, calls, 4)
-                sizes[number * turns] = worker.megabytes()
-        return {"megabytes_after_turns": sizes, "faults": audit(graph, calls)}
+        for cache in caches:
+            sizes = report[f"megabytes_with_cache_of_{cache}"] = {}
+            with Worker(folder, connect, postgres.url, redis.url, 0, 10, cache) as worker:
+                for number in range(1, rounds + 1):
+                    calls = plan(50, turns // 10, turns, tag=f"{cache}-{number}-")
+                    drive(chat, calls, 4)
+                    sizes[number * turns] = worker.megabytes()
+                    everything += calls
+        return {**report, "faults": audit(graph, everything)}
 
 
 def concurrent(runs=1000):
@@ -214,6 +221,7 @@ SCENARIOS = {each.__name__: each for each in (chaos, scaling, memory, concurrent
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("scenarios", nargs="+", choices=SCENARIOS)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
     failed = False
     for name in parser.parse_args().scenarios:
         load_average = round(os.getloadavg()[0], 1)
