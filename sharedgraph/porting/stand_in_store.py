@@ -1,6 +1,7 @@
 """The store of a replay. It compares the port's reads and writes, and holds what JS's store held."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sharedgraph.codec import decode, encode
@@ -11,7 +12,7 @@ from sharedgraph.porting.visit import claim, describe_write
 from sharedgraph.storage.items import Item, Labels, key_of, labels_of
 from sharedgraph.storage.memory_store import MemoryStore
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store import Change, Place
 
 if TYPE_CHECKING:
     from sharedgraph.porting.follower import Follower
@@ -43,8 +44,8 @@ class StandInStore(MemoryStore):
         if not query:
             return super().search(namespace_prefix, filter=filter, limit=limit, offset=offset)
         # Ranking takes an embedding model, so it is recorded as a model's reply is.
-        found = [(self._fetch(*self._place(item)), item.score) for item in (use.items if use else ())]
-        return [record.item(score) for record, score in found if record]
+        found = [(self._peek(self._place(item)), item.score) for item in (use.items if use else ())]
+        return [replace(item, score=score) for item, score in found if item]
 
     def _write(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -113,16 +114,20 @@ class StandInStore(MemoryStore):
         ]
         self._hold(items, [(namespace, key) for key in self.entries(namespace)] if alone else [])
 
-    def _hold(self, items: Sequence[trace.StoredItem], held: Sequence[tuple[Namespace, str]]) -> None:
+    def _hold(self, items: Sequence[trace.StoredItem], held: Sequence[Place]) -> None:
         """Add or replace the items that JS saw, and drop the others of `held`."""
         seen = {self._place(item): item for item in items}
         changes = [Change(*place) for place in held if place not in seen]
         for place, item in seen.items():
-            record, value = self._fetch(*place), from_js(item.value)
-            if record is None or self._matcher.compare("store.put.value", value, decode(record.value)):
+            own, value = self._peek(place), from_js(item.value)
+            if own is None or self._matcher.compare("store.put.value", value, own.value):
                 data = encode(self._matcher.carry(value))
                 changes.append(Change(*place, data, created_at=item.created_at, updated_at=item.updated_at))
         self.apply(changes)
 
-    def _place(self, item: trace.StoredItem) -> tuple[Namespace, str]:
+    def _peek(self, place: Place) -> Item | None:
+        """A read that is not the port's, and so is not compared."""
+        return super().get(*place)
+
+    def _place(self, item: trace.StoredItem) -> Place:
         return tuple(self._matcher.carry(list(item.namespace))), self._matcher.carry(item.key)
