@@ -37,7 +37,7 @@ async def run_nested(run: Run) -> dict[str, Any]:
         return await _continue_unsaved(run, earlier)
     elif any(each.parent and each.parent.node.retry for each in run.lineage()):
         for ns, each in list(tree.unsaved_runs.items()) if earlier else ():
-            if earlier in each.lineage():
+            if any(above is earlier for above in each.lineage()):
                 del tree.unsaved_runs[ns]
         tree.unsaved_runs[run.ns] = run
     tree.claim(run)
