@@ -4,14 +4,8 @@ from typing import Any
 
 from sharedgraph.engine.config import JOB, RunnableConfig, locate
 from sharedgraph.engine.control import END, START
-from sharedgraph.engine.opening import (
-    complete_abandoned_step,
-    load,
-    open_journal,
-    prepare,
-    read_targets,
-    save_edit,
-)
+from sharedgraph.engine.opening import complete_abandoned_step, load, open_journal, prepare, read_targets
+from sharedgraph.engine.outside import save_edit
 from sharedgraph.engine.plan import Frontier, advance
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.snapshot import own_ns, program_at, saver_of
@@ -31,7 +25,7 @@ async def edit(run: Run, values: Any, as_node: str | None) -> RunnableConfig:
         raise UnknownNodeError(
             f'No subgraph is known at "{ns}". If a node calls it, list it in add_node(subgraphs=[...]).'
         )
-    run.program, run.ns = program, own_ns(program, ns)
+    run.program, run.ns, run.store = program, own_ns(program, ns), run.store or program.store
     saved, stale = await load(run)
     if saved is None and ns:
         raise CheckpointNotFoundError(f'Thread "{tree.thread_id}" has no checkpoint in "{ns}".')
@@ -42,7 +36,7 @@ async def edit(run: Run, values: Any, as_node: str | None) -> RunnableConfig:
         run.parents = saved[0].parents
     # The server may edit a thread without naming its owner, and then writes to the owner's entries.
     named = tree.scope((*tree.owner, *root.scope_keys))
-    run.scope, run.store = {**tree.owner, **named}, run.store or program.store
+    run.scope = {**tree.owner, **named}
     await prepare(run, saved)
     if run.rows and not stale:
         await complete_abandoned_step(run)

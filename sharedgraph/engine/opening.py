@@ -1,6 +1,5 @@
 """Puts a run at its first checkpoint: a new one for new input, or one that was saved."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +9,16 @@ from sharedgraph.engine.config import checkpoint_number, checkpoint_text
 from sharedgraph.engine.control import START, UNSET, Command
 from sharedgraph.engine.journal import Journal
 from sharedgraph.engine.loop import loop
+from sharedgraph.engine.outside import pay_debts, save_edit
 from sharedgraph.engine.plan import Frontier, divert, restart
 from sharedgraph.engine.run import Run
-from sharedgraph.engine.step import commit_shared, complete_step
+from sharedgraph.engine.step import complete_step
 from sharedgraph.engine.task import Task
-from sharedgraph.errors import CheckpointNotFoundError, ConfigError, InvalidUpdateError, UnknownNodeError
-from sharedgraph.state.entries import changes_for
-from sharedgraph.state.merge import Rejected, State
+from sharedgraph.errors import CheckpointNotFoundError, ConfigError, InvalidUpdateError, StorageError
+from sharedgraph.state.merge import State
 from sharedgraph.state.shared import read_scope, require_scope
 from sharedgraph.storage.pieces import pack
-from sharedgraph.storage.rows import Checkpoint, Row, Saved
+from sharedgraph.storage.rows import Checkpoint, Saved
 
 
 def open_journal(run: Run) -> None:
@@ -48,6 +47,8 @@ async def load(run: Run, newest: bool = False) -> tuple[Saved | None, bool]:
     head = None if run.ns else tree.lease.head
     head = head or await run.host.storage(saver.blocking, saver.load, tree.thread_id, run.ns)
     run.newest = head[0].id if head else 0
+    if head and head[1]:
+        await pay_debts(run, head)
     target = None if newest else tree.targets.get(run.ns)
     if target is None or target == run.newest:
         return head, False
@@ -89,9 +90,13 @@ async def prepare(run: Run, saved: Saved | None) -> None:
 async def complete_abandoned_step(run: Run) -> None:
     """A step that crashed between the store and the saver must be completed before the thread moves on."""
     if any(row.shared and row.status == "done" for row in run.rows.values()):
-        with suppress(InvalidUpdateError, UnknownNodeError):
+        try:
             if all(task.status == "done" for task in run.plan()):
                 await complete_step(run)
+        except StorageError:
+            raise
+        except Exception:
+            pass  # A step that is refused again, say by the store's `embed`, goes as any failed step does.
         run.has_output = False
 
 
@@ -192,15 +197,3 @@ async def apply_command(run: Run, command: Command[Any], amend: Checkpoint | Non
     run.move_to(checkpoint, state, frontier)
     if amend:
         run.rows = rows
-
-
-async def save_edit(run: Run, tasks: list[Task], checkpoint: Checkpoint, last: bool = False) -> None:
-    """Save a checkpoint that was made from outside the graph, with the shared writes that go with it."""
-    rows: list[Row] = [checkpoint]
-    try:
-        if changes := changes_for(run.program.keys, tasks):
-            await commit_shared(run, changes, rows, last, is_step=False)
-        elif run.journal:
-            await run.journal.commit(run.host, rows, last=last)
-    except Rejected as rejected:
-        raise rejected.error from rejected.error.__cause__

@@ -19,9 +19,9 @@ from sharedgraph.engine.config import (
 from sharedgraph.engine.control import Interrupt
 from sharedgraph.engine.job import task_ns
 from sharedgraph.engine.plan import Program, due
-from sharedgraph.engine.task import load_writes
+from sharedgraph.engine.task import Recorded, load_writes
 from sharedgraph.errors import CheckpointNotFoundError, ConfigError
-from sharedgraph.state.merge import Rejected, State, Write
+from sharedgraph.state.merge import Rejected, State
 from sharedgraph.state.schema import Key
 from sharedgraph.state.shared import check_owner, read_scope
 from sharedgraph.storage.pieces import Ref, read
@@ -69,13 +69,6 @@ class StateSnapshot(Generic[ValuesT]):
     def interrupts(self) -> tuple[Interrupt, ...]:
         """The interrupts of all its tasks."""
         return tuple(interrupt for task in self.tasks for interrupt in task.interrupts)
-
-
-@dataclass(eq=False)
-class _Finished:
-    label: str
-    writes: Sequence[Write]
-    shared: tuple[()] = ()
 
 
 def saver_of(program: Program) -> BaseSaver:
@@ -227,7 +220,7 @@ def _listed(program: Program | None, checkpoint: Checkpoint) -> dict[str, str]:
 def _fold(program: Program, state: State, rows: list[TaskRow]) -> tuple[State, set[str]]:
     """Apply the updates of the tasks that have finished, less any that a crash kept from being rejected."""
     done = [
-        _Finished(row.key, load_writes(row))
+        Recorded(row.key, load_writes(row))
         for row in rows
         if row.status == "done" and all(name in program.keys for name, _ in row.update)
     ]

@@ -1,7 +1,7 @@
 """One node's part in a step: call it, or take its saved or cached result, and ask its routers."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sharedgraph.codec import decode, encode
@@ -12,10 +12,10 @@ from sharedgraph.engine.sink import Stopped
 from sharedgraph.engine.writer import Writer
 from sharedgraph.errors import UnknownNodeError
 from sharedgraph.messages import BaseMessage
-from sharedgraph.state.entries import changes_for, load_entry
+from sharedgraph.state.entries import SharedWrite, changes_for, load_entry
 from sharedgraph.state.merge import Rejected, Write
 from sharedgraph.storage.pieces import Blob, Ref, pack, read
-from sharedgraph.storage.rows import TaskRow
+from sharedgraph.storage.rows import Namespace, TaskRow
 
 
 class Task(Writer):
@@ -137,14 +137,7 @@ class Task(Writer):
         else:
             row.goto = tuple(self.goto)
             row.sends = tuple([(name, ref) for name, _, ref in self.sends])
-        row.shared = tuple(
-            (
-                name,
-                namespace,
-                pack(encode({entry: data and data.decode() for entry, data in edits.items()}))[0],
-            )
-            for name, namespace, edits in self.shared
-        )
+        row.shared = dump_shared(self.shared)
         return row
 
     def final_row(self, checkpoint: int) -> TaskRow:
@@ -172,10 +165,7 @@ class Task(Writer):
         self.cached, self.goto = True, row.goto
         self.writes = load_writes(row)
         self.sends = [self.run.packet(name, _blob(ref)[0]) for name, ref in row.sends]
-        self.shared = [
-            (name, namespace, {entry: text and text.encode() for entry, text in decode(read(ref)).items()})
-            for name, namespace, ref in row.shared
-        ]
+        self.shared = load_shared(row)
         shown = [(name, value) for name, value, _ in self.writes]
         for name, namespace, edits in self.shared:
             # On a thread with several users, the one who resumes is not shown another's entries.
@@ -190,6 +180,29 @@ class Task(Writer):
 def _messages_in(values: Iterable[Any]) -> list[BaseMessage]:
     lists = [value if isinstance(value, list) else [value] for value in values]
     return [item for items in lists for item in items if isinstance(item, BaseMessage)]
+
+
+@dataclass(eq=False)
+class Recorded:
+    """An update as a row has it, with no task behind it."""
+
+    label: str
+    writes: Sequence[Write] = ()
+    shared: Sequence[SharedWrite] = ()
+
+
+def dump_shared(shared: Sequence[SharedWrite]) -> tuple[tuple[str, Namespace, Ref], ...]:
+    return tuple(
+        (name, namespace, pack(encode({entry: data and data.decode() for entry, data in edits.items()}))[0])
+        for name, namespace, edits in shared
+    )
+
+
+def load_shared(row: TaskRow) -> list[SharedWrite]:
+    return [
+        (name, namespace, {entry: text and text.encode() for entry, text in decode(read(ref)).items()})
+        for name, namespace, ref in row.shared
+    ]
 
 
 def load_writes(row: TaskRow) -> list[Write]:

@@ -62,7 +62,8 @@ class SqliteStore(SqlStore):
 
 
 def _address(path: str | os.PathLike[str], read_only: bool) -> tuple[Any, Callable[[], Database]]:
-    if not isinstance(path, (str, os.PathLike)) or "://" in str(path) or str(path) in ("", ":memory:"):
+    text = str(path) if isinstance(path, (str, os.PathLike)) else ""
+    if text in ("", ":memory:") or "://" in text or "\0" in text:
         raise ConfigError(
             'SQLite takes the path of a file, such as "app.db", and not a URL, a connection or ":memory:". '
             "For a URL use PostgresSaver and PostgresStore, and for memory MemorySaver and MemoryStore."

@@ -238,6 +238,10 @@ class BaseStore(Closing, ABC):
         nothing changes and the answer is False.
         """
 
+    def rehearse(self, changes: Sequence[Change]) -> None:
+        """Raise what `apply` would, and change nothing."""
+        self._resolve(changes, self._embed(changes), self._fetch)
+
     @abstractmethod
     def erase(self, namespaces: Sequence[Namespace], thread_ids: Sequence[str]) -> None:
         """Remove the items in exactly these namespaces, expired ones too, and these threads' receipts."""

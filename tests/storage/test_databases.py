@@ -130,7 +130,7 @@ def test_a_file_that_is_no_database_is_left_as_it_is(tmp_path):
             SqliteSaver(path)
         assert str(path) in str(caught.value)
     assert (list(tmp_path.iterdir()), notes.read_text()) == ([notes], "Not a database.\n" * 99)
-    for path in ":memory:", "", "postgresql://me:hunter2@host/app":
+    for path in ":memory:", "", "a\0.db", "postgresql://me:hunter2@host/app":
         with pytest.raises(ConfigError, match="path of a file"):
             SqliteStore(path)
 
