@@ -76,8 +76,7 @@ def _history(args: argparse.Namespace) -> None:
 
 
 def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
-    from sharedgraph.engine.config import checkpoint_text
-    from sharedgraph.storage.items import moment
+    from sharedgraph.engine.config import checkpoint_text, checkpoint_time
     from sharedgraph.storage.pieces import read
 
     checkpoint, tasks = saved
@@ -86,7 +85,7 @@ def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
     row: dict[str, Any] = {
         "checkpoint_id": checkpoint_text(checkpoint.id),
         "parent_id": checkpoint.parent and checkpoint_text(checkpoint.parent),
-        "created_at": moment(checkpoint.id // 1000).isoformat(),
+        "created_at": checkpoint_time(checkpoint.id),
         "step": checkpoint.step,
         "source": checkpoint.source,
         "next": [*checkpoint.nodes, *opened, *sent.values()],

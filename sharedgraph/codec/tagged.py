@@ -20,6 +20,7 @@ MAX_DEPTH = 100  # A level takes up to two in JSON, and orjson writes 255.
 _ATOMS: frozenset[type] = frozenset({str, int, bool, type(None)})
 _SURE_ATOMS: frozenset[type] = frozenset({bool, type(None)})
 _MESSAGE_TAGS = {cls: tag for tag, cls in MESSAGE_CLASSES.items()}
+_DOLLAR = ord("$")
 _new = object.__new__
 
 
@@ -91,11 +92,16 @@ def _is_text(value: object) -> bool:
     return type(value) is str and value.encode(errors="ignore").decode() == value
 
 
+def is_tagged(data: bytes) -> bool:
+    """Whether an encoded value holds more than plain JSON."""
+    return _DOLLAR in data and b'{"$":' in data  # Looking for one byte is many times quicker.
+
+
 def decode(data: bytes, what: str = "a value") -> Any:
     """Rebuild a value as fresh objects. Stored data never causes an import."""
     try:
         flat = orjson.loads(data)
-        return _revive(flat) if b'{"$":' in data else flat
+        return _revive(flat) if is_tagged(data) else flat
     except SerializationError as error:
         raise SerializationError(f"Cannot load {what}: {error}") from error.__cause__
     except Exception as error:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
+from functools import lru_cache
+from time import gmtime, strftime
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from sharedgraph.errors import CheckpointNotFoundError, ConfigError, nearest
@@ -123,7 +125,17 @@ def make_context(schema: Any, context: Any) -> Any:
 
 
 def checkpoint_text(checkpoint: int) -> str:
-    return f"{checkpoint:016x}"
+    return checkpoint.to_bytes(8, "big").hex()
+
+
+def checkpoint_time(checkpoint: int) -> str:
+    """When it was made, as ISO text."""
+    return f"{_second(checkpoint // 1_000_000_000)}.{str(checkpoint // 1000 % 1_000_000).zfill(6)}+00:00"
+
+
+@lru_cache(1)  # Neighbours in a history mostly share their second.
+def _second(seconds: int) -> str:
+    return strftime("%Y-%m-%dT%H:%M:%S", gmtime(seconds))
 
 
 def checkpoint_number(text: object) -> int:
@@ -142,15 +154,10 @@ def checkpoint_number(text: object) -> int:
 
 
 def locate(
-    thread_id: str, scope: Mapping[str, Any], ns: str, checkpoint: int, parents: Mapping[str, int]
+    address: Mapping[str, Any], ns: str, checkpoint: int, parents: Mapping[str, int]
 ) -> RunnableConfig:
-    """The config that addresses one checkpoint."""
-    where = {
-        "thread_id": thread_id,
-        **scope,
-        "checkpoint_ns": ns,
-        "checkpoint_id": checkpoint_text(checkpoint),
-    }
+    """The config of one checkpoint. `address` holds the thread id and the scope."""
+    where = {**address, "checkpoint_ns": ns, "checkpoint_id": checkpoint_text(checkpoint)}
     if parents:
         where["checkpoint_map"] = {
             name: checkpoint_text(id) for name, id in {**parents, ns: checkpoint}.items()

@@ -44,7 +44,7 @@ async def edit(run: Run, values: Any, as_node: str | None) -> RunnableConfig:
     checkpoint = run.next_checkpoint("update", run.state, run.frontier)
     await save_edit(run, tasks, checkpoint, last=True)
     scope = {**run.scope, **{key: run.configurable[key] for key in named if key in run.configurable}}
-    return locate(tree.thread_id, scope, run.ns, checkpoint.id, run.parents)
+    return locate({"thread_id": tree.thread_id, **scope}, run.ns, checkpoint.id, run.parents)
 
 
 async def _apply(run: Run, values: Any, as_node: str | None) -> list[Task]:

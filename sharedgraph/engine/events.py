@@ -132,23 +132,17 @@ def _task_start(run: "Run", task: "Task") -> dict[str, Any]:
 
 
 def _checkpoint(run: "Run") -> dict[str, Any]:
-    thread_id, owner = run.tree.thread_id, run.tree.owner
+    address = {"thread_id": run.tree.thread_id, **run.tree.owner}
     tasks = _as_js_lists_them(run)
     return {
-        "config": locate(thread_id, owner, run.ns, run.id, run.parents),
-        "parent_config": locate(thread_id, owner, run.ns, run.parent_id, {}) if run.parent_id else None,
+        "config": locate(address, run.ns, run.id, run.parents),
+        "parent_config": locate(address, run.ns, run.parent_id, {}) if run.parent_id else None,
         "values": dict(run.state.values),
         "metadata": describe(run.source, run.step, run.parents, run.metadata),
         "next": [task.node.name for task in tasks],
         "tasks": [
             describe_task(
-                run.program,
-                {"thread_id": thread_id, **owner},
-                run.ns,
-                run.origin,
-                task.node.name,
-                task.key,
-                task.saved,
+                run.program, address, run.ns, run.origin, task.node.name, task.key, task.saved
             )._asdict()
             for task in tasks
         ],

@@ -41,9 +41,8 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
                     halt = await _steps_on_a_thread(run, last_step)
                     continue
                 if not (run.step + 2) % _STEPS_BETWEEN_YIELDS:
-                    await run.host.sleep(
-                        0
-                    )  # Nodes that never suspend would keep the event loop to themselves.
+                    # Nodes that never suspend would keep the event loop to themselves.
+                    await run.host.sleep(0)
             await _run_tasks(run)
             halt = await complete_step(run, last_step)
         if halt:

@@ -22,9 +22,8 @@ from sharedgraph.storage.store import BaseStore
 if TYPE_CHECKING:
     from sharedgraph.engine.cache import MemoryCache
 
-Packet: TypeAlias = tuple[
-    str, Any, Ref
-]  # A `Send`: the node, its argument, and that encoded if there is a saver.
+# A `Send`: the node, its argument, and that encoded if there is a saver.
+Packet: TypeAlias = tuple[str, Any, Ref]
 
 
 class Frontier(NamedTuple):

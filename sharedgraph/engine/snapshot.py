@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -12,6 +11,7 @@ from sharedgraph.engine.config import (
     RunnableConfig,
     checkpoint_number,
     checkpoint_text,
+    checkpoint_time,
     combine,
     locate,
     thread_id_of,
@@ -115,7 +115,7 @@ class Reader:
         self._ns = own_ns(program_at(program, ns), ns)
         given = self._where.get("checkpoint_id")
         self._checkpoint = None if given is None else checkpoint_number(given)
-        self._scope: dict[str, Any] = {}
+        self._address: dict[str, Any] = {}  # The thread id and the scope, once the owner is checked.
 
     def _check_owner(self) -> None:
         """This follows the read, so that a thread which is created in between cannot slip through."""
@@ -123,7 +123,8 @@ class Reader:
         keys = (*owner, *self._root.scope_keys, *(self._root.thread_owner or ()))
         named = read_scope(keys, self._where, self._context)
         check_owner(self._thread_id, owner, named)
-        self._scope = {**owner, **named, **{key: self._where[key] for key in named if key in self._where}}
+        as_given = {key: self._where[key] for key in named if key in self._where}
+        self._address = {"thread_id": self._thread_id, **owner, **named, **as_given}
 
     def _load(self) -> Saved | None:
         saved = self.saver.load(self._thread_id, self._ns, self._checkpoint)
@@ -166,7 +167,7 @@ class Reader:
 
     def _snapshot(self, ns: str, saved: Saved | None, current: bool, subgraphs: bool) -> StateSnapshot[Any]:
         """A `current` snapshot shows what the step's finished tasks wrote, and only the open questions."""
-        where = {"thread_id": self._thread_id, **self._scope}
+        where = self._address
         if saved is None:
             return StateSnapshot({}, (), {"configurable": {**where, "checkpoint_ns": ns}})
         checkpoint, rows = saved
@@ -194,10 +195,10 @@ class Reader:
         return StateSnapshot(
             state.values,
             tuple(listed.values()),
-            locate(self._thread_id, self._scope, ns, checkpoint.id, parents),
+            locate(where, ns, checkpoint.id, parents),
             self._metadata(checkpoint),
-            datetime.fromtimestamp(checkpoint.id / 1e9, timezone.utc).isoformat(),
-            locate(self._thread_id, self._scope, ns, parent, parents) if parent else None,
+            checkpoint_time(checkpoint.id),
+            locate(where, ns, parent, parents) if parent else None,
             tuple(tasks),
         )
 

@@ -38,7 +38,7 @@ class Writer(Job):
 
     def accept(self, output: Any) -> None:
         """Check what the node returned, and encode it as it now is."""
-        self.shown, self.writes, self.shared = [], [], []
+        self.shown, self.writes, self.shared = [], [], ()
         if type(output) is dict:
             self._write(output.items())
             return
@@ -94,8 +94,8 @@ class Writer(Job):
         run = self.run
         at_start = self.node.name == START
         keys, blobs = run.program.keys, run.state.blobs
-        shown, writes, shared = self.shown, self.writes, self.shared
-        assert isinstance(shown, list) and isinstance(writes, list) and isinstance(shared, list)
+        shown, writes = self.shown, self.writes
+        assert isinstance(shown, list) and isinstance(writes, list)
         for pair in pairs:
             name, value = pair
             key = keys.get(name)
@@ -112,7 +112,7 @@ class Writer(Job):
             if key.shared:
                 entries = run.entries[name]
                 if edits := entries.edits(value, self.label):
-                    shared.append((name, entries.namespace, edits))
+                    self.shared = (*self.shared, (name, entries.namespace, edits))
                 continue
             if key.holds_messages or type(value) in _MAY_OVERWRITE:
                 value = self._prepare(key, value)

@@ -67,8 +67,8 @@ class State:
             blobs[name] = ref, ref if type(ref) is bytes else read(ref)
         state = cls({}, None if refs is None else blobs, {})
         for name, key in keys.items():
-            if name in blobs and not key.shared:
-                state._set(name, decode(blobs[name][1], f'the key "{name}"'), blobs[name])
+            if (blob := blobs.get(name)) and not key.shared:
+                state._set(name, decode(blob[1], f'the key "{name}"'), blob)
             elif key.default:
                 state._set(name, key.default())
         return state

@@ -46,11 +46,6 @@ def required_text(filter: Mapping[str, Any]) -> tuple[str, str] | None:
     return None
 
 
-def is_tagged(data: bytes) -> bool:
-    """Whether an encoded value holds more than plain JSON, and so might equal text that it does not show."""
-    return b'{"$":' in data
-
-
 def _field(name: Any, wanted: Any, room: int) -> Test:
     test = (
         compile_filter(wanted, room) if wanted and isinstance(wanted, Mapping) else _operator("$eq", wanted)

@@ -70,9 +70,11 @@ class Record(NamedTuple):
         except SerializationError:  # Naming the item beforehand would cost as much as decoding it.
             return decode(self.value, describe(self.namespace, self.key))
 
-    def item(self, score: float | None = None) -> Item:
+    def item(self, value: Any, score: float | None) -> Item:
+        created = moment(self.created)
+        updated = created if self.updated == self.created else moment(self.updated)
         expires = None if self.expires is None else moment(self.expires)
-        return Item(*self[:2], self.decoded(), moment(self.created), moment(self.updated), expires, score)
+        return Item(self.namespace, self.key, value, created, updated, expires, score)
 
 
 class GetOp(NamedTuple):

@@ -7,8 +7,9 @@ from itertools import count
 from math import inf
 from typing import Any, NamedTuple
 
+from sharedgraph.codec import is_tagged
 from sharedgraph.storage.embeddings import similarity
-from sharedgraph.storage.filters import fields_of, is_tagged
+from sharedgraph.storage.filters import fields_of
 from sharedgraph.storage.items import Record, Vector, check_size, now
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import BaseStore, Change, Place, Receipt

@@ -10,13 +10,13 @@ from inspect import iscoroutinefunction
 from itertools import groupby, islice, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
-from sharedgraph.codec import decode, encode
+from sharedgraph.codec import decode, encode, is_tagged
 from sharedgraph.errors import ConfigError, StorageError
 from sharedgraph.state.shared import scope_of
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.embeddings import Index, check_fields
-from sharedgraph.storage.filters import compile_filter, is_tagged, required_text
+from sharedgraph.storage.filters import compile_filter, required_text
 from sharedgraph.storage.items import (
     Default,
     Fields,
@@ -81,6 +81,7 @@ class Receipt(NamedTuple):
 
 
 Place: TypeAlias = tuple[Namespace, str]
+_Hit: TypeAlias = tuple[Record, Any, float | None]  # With its value, decoded, and its score.
 Write: TypeAlias = tuple[Place, Record | None, Sequence[Vector]]  # Without a record, it deletes.
 
 
@@ -107,7 +108,7 @@ class BaseStore(Closing, ABC):
         """The item, or None if there is none or it has expired."""
         _check_not_computing()
         record = self._fetch(namespace_of(namespace), key_of(key))
-        return self._items_of([(record, None)], refresh_ttl)[0] if record else None
+        return self._items_of([(record, record.decoded(), None)], refresh_ttl)[0] if record else None
 
     def put(
         self, namespace: Labels, key: object, value: Any, index: Fields = None, *, ttl: Ttl = Default.TTL
@@ -176,9 +177,10 @@ class BaseStore(Closing, ABC):
             raise ConfigError(f"A query is text, not {query!r}.")
         else:
             found = self._rank(prefix, self._index.embed_query(query), *window)
+        hits: Iterable[_Hit] = ((record, record.decoded(), score) for record, score in found)
         if test:
-            found = islice((pair for pair in found if test(pair[0].decoded())), offset, end)
-        return self._items_of(list(found), refresh_ttl)
+            hits = islice((hit for hit in hits if test(hit[1])), offset, end)
+        return self._items_of(list(hits), refresh_ttl)
 
     def list_namespaces(
         self,
@@ -265,7 +267,7 @@ class BaseStore(Closing, ABC):
         """A slice of the live items under a prefix, in the order first written."""
 
     def _candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
-        """All of `_scan`, less some whose `field` cannot equal `text`."""
+        """All of `_scan`, less some whose `field` cannot equal `text`. A tagged value might."""
         encoded = encode(text)
         return (
             each for each in self._scan(prefix, 0, None) if encoded in each.value or is_tagged(each.value)
@@ -364,14 +366,15 @@ class BaseStore(Closing, ABC):
             raise ConfigError(f"A batch holds GetOp, PutOp, SearchOp and ListNamespacesOp, not {op!r}.")
         return partial(methods[type(op)], **op._asdict())
 
-    def _items_of(self, found: list[tuple[Record, float | None]], refresh: bool | None) -> list[Item]:
+    def _items_of(self, hits: list[_Hit], refresh: bool | None) -> list[Item]:
         wanted = self._refreshes if refresh is None else refresh
-        if wanted and (places := [(record.namespace, record.key) for record, _ in found if record.ttl]):
+        if wanted and (places := [(record.namespace, record.key) for record, _, _ in hits if record.ttl]):
             self._restart_ttl(places, time := now())
-            found = [
-                (each._replace(expires=time + each.ttl) if each.ttl else each, score) for each, score in found
+            hits = [
+                (each._replace(expires=time + each.ttl) if each.ttl else each, value, score)
+                for each, value, score in hits
             ]
-        return [record.item(score) for record, score in found]
+        return [record.item(value, score) for record, value, score in hits]
 
 
 def _duration(minutes: float | None) -> int | None:
