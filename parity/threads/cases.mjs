@@ -82,15 +82,14 @@ const tools = [
   tool(node("book", ({ city }) => `${city}=${interrupt({ city })}`), { name: "book", description: "Book.", schema }),
   tool(({ city }) => `sun in ${city}`, { name: "weather", description: "Look.", schema }),
 ];
+const scripted = (calls) => new Scripted(calls.map(([name, city], i) => ({ name, args: { city }, id: `call_${i}` })));
 const agent = (calls, version) => ({
-  compile: ({ checkpointer }) =>
-    createReactAgent({
-      llm: new Scripted(calls.map(([name, city], i) => ({ name, args: { city }, id: `call_${i}` }))),
-      tools,
-      checkpointer,
-      version,
-    }),
+  compile: ({ checkpointer }) => createReactAgent({ llm: scripted(calls), tools, checkpointer, version }),
 });
+
+// Only installed beside 1.7.5.
+const { createAgent } = await import("langchain").catch(() => ({}));
+const newAgent = (calls) => ({ compile: ({ checkpointer }) => createAgent({ model: scripted(calls), tools, checkpointer }).graph });
 
 const remembering = () =>
   build(
@@ -227,6 +226,7 @@ export const graphs = {
   agent_one_call: () => agent([["book", "Oslo"]]),
   agent_two_calls: () => agent([["weather", "Oslo"], ["book", "Rome"]]),
   agent_sends: () => agent([["weather", "Oslo"], ["book", "Rome"], ["book", "Bern"]], "v2"),
+  new_agent: () => newAgent([["weather", "Oslo"], ["book", "Rome"], ["book", "Bern"]]),
   remembering,
   overwrite: () =>
     beside({ reset: node("reset", () => ({ stepLog: new lg.Overwrite(["new"]) })), askUser: node("q", () => ({ topicName: interrupt("q") })) }),
@@ -319,6 +319,9 @@ export const threads = {
   one_tool_call: ["agent_one_call", [hello], [byId("yes")]],
   two_tool_calls: ["agent_two_calls", [hello], [byId("yes")]],
   sent_tool_calls: ["agent_sends", [hello, byId("yes")], [{ resume: "no" }], { only: NEW }],
+  create_agent_asking: ["new_agent", [hello], [byId("yes"), { resume: "no" }], { only: NEW }],
+  create_agent_half_answered: ["new_agent", [hello, byId("yes")], [{ resume: "no" }], { only: NEW }],
+  create_agent_finished: ["new_agent", [hello, byId("yes"), { resume: "no" }], [{ update: { messages: [] } }], { only: NEW }],
   shared_finished: ["remembering", [about("tea"), about("milk")], [about("milk")], { only: OLD, user: "ann" }],
   shared_deleted: ["remembering", [about("-tea"), about("rice")], [about("figs")], { only: OLD, user: "ann" }],
   shared_asked: ["remembering", [about("ask")], [yes], { only: OLD, user: "bob" }],

@@ -22,7 +22,7 @@ from sharedgraph import (
     tool,
 )
 
-RENAME = {"agent": "model"}
+RENAME = {"agent": "model", "model_request": "model"}
 ran = []
 
 
@@ -262,6 +262,7 @@ GRAPHS = {
     "agent_one_call": Agent,
     "agent_two_calls": Agent,
     "agent_sends": Agent,
+    "new_agent": Agent,
     "remembering": remembering,
 }
 

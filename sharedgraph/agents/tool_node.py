@@ -13,6 +13,7 @@ from sharedgraph.engine.control import END, Command
 from sharedgraph.engine.host import AsyncHost, Host, finish
 from sharedgraph.engine.job import Job
 from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.engine.subtasks import Part, gather
 from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError
 from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
 from sharedgraph.models.calling import blocking_host
@@ -75,12 +76,23 @@ class ToolNode(Native):
     async def run_in(self, job: Job, state: Any) -> Any:
         return await self._run(job, job.host, state, {})
 
+    def parts(self) -> list[Any]:
+        return [tool.func for tool in self.tools_by_name.values()]
+
     async def _run(self, job: Job | None, host: Host, state: Any, given: Mapping[str, Any]) -> Any:
-        calls, given = self._calls_in(state), {"state": state, **given}
+        calls = sent_calls(state)
+        if not calls:
+            calls = self._calls_in(state)
+        elif job:
+            state = job.run.view(job.node.schema, job.run.state, job.run.entries)
+        given = {"state": state, **given}
         work = [partial(self._answer, _own(call), given) for call in calls]
         if job:
-            actions = [self._on_loop if self._is_async(call) else self._on_thread for call in calls]
-            results = await job.gather(list(zip(actions, work, strict=True)))
+            parts = [
+                Part(call["id"], (call["name"], call["args"]), self._action(call), each)
+                for call, each in zip(calls, work, strict=True)
+            ]
+            results = await gather(job, parts)
         else:
             run = _await_on if host.is_async else lambda each, host: finish(each(host))
             results = await run_all([partial(run, each, host) for each in work], host, None, False)
@@ -89,22 +101,18 @@ class ToolNode(Native):
         if job:
             _check_conflicts(job, calls, results)
         # A list is what a graph inside the tool sent up with `Command.PARENT`.
-        parts = [part for result in results for part in (result if isinstance(result, list) else [result])]
-        return [part if isinstance(part, Command) else {self._key: [part]} for part in parts]
+        flat = [each for result in results for each in (result if isinstance(result, list) else [result])]
+        return [each if isinstance(each, Command) else {self._key: [each]} for each in flat]
 
     def _calls_in(self, state: Any) -> Sequence[Call]:
-        """Besides a state, a `Send` may bring one tool call or a list of them."""
-        sent = state if isinstance(state, list) else [state]
-        if sent and all(isinstance(each, dict) and each.get("type") == "tool_call" for each in sent):
-            return sent
         reply, results = latest_turn(messages_in(state, self._key))
         if reply is None:
             raise InvalidUpdateError(f'Node "{self.name}" runs the calls of an AIMessage, but there is none.')
         return open_calls(reply, results)
 
-    def _is_async(self, call: Call) -> bool:
+    def _action(self, call: Call) -> Action:
         tool = self.tools_by_name.get(call["name"])
-        return tool is not None and tool.is_async
+        return self._on_loop if tool is not None and tool.is_async else self._on_thread
 
     async def _answer(self, call: Call, given: Mapping[str, Any], host: Host) -> Any:
         tool = self.tools_by_name.get(call["name"])
@@ -218,6 +226,12 @@ def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
     if messages is None:
         raise InvalidUpdateError(f'The state has no "{key}". Pass messages_key= if it goes by another name.')
     return messages  # type: ignore[no-any-return]
+
+
+def sent_calls(arg: Any) -> Sequence[Call]:
+    """Instead of a state, a `Send` may bring one tool call or a list of them."""
+    sent = arg if isinstance(arg, list) else [arg]
+    return sent if all(isinstance(each, dict) and each.get("type") == "tool_call" for each in sent) else ()
 
 
 def latest_turn(messages: Sequence[Any]) -> tuple[BaseMessage | None, list[ToolMessage]]:

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,10 @@ class Native(ABC):
     @abstractmethod
     async def run_in(self, job: "Job", state: Any) -> Any:
         """Return the node's update. Wait only through `job`, which in a sync run never suspends."""
+
+    def parts(self) -> Iterable[Any]:
+        """What it runs, for `reachable` to look into."""
+        return ()
 
 
 class Action:

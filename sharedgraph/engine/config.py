@@ -81,6 +81,8 @@ def combine(base: Mapping[str, Any], config: Mapping[str, Any] | None) -> dict[s
                 raise _unknown(min(_CAMEL_CASE.intersection(value)))
             value = {**merged.get(name, {}), **value}
         elif name == "tags":
+            if not (isinstance(value, (list, tuple)) and all(isinstance(tag, str) for tag in value)):
+                raise ConfigError(f'"tags" must be a list of text, not {value!r}.')
             value = list(dict.fromkeys([*merged.get(name, ()), *value]))
         elif name in ("recursion_limit", "max_concurrency") and not (type(value) is int and value > 0):
             raise ConfigError(f'"{name}" must be a whole number of at least 1, not {value!r}.')

@@ -15,7 +15,6 @@ from sharedgraph.codec import decode, encode
 from sharedgraph.engine.action import Action
 from sharedgraph.engine.config import JOB, RunnableConfig, checkpoint_text
 from sharedgraph.engine.control import Command, Interrupt
-from sharedgraph.engine.crew import Crew
 from sharedgraph.engine.host import BLOCKING, Host, drive, finish
 from sharedgraph.engine.observers import OBSERVERS
 from sharedgraph.engine.plan import Node
@@ -29,6 +28,7 @@ from sharedgraph.storage.store import BaseStore
 
 if TYPE_CHECKING:
     from sharedgraph.engine.run import Run
+    from sharedgraph.engine.subtasks import SubTask
 
 
 class Question(NamedTuple):
@@ -68,8 +68,8 @@ class Job:
     passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
     parent: "Job | None" = None
     _unclaimed: list[Ref] | None = None  # The answer that this call brought to its saved question.
-    _asked = _graphs = _subtasks = 0
-    _results: "dict[str, SubTask] | None" = None
+    rounds = 0  # How often this attempt has started sub-tasks.
+    _asked = _graphs = 0
 
     def __init__(self, run: "Run", node: Node, key: str, action: Action | None) -> None:
         self.run, self.node, self.key, self.action = run, node, key, action
@@ -95,9 +95,12 @@ class Job:
     def abandoned(self) -> bool:
         """Whether the run has ended, or was cancelled, while this job's thread goes on."""
         job: Job | None = self
-        while job and not (job.cancelled or job.run.ended):
+        # A graph that a finished node left running in the background goes on, as in JS.
+        while job and job.status != "done":
+            if job.cancelled or job.run.ended:
+                return True
             job = job.parent or job.run.parent
-        return job is not None
+        return False
 
     def lineage(self) -> Iterator["Job"]:
         """This job, and then each that it runs inside."""
@@ -164,7 +167,7 @@ class Job:
 
     def rewind(self) -> None:
         """Get ready to run from the top again, meeting the same questions, graphs and sub-tasks."""
-        self._asked = self._graphs = self._subtasks = 0
+        self._asked = self._graphs = self.rounds = 0
 
     async def call(self, action: Action, arg: Any, inline: bool = False) -> Any:
         """Call users' code in the way that suits the host. `inline` code is trusted not to block."""
@@ -186,42 +189,6 @@ class Job:
             return result
         except ToParent as escape:
             return escape.commands
-
-    async def gather(self, calls: Sequence[tuple[Action, Any]]) -> list[Any]:
-        """Run `(action, argument)` pairs side by side as sub-tasks, and return their results in order.
-
-        Each has its own interrupts. One that has finished does not run again when this job does.
-        """
-        run = self.run
-        results = self._results = self._results or {}
-        parts = []
-        for action, arg in calls:
-            key = f"{self.key}:{self._subtasks}"
-            self._subtasks += 1
-            if key not in results:
-                results[key] = SubTask(self, key, action, arg)
-            parts.append(results[key])
-        todo = [part for part in parts if part.status != "done"]
-        for part in todo:
-            part.exception, part.cancelled = None, False
-            part.spare = self.spare if len(todo) == 1 else None
-
-        async def keep(finished: list[SubTask], more: bool) -> None:
-            if more and run.journal and run.journal.eager:
-                await run.journal.save_jobs(self.host, finished)
-
-        try:
-            if len(todo) == 1:
-                await todo[0].perform_alone(self.host)
-            elif todo:
-                crew = Crew(todo, self.host, run.config.get("max_concurrency"), self.host.bell())
-                await crew.run(keep, watching=bool(run.journal and run.journal.eager))
-            raise_outcome(todo)
-        except BaseException:
-            if run.journal and not self.abandoned:
-                await run.journal.save_jobs(self.host, todo)
-            raise
-        return [part.result for part in parts]
 
     def ask(self, value: Any) -> Any:
         """Return the answer to this job's next question, or pause until there is one."""
@@ -311,6 +278,11 @@ class Job:
         return started
 
     @property
+    def subtasks(self) -> "dict[str, SubTask]":
+        subtasks: dict[str, SubTask] = vars(self).setdefault("_subtasks", {})
+        return subtasks
+
+    @property
     def metadata(self) -> dict[str, Any]:
         return {
             **self.run.config.get("metadata", _NOTHING),
@@ -331,31 +303,6 @@ class Job:
     @property
     def runtime(self) -> Runtime[Any]:
         return Runtime(self.run.context, self.store, self.writer, self.config)
-
-
-class SubTask(Job):
-    """One of the calls given to `Job.gather`."""
-
-    result: Any = None
-
-    def __init__(self, parent: Job, key: str, action: Action, arg: Any) -> None:
-        super().__init__(parent.run, parent.node, key, action)
-        self.parent, self.arg = parent, arg
-        if row := self.run.rows.get(key):
-            self.resume_from(row)
-            if row.status == "done":
-                self.status, self.result = "done", decode(read(row.update[0][1]))
-
-    async def work(self) -> None:
-        assert self.action
-        self.rewind()
-        self.result = await self.call(self.action, self.arg)
-
-    def row(self, checkpoint: int) -> TaskRow:
-        row = super().row(checkpoint)
-        if self.status == "done":
-            row.update = (("", pack(encode(self.result, f"a result in {self.label}"))[0]),)
-        return row
 
 
 def task_ns(ns: str, node: str, task_id: str) -> str:

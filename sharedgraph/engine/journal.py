@@ -1,10 +1,11 @@
 """Writes one run's rows to the saver, and decides when."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from sharedgraph.engine.host import Host
-from sharedgraph.storage.rows import Checkpoint, Row, RunRow, TaskRow
+from sharedgraph.errors import LeaseLostError
+from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, TaskRow
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import Change
 
@@ -18,13 +19,24 @@ class Journal:
 
     call: RunRow | None = None  # Set if the call has a `run_id`.
     closed = False
+    claims = False  # The thread has gained an owner since this run read its shared entries.
     saved_id: int | None = None  # The run's latest checkpoint that is in the saver.
 
-    def __init__(self, saver: BaseSaver, tree: "Tree", at_exit: bool) -> None:
-        self.saver, self._tree, self.at_exit = saver, tree, at_exit
+    def __init__(self, saver: BaseSaver, tree: "Tree", caller: "Job | None", at_exit: bool) -> None:
+        self.saver, self._tree, self._caller, self.at_exit = saver, tree, caller, at_exit
         self.held: list[Row] = []
         # Saving a task while its siblings still run only helps after a crash, which memory does not survive.
         self.eager = saver.blocking and not at_exit
+
+    def claim(self, owner: Mapping[str, str]) -> None:
+        self.held.append(OwnerRow(owner))
+        self.claims = True
+
+    async def save_claim(self, host: Host) -> None:
+        """`forget_scope` finds a run by its thread's owner, so that cannot wait for the run's exit."""
+        self.claims = False
+        if owners := [row for row in self.held if isinstance(row, OwnerRow)]:
+            await host.storage(self.saver.blocking, self.saver.commit, self._tree.lease, owners)
 
     def hold(self, rows: Sequence[Row]) -> None:
         self.held = self._with_held(rows)
@@ -50,7 +62,14 @@ class Journal:
         if self.held or self.at_exit:
             rows = self._with_held(rows)
         if rows:
-            self.saver.commit(self._tree.lease, rows, changes, last)
+            try:
+                self.saver.commit(self._tree.lease, rows, changes, last)
+            except LeaseLostError:
+                if not (self._caller and any(job.status == "done" for job in self._caller.lineage())):
+                    raise
+                # A node left this graph running, and the thread has gone on without it.
+                if changes and changes[0].store:
+                    changes[0].store.apply(changes)
         self.held, self.closed = [], last
         for job in jobs:
             job.unsaved = False

@@ -23,7 +23,7 @@ from sharedgraph.storage.rows import Checkpoint, Saved
 
 def open_journal(run: Run) -> None:
     assert run.saver
-    run.journal = Journal(run.saver, run.tree, at_exit=run.config.get("durability") == "exit")
+    run.journal = Journal(run.saver, run.tree, run.parent, at_exit=run.config.get("durability") == "exit")
     if metadata := {
         k: v for k, v in run.config.get("metadata", {}).items() if not str(k).startswith("langgraph_")
     }:
@@ -184,7 +184,7 @@ async def apply_command(run: Run, command: Command[Any], amend: Checkpoint | Non
     task.accept(replace(command, resume=UNSET))
     run.tasks = [task]
     state, frontier = task.preview(), divert(run.program, run.frontier, task, resumes=amend is not None)
-    checkpoint, rows = run.next_checkpoint("input", state, frontier), run.rows
+    checkpoint = run.next_checkpoint("input", state, frontier)
     if amend:
         checkpoint = replace(
             amend,
@@ -193,7 +193,6 @@ async def apply_command(run: Run, command: Command[Any], amend: Checkpoint | Non
             sends=checkpoint.sends,
             gates=checkpoint.gates,
         )
-    await save_edit(run, [task], checkpoint)
+    rows = await save_edit(run, [task], checkpoint)
     run.move_to(checkpoint, state, frontier)
-    if amend:
-        run.rows = rows
+    run.rows = rows

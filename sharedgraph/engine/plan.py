@@ -6,11 +6,13 @@ JS keeps a versioned channel for every edge and scans them. Here a checkpoint ho
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from sharedgraph.engine.action import Action
 from sharedgraph.engine.control import START, CachePolicy, RetryPolicy
+from sharedgraph.engine.reach import reachable
 from sharedgraph.errors import UnknownNodeError, nearest
 from sharedgraph.state.merge import Validate
 from sharedgraph.state.schema import Key, Schema
@@ -92,6 +94,18 @@ class Program:
     store: BaseStore | None
     cache: "MemoryCache | None"
     config: Mapping[str, Any]  # Defaults for every call, from `compile` and `with_config`.
+
+    @property
+    def owner_keys(self) -> tuple[str, ...]:
+        """The keys that it declares, any of which may own a thread."""
+        return (*self.scope_keys, *self.thread_owner) if self.thread_owner else self.scope_keys
+
+    @cached_property
+    def called_keys(self) -> tuple[str, ...]:
+        """The further owner keys of the graphs that its nodes can be seen to call."""
+        found = reachable([node.action.source for node in self.nodes.values() if node.action])
+        inner = [each for each in found if type(each) is Program and not isinstance(each.saver, BaseSaver)]
+        return tuple(sorted({key for each in inner for key in each.owner_keys} - set(self.scope_keys)))
 
     def node(self, name: object, named_by: str, but: str = "") -> Node:
         node = self.nodes.get(name) if isinstance(name, str) and name != but else None

@@ -120,8 +120,7 @@ class Reader:
     def _check_owner(self) -> None:
         """This follows the read, so that a thread which is created in between cannot slip through."""
         owner = self.saver.owner(self._thread_id)
-        keys = (*owner, *self._root.scope_keys, *(self._root.thread_owner or ()))
-        named = read_scope(keys, self._where, self._context)
+        named = read_scope((*owner, *self._root.owner_keys), self._where, self._context)
         check_owner(self._thread_id, owner, named)
         as_given = {key: self._where[key] for key in named if key in self._where}
         self._address = {"thread_id": self._thread_id, **owner, **named, **as_given}
@@ -141,6 +140,10 @@ class Reader:
     def history(
         self, filter: Mapping[str, Any] | None, before: int | None, limit: int | None
     ) -> Iterator[StateSnapshot[Any]]:
+        if not (limit is None or (type(limit) is int and 0 <= limit < 2**63)):
+            raise ConfigError(f"limit is a whole number, 0 or more, not {limit!r}.")
+        if not (filter is None or isinstance(filter, Mapping)):
+            raise ConfigError(f'filter is a dict of metadata, such as {{"source": "loop"}}, not {filter!r}.')
         found = self._checkpoints(before, _PAGE if filter else min(limit or _PAGE, _PAGE))
         if filter:
             found = (saved for saved in found if filter.items() <= self._metadata(saved[0]).items())

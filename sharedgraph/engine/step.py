@@ -46,7 +46,10 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
         raise _blame(rejected) from rejected.error.__cause__
     run.takes_spare = run.may_have_run = False
     run.plan()
-    if run.entries and any(task.wrote_shared for task in tasks):
+    # Until its owner was saved, a `forget_scope` could have come and gone without waiting for this run.
+    if claimed := (journal := run.journal) and journal.claims and not journal.closed:
+        await journal.save_claim(run.host)
+    if run.entries and (claimed or any(task.wrote_shared for task in tasks)):
         run.entries = await run.read_entries(run.host)
     if wrote and run.modes:
         events.values(run, state)

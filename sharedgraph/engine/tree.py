@@ -1,16 +1,17 @@
 """What a run shares with the runs nested in it: the thread, its owner, and the caller's answers."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from sharedgraph.engine.config import thread_id_of
 from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.engine.turns import Turn
-from sharedgraph.errors import ThreadBusyError
+from sharedgraph.errors import MissingScopeError, ThreadBusyError
 from sharedgraph.state.entries import Entries, Given
 from sharedgraph.state.shared import check_owner, read_scope, require_scope
 from sharedgraph.storage.pieces import Ref
-from sharedgraph.storage.rows import Namespace, OwnerRow, Saved
+from sharedgraph.storage.rows import Namespace, Saved
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease
 
 if TYPE_CHECKING:
@@ -64,17 +65,21 @@ class Tree:
         """Require the owner's keys of a run, and give the thread the ones that it lacks."""
         if run.parent is None:
             keys = run.program.scope_keys if self._named_owner is None else self._named_owner
-            if not (keys or self.owner):
+            likely = run.program.called_keys if run.saver and self._named_owner is None else ()
+            if not (keys or likely or self.owner):
                 return
             scope = self.scope([*self.owner, *keys])
             require_scope([*self.owner, *keys], scope)
-        elif self._named_owner is None and run.program.scope_keys:
-            # A graph that a node calls is not known until now.
-            scope = self.scope(run.program.scope_keys)
+            for key in likely:
+                with suppress(MissingScopeError):  # This call may never get as far as that graph.
+                    scope.update(self.scope([key]))
+        elif self._named_owner is None and (keys := run.program.owner_keys):
+            # Not every graph that a node calls can be known before now.
+            scope = self.scope(keys)
         else:
             return
         if not scope.keys() <= self.owner.keys():
             self.owner = {**self.owner, **scope}
             for each in run.lineage():
                 if each.journal:
-                    each.journal.held.append(OwnerRow(self.owner))
+                    each.journal.claim(self.owner)

@@ -9,7 +9,7 @@ from sharedgraph.engine.job import Job, ToParent
 from sharedgraph.engine.plan import Packet
 from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, nearest
 from sharedgraph.state.arguments import without_entries
-from sharedgraph.state.entries import SharedWrite
+from sharedgraph.state.entries import Pending, SharedWrite
 from sharedgraph.state.merge import Rejected, State, Write
 from sharedgraph.state.reducers import Overwrite, with_ids
 from sharedgraph.state.schema import Key, fields_of
@@ -108,12 +108,10 @@ class Writer(Job):
                 and (name not in run.program.input.keys or (key.shared and run.parent))
             ):
                 continue
-            shown.append(pair)
             if key.shared:
-                entries = run.entries[name]
-                if edits := entries.edits(value, self.label):
-                    self.shared = (*self.shared, (name, entries.namespace, edits))
+                self._write_shared(name, value, shown)
                 continue
+            shown.append(pair)
             if key.holds_messages or type(value) in _MAY_OVERWRITE:
                 value = self._prepare(key, value)
             blob = None
@@ -123,6 +121,16 @@ class Writer(Job):
                 like = run.like(name, at_start)
                 blob = pack(data, None if like and key.reducer and len(data) * 2 < len(like[1]) else like)
             writes.append((name, value, blob))
+
+    def _write_shared(self, name: str, value: Any, shown: list[tuple[str, Any]]) -> None:
+        entries = self.run.entries[name]
+        namespace = entries.namespace
+        if type(value) is Pending:
+            namespace, value = value.namespace, dict(value)
+        if namespace == entries.namespace:  # Whoever resumes is not shown another's entries.
+            shown.append((name, value))
+        if edits := entries.edits(value, self.label):
+            self.shared = (*self.shared, (name, namespace, edits))
 
     def _prepare(self, key: Key, value: Any) -> Any:
         if key.reducer and type(value) is dict and len(value) == 1 and "__overwrite__" in value:

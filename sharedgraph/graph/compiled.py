@@ -164,6 +164,9 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         run.input = state
         return await run.attend(job.host, execute)
 
+    def parts(self) -> list[Any]:
+        return [self.program, *[node.action.source for node in self.program.nodes.values() if node.action]]
+
     def batch(
         self,
         inputs: Sequence[Input[StateT]],
@@ -305,4 +308,6 @@ def _open(run: Run, iterate: Callable[..., S]) -> S:
 
 
 def _position(config: Config | None) -> int | None:
-    return None if config is None else checkpoint_number(config.get("configurable", {}).get("checkpoint_id"))
+    if config is None:
+        return None
+    return checkpoint_number(combine({}, config).get("configurable", {}).get("checkpoint_id"))

@@ -66,7 +66,7 @@ def compile_program(
     scope_keys = [name for key in shared if key.shared for name in key.shared.scope]
     for node in nodes.values():
         for inner in node.subgraphs:
-            scope_keys += (*inner.scope_keys, *(inner.thread_owner or ()))
+            scope_keys += inner.owner_keys
     return Program(
         name=name,
         nodes=nodes,

@@ -43,11 +43,13 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
                 store.erase(store.shared_namespaces(scope, expired=True), [each.thread_id for each in leases])
             for cache in _caches(program):
                 cache.clear(scope)
-            if not (leases and isinstance(saver, BaseSaver)):
+            if not isinstance(saver, BaseSaver):
                 break
             for lease in leases:
                 saver.rewrite(lease, ())
         # A thread that began meanwhile may have read the old entries, so look again.
+        if not saver.threads_of(scope, 0, 1):
+            break
     if isinstance(saver, BaseSaver) and not any(map(saver.shares_database, stores)):
         saver.vacuum()
     for store in stores:
@@ -58,7 +60,7 @@ def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:
     scope = read_scope(given, given, None)
     if not scope:
         raise MissingScopeError('Name the scope, such as user_id="1".')
-    known = (*program.scope_keys, *(program.thread_owner or ()))
+    known = program.owner_keys
     for key in scope:
         # A misspelt key would find nothing, and pass for a user who has been forgotten.
         if known and key not in known and not _in_use(program, key):

@@ -32,7 +32,7 @@ def paired(messages: list[BaseMessage]) -> list[BaseMessage]:
                     abandoned.append((call["id"], waiting[call["id"]]))
                 waiting[call["id"]] = speaker, call["name"]
     for id, (asker, name) in [*abandoned, *waiting.items()]:
-        text = "Error: this call was abandoned before it gave a result."
+        text = "Error: this call was abandoned, and its result is not known. It may have taken effect."
         late.setdefault(asker, []).append(ToolMessage(text, id or "", name=name, status="error"))
     for asker in sorted(late, reverse=True):
         end = asker + 1

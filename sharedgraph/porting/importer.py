@@ -152,7 +152,7 @@ class _Import:
         try:
             scope = find_scope(thread, thread_id, rows.head.values, self.owners)
             owner = owner_within(thread, scope, self.allow_unowned)
-            if extra := sorted(owner.keys() - {*thread.root.scope_keys, *(thread.root.thread_owner or ())}):
+            if extra := sorted(owner.keys() - set(thread.root.owner_keys)):
                 self.note(f"The graph does not declare the owner keys {extra}, but runs must now name them.")
             return rows, owner, rows.settle_shared(scope, self.source.has_store or not self.items)
         except (SharedGraphError, ValueError) as error:

@@ -120,6 +120,8 @@ class Channels:
         return name, ref
 
     def _argument(self, program: Program, node: Node, given: dict[str, Any]) -> Any:
+        if given.keys() == {"lg_tool_call"}:  # `createAgent` sends the call alone.
+            return {**given["lg_tool_call"], "type": "tool_call"}
         keys = {**program.keys, **(node.subgraphs[0].keys if node.subgraphs else {}), **node.schema.keys}
         arg = {}
         for name, value in given.items():

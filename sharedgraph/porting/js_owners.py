@@ -27,7 +27,7 @@ def find_scope(
         given = owners.get(thread_id) if owners else None
     if given is not None and not isinstance(given, Mapping):
         raise ThreadError(f'An owner is a dict such as {{"user_id": "1"}}, not {given!r}.')
-    keys = (*program.scope_keys, *(program.thread_owner or ()))
+    keys = (*program.owner_keys, *program.called_keys)
     given = {renames.find(name, keys) or name: value for name, value in (given or {}).items()}
     scope = read_scope(given, given, None)
     named: dict[str, set[str]] = {}

@@ -5,33 +5,27 @@ that is unfinished or keeps its state. What the port lacks is an error there, an
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from sharedgraph.agents.tool_node import ToolNode, latest_turn, open_calls
+from sharedgraph.agents.tool_node import ToolNode, latest_turn, open_calls, sent_calls
 from sharedgraph.codec import decode, encode
 from sharedgraph.engine.config import checkpoint_text
 from sharedgraph.engine.control import START
 from sharedgraph.engine.job import task_ns
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.resume import is_answer_map
-from sharedgraph.engine.task import load_writes
+from sharedgraph.engine.subtasks import part_key
+from sharedgraph.engine.task import Recorded, load_writes
 from sharedgraph.porting.js_items import Entry, read_entries
 from sharedgraph.porting.js_source import ThreadError
 from sharedgraph.porting.js_steps import JsTask, JsThread, Step, last_nodes, split_ns
 from sharedgraph.porting.renames import MissingNameError
-from sharedgraph.state.merge import Rejected, State, Write
+from sharedgraph.state.merge import Rejected, State
 from sharedgraph.storage.pieces import Ref, pack, read
 from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
 
 _NOT_THE_APPS = frozenset({"source", "step", "parents", "writes", "thread_id"})
-
-
-@dataclass(eq=False)
-class _Command:
-    writes: list[Write]
-    label: str = "the Command"
-    shared: tuple[()] = ()
 
 
 class ThreadRows:
@@ -96,7 +90,7 @@ class ThreadRows:
         if not (program and step.command and step.command.update):
             return step.values
         known = tuple(pair for pair in step.command.update if pair[0] in program.keys)
-        command = _Command(load_writes(TaskRow("", 0, "", "done", known)))
+        command = Recorded("the Command", load_writes(TaskRow("", 0, "", "done", known)))
         try:
             state = State.load(program.keys, step.values).merge(program.keys, [command], None)
         except Rejected as rejected:
@@ -189,11 +183,12 @@ class ThreadRows:
         else:
             given = {name: decode(read(ref)) for name, ref in self._saved[step][0].values.items()}
         reply, results = latest_turn(given.get("messages", ()) if isinstance(given, dict) else ())
-        if not (reply and len(open_calls(reply, results)) == 1):
+        calls = open_calls(reply, results) if reply else sent_calls(given)
+        if len(calls) != 1:
             if row.answers:
                 self._note("JS does not record which tool call was answered, so some will ask again.")
             return {}
-        call = replace(row, key=f"{task.key}:0")
+        call = replace(row, key=part_key(task.key, calls[0]["id"]))
         row.asked, row.answers = None, ()
         return {call.key: call}
 

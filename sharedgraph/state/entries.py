@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.codec.types import Form, add_form
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.merge import Rejected, Update
@@ -20,6 +21,17 @@ SharedWrite: TypeAlias = tuple[str, Namespace, Edits]  # The state key, whose en
 
 # By id: each entry object that a run or its subgraphs gave to a node, with where and what it was loaded from.
 Given: TypeAlias = dict[int, tuple[Any, Namespace, str, bytes]]
+
+
+class Pending(dict[str, Any]):
+    """Entries that are still to be written. They keep the scope that made them, whoever resumes."""
+
+    def __init__(self, namespace: Namespace, entries: Mapping[str, Any]) -> None:
+        super().__init__(entries)
+        self.namespace = namespace
+
+
+add_form(Pending, Form("pending", lambda each: [each.namespace, dict(each)], lambda parts: Pending(*parts)))
 
 
 class Entries:
@@ -87,6 +99,9 @@ class Entries:
                     )
             edits[name] = encode(entry, what) if key.entry_reducer else _dump_entry(key, entry, what)
         return edits
+
+    def pending(self, update: Any, writer: str) -> Pending:
+        return Pending(self.namespace, {name: update[name] for name in self.edits(update, writer)})
 
     def after(self, changes: Iterable[Change], predict: bool = False) -> "Entries":
         """These entries once `changes` are made. With `predict`, the store has not yet reduced them."""

@@ -44,8 +44,8 @@ class Checkpoint:
 class TaskRow:
     """How far a task of the step after a checkpoint has come. Its key is `(ns, checkpoint, key)`.
 
-    `key` is `.node` for a node, `-3` for the fourth `Send` and `<key>:<n>` for a sub-task. The empty
-    key marks an `interrupt_before` or `interrupt_after` pause. A run's input is the update of
+    `key` is `.node` for a node, `-3` for the fourth `Send` and `<key>:<name>` for a sub-task. The
+    empty key marks an `interrupt_before` or `interrupt_after` pause. A run's input is the update of
     `.__start__`. Once the step is complete, `goto`, `sends`, `shared` and `answers` are dropped.
     A key such as `+0` holds the shared writes that an edit still owes to a store in another database.
     """

@@ -18,6 +18,7 @@ from sharedgraph import (
     InjectedToolArg,
     InvalidUpdateError,
     MemorySaver,
+    MemoryStore,
     MessagesState,
     ScriptedModel,
     Send,
@@ -297,6 +298,16 @@ def test_a_send_may_bring_one_call():
     assert results(
         graph.invoke({"messages": [calls(("add", {"a": 1, "b": 2}), ("add", {"a": 3, "b": 4}))]})
     ) == ["3", "7"]
+
+
+def test_a_call_that_is_sent_alone_still_sees_the_state():
+    def read(runtime: ToolRuntime):
+        return runtime.state["note"]
+
+    builder = StateGraph(Desk).add_node(ToolNode([read]))
+    builder.add_conditional_edges(START, lambda s: Send("tools", s["messages"][-1].tool_calls))
+    given = {"messages": [calls(("read", {}))], "note": "tea"}
+    assert results(builder.compile(store=MemoryStore()).invoke(given, thread(user_id="1"))) == ["tea"]
 
 
 def test_a_state_that_has_no_calls_to_run():

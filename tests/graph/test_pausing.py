@@ -198,6 +198,15 @@ def test_a_missing_checkpoint_is_named(checkpoint_id, backend, through):
     assert len(graph.get_state_history(thread())) == 3
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"limit": -1}, "limit is"), ({"filter": "loop"}, "filter is"), ({"before": "1"}, "A config is")],
+)
+def test_a_bad_history_query_is_named(options, cause, backend, through):
+    with pytest.raises(ConfigError, match=cause):
+        through(chain(State, note, **backend)).get_state_history(thread(), **options)
+
+
 def test_history_is_paged_without_loss(backend, through):
     builder = StateGraph(State).add_node(note).add_edge(START, "note")
     graph = through(

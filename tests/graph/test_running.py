@@ -180,6 +180,7 @@ def test_only_the_thread_id_of_a_config_is_saved(backend):
         ({"thread_id": "1"}, 'under "configurable"'),
         ({"recursion_limit": 0}, "at least 1"),
         ({"stream_mode": "value", **thread()}, "not a stream mode"),
+        ({"tags": "urgent"}, "list of text"),
         ({}, "needs a thread_id"),
         (thread(""), "needs a thread_id"),
         ("1", "A config is a dict"),

@@ -249,3 +249,26 @@ def test_ctrl_c_stops_the_run_and_frees_the_thread(width, backend):
     signal.signal(signal.SIGINT, previous)
     release.set()
     assert graph.invoke(None, thread())["log"] == ["note", "waited"][-width:]
+
+
+def test_a_graph_that_a_node_leaves_in_the_background_goes_on(backend):
+    async def main():
+        go, left = asyncio.Event(), []
+
+        async def slow(state):
+            await go.wait()
+            return {"log": ["slow"]}
+
+        inner = chain(State, slow, note)
+
+        async def start(state):
+            left.append(asyncio.create_task(inner.ainvoke({})))
+            await asyncio.sleep(0.01)
+            return {"log": ["started"]}
+
+        graph = chain(State, start, **backend)
+        await graph.ainvoke({}, thread())
+        go.set()
+        return await left[0], (await graph.aget_state(thread())).values
+
+    assert asyncio.run(main()) == ({"log": ["slow", "note"]}, {"log": ["started"]})

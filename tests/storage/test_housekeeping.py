@@ -159,11 +159,12 @@ def test_forget_finds_the_scope_of_a_graph_that_a_node_calls(backend):
     graph.forget_scope(user_id="ann")
 
 
-def test_forget_waits_for_a_run_and_takes_its_writes_too(backend):
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_forget_waits_for_a_run_and_takes_its_writes_too(durability, backend):
     started, go = threading.Event(), threading.Event()
     graph = chat(lambda: (started.set(), go.wait(60)), **backend)
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(graph.invoke, say("hi"), ANN)
+        running = pool.submit(graph.invoke, say("hi"), ANN, durability=durability)
         started.wait(60)
         try:
             with pytest.raises(ThreadBusyError):
