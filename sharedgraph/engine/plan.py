@@ -6,7 +6,6 @@ JS keeps a versioned channel for every edge and scans them. Here a checkpoint ho
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -94,18 +93,21 @@ class Program:
     store: BaseStore | None
     cache: "MemoryCache | None"
     config: Mapping[str, Any]  # Defaults for every call, from `compile` and `with_config`.
+    _called: list[tuple[str, ...]] = field(default_factory=list)  # The copies of `with_config` share it.
 
     @property
     def owner_keys(self) -> tuple[str, ...]:
         """The keys that it declares, any of which may own a thread."""
         return (*self.scope_keys, *self.thread_owner) if self.thread_owner else self.scope_keys
 
-    @cached_property
+    @property
     def called_keys(self) -> tuple[str, ...]:
-        """The further owner keys of the graphs that its nodes can be seen to call."""
-        found = reachable([node.action.source for node in self.nodes.values() if node.action])
-        inner = [each for each in found if type(each) is Program and not isinstance(each.saver, BaseSaver)]
-        return tuple(sorted({key for each in inner for key in each.owner_keys} - set(self.scope_keys)))
+        """The further owner keys of the graphs that its nodes can be seen to call, as of its first run."""
+        if not self._called:
+            found = reachable([node.action.source for node in self.nodes.values() if node.action])
+            inner = [p for p in found if type(p) is Program and not isinstance(p.saver, BaseSaver)]
+            self._called.append(tuple(sorted({k for p in inner for k in p.owner_keys} - {*self.scope_keys})))
+        return self._called[0]
 
     def node(self, name: object, named_by: str, but: str = "") -> Node:
         node = self.nodes.get(name) if isinstance(name, str) and name != but else None

@@ -13,7 +13,8 @@ from typing import Any
 from sharedgraph.engine.action import Native
 
 _DEPTH = 6
-_WIDEST = 64  # A larger dict or list is data, and no table of graphs.
+_TABLES = (dict, list, tuple)
+_WIDEST = 64  # A larger table is data rather than graphs, and so is one inside another.
 
 
 def reachable(roots: Iterable[Any]) -> list[Any]:
@@ -38,8 +39,9 @@ def _parts(thing: Any) -> Iterable[Any]:
         return [thing.__func__, thing.__self__, *_attributes(thing.__self__)]
     if cls is partial:
         return [thing.func, *thing.args, *thing.keywords.values()]
-    if cls in (dict, list, tuple) and len(thing) <= _WIDEST:
-        return list(thing.values() if cls is dict else thing)
+    if cls in _TABLES and len(thing) <= _WIDEST:
+        items = list(thing.values() if cls is dict else thing)
+        return [item for item in items if type(item) not in _TABLES]
     return thing.parts() if issubclass(cls, Native) else ()
 
 

@@ -57,6 +57,11 @@ def test_a_return_annotation_declares_destinations():
     assert graph.set_entry_point("jump").compile().invoke({}) == {"count": 1}
 
 
+def test_a_finish_point_is_an_edge_to_the_end():
+    finished, joined = started().set_finish_point("first"), started().add_edge("first", END)
+    assert finished.compile().get_graph().draw_mermaid() == joined.compile().get_graph().draw_mermaid()
+
+
 def test_a_compiled_graph_ignores_later_changes_to_its_builder():
     builder = started()
     graph = builder.compile()

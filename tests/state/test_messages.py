@@ -105,3 +105,8 @@ def test_messages_in_a_pydantic_state_and_model():
     assert graph.invoke({"messages": ["hi"]})["last"] == AIMessage("hi")
     chat = Chat(messages=[{"role": "user", "content": "hi"}, AIMessage("yes")])
     assert Chat.model_validate_json(chat.model_dump_json()) == chat
+
+
+def test_a_message_prints_its_speaker_text_and_calls(capsys):
+    AIMessage("Looking.", tool_calls=[{"name": "find", "args": {"q": "tea"}, "id": "1"}]).pretty_print()
+    assert capsys.readouterr().out == "[ai] Looking.\n  calls find({'q': 'tea'})\n"
