@@ -150,6 +150,9 @@ class _HookNode(Native):
     def __init__(self, hook: MiddlewareHook) -> None:
         self._hook = hook
 
+    def parts(self) -> list[Any]:
+        return [self._hook.pick(None)]
+
     async def run_in(self, job: Job, state: Any) -> Any:
         update = await call_user(job.host, self._hook.label, self._hook.pick(job.host), state, job.runtime)
         if not (isinstance(update, Mapping) and "jump_to" in update):
@@ -179,8 +182,11 @@ class _ModelNode(Native):
         self._choice = "any" if shape else None
         self._options = {"output_schema": shape.schema} if shape else {}
         self._bound = self._bind(model, tools, self._choice)
-        hooks = hooks_named("wrap_model_call", middleware)
-        self._wrapped = wrapped(self._handle, hooks) if hooks else None
+        self._hooks = hooks_named("wrap_model_call", middleware)
+        self._wrapped = wrapped(self._handle, self._hooks) if self._hooks else None
+
+    def parts(self) -> list[Any]:
+        return [self._prompt, *[hook.pick(None) for hook in self._hooks]]
 
     @staticmethod
     def _bind(model: ChatModel, tools: Sequence[Any], choice: Any) -> ChatModel:

@@ -74,22 +74,22 @@ class ToolNode(Native):
             job.host = outer
 
     async def run_in(self, job: Job, state: Any) -> Any:
-        return await self._run(job, job.host, state, {})
+        if not (calls := sent_calls(state)):
+            return await self._run(job, job.host, state, {})
+        run = job.run
+        given = {"state": run.view(job.node.schema, run.state, run.entries)}
+        update = await self._run(job, job.host, calls, given)
+        return {self._key: update} if isinstance(update[0], ToolMessage) else update
 
     def parts(self) -> list[Any]:
-        return [tool.func for tool in self.tools_by_name.values()]
+        return [*self.tools_by_name.values(), *[hook.pick(None) for hook in self._hooks]]
 
     async def _run(self, job: Job | None, host: Host, state: Any, given: Mapping[str, Any]) -> Any:
-        calls = sent_calls(state)
-        if not calls:
-            calls = self._calls_in(state)
-        elif job:
-            state = job.run.view(job.node.schema, job.run.state, job.run.entries)
-        given = {"state": state, **given}
+        (reply_id, calls), given = self._calls_in(state), {"state": state, **given}
         work = [partial(self._answer, _own(call), given) for call in calls]
         if job:
             parts = [
-                Part(call["id"], (call["name"], call["args"]), self._action(call), each)
+                Part(request_of(call), (reply_id, call["id"], call["name"]), self._action(call), each)
                 for call, each in zip(calls, work, strict=True)
             ]
             results = await gather(job, parts)
@@ -104,11 +104,14 @@ class ToolNode(Native):
         flat = [each for result in results for each in (result if isinstance(result, list) else [result])]
         return [each if isinstance(each, Command) else {self._key: [each]} for each in flat]
 
-    def _calls_in(self, state: Any) -> Sequence[Call]:
+    def _calls_in(self, state: Any) -> tuple[str | None, Sequence[Call]]:
+        """The id of the reply, and its open calls."""
+        if calls := sent_calls(state):
+            return None, calls
         reply, results = latest_turn(messages_in(state, self._key))
         if reply is None:
             raise InvalidUpdateError(f'Node "{self.name}" runs the calls of an AIMessage, but there is none.')
-        return open_calls(reply, results)
+        return reply.id, open_calls(reply, results)
 
     def _action(self, call: Call) -> Action:
         tool = self.tools_by_name.get(call["name"])
@@ -226,6 +229,10 @@ def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
     if messages is None:
         raise InvalidUpdateError(f'The state has no "{key}". Pass messages_key= if it goes by another name.')
     return messages  # type: ignore[no-any-return]
+
+
+def request_of(call: Call) -> object:
+    return call["name"], call["args"]
 
 
 def sent_calls(arg: Any) -> Sequence[Call]:

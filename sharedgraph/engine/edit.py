@@ -50,7 +50,8 @@ async def edit(run: Run, values: Any, as_node: str | None) -> RunnableConfig:
 async def _apply(run: Run, values: Any, as_node: str | None) -> list[Task]:
     """Change the run's state and frontier, and return the tasks whose shared writes go with that."""
     program, finished = run.program, list[Task]()
-    if any(row.status == "done" for row in run.rows.values()) and run.ns not in run.tree.targets:
+    some_done = any(row.status == "done" and ":" not in key for key, row in run.rows.items())
+    if some_done and run.ns not in run.tree.targets:
         run.plan()
         run.state, _ = fold(run)
         if finished := [task for task in run.tasks if task.status == "done"]:

@@ -102,6 +102,11 @@ class Job:
             job = job.parent or job.run.parent
         return False
 
+    @property
+    def detached(self) -> bool:
+        """Whether the graphs that it called have been left running in the background."""
+        return any(job.status == "done" for job in self.lineage())
+
     def lineage(self) -> Iterator["Job"]:
         """This job, and then each that it runs inside."""
         job: Job | None = self

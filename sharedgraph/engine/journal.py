@@ -65,7 +65,7 @@ class Journal:
             try:
                 self.saver.commit(self._tree.lease, rows, changes, last)
             except LeaseLostError:
-                if not (self._caller and any(job.status == "done" for job in self._caller.lineage())):
+                if not (self._caller and self._caller.detached):
                     raise
                 # A node left this graph running, and the thread has gone on without it.
                 if changes and changes[0].store:

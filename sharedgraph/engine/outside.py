@@ -25,7 +25,7 @@ async def save_edit(
     """Return the checkpoint's task rows. A tool call that has finished must not run again after an edit."""
     journal, store, changes = run.journal, run.store, changes_for(run.program.keys, tasks)
     amends = checkpoint.id == run.id
-    kept = {} if amends or run.id != run.newest else carried_over(run.rows, checkpoint.id, checkpoint.nodes)
+    kept = {} if amends or run.id != run.newest else carried_over(run.rows, (), checkpoint.id)
     rows: list[Row] = [checkpoint, *kept.values()]
     try:
         if not (changes and store):

@@ -100,12 +100,17 @@ class Program:
         """The keys that it declares, any of which may own a thread."""
         return (*self.scope_keys, *self.thread_owner) if self.thread_owner else self.scope_keys
 
+    def code(self) -> list[Any]:
+        """What its nodes and routers run."""
+        actions = [node.action for node in self.nodes.values() if node.action]
+        actions += [router.action for node in self.nodes.values() for router in node.routers]
+        return [action.native or action.fn or action.afn for action in actions]
+
     @property
     def called_keys(self) -> tuple[str, ...]:
         """The further owner keys of the graphs that its nodes can be seen to call, as of its first run."""
         if not self._called:
-            found = reachable([node.action.source for node in self.nodes.values() if node.action])
-            inner = [p for p in found if type(p) is Program and not isinstance(p.saver, BaseSaver)]
+            inner = [each for each in reachable(self.code()) if type(each) is Program]
             self._called.append(tuple(sorted({k for p in inner for k in p.owner_keys} - {*self.scope_keys})))
         return self._called[0]
 

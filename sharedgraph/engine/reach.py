@@ -4,49 +4,72 @@ A thread needs its owner from its first run, though the graph that names the own
 called until a later one.
 """
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from sharedgraph.engine.action import Native
 
-_DEPTH = 6
-_TABLES = (dict, list, tuple)
+_FARTHEST = 2000  # How many objects are looked into beyond the nodes, nearest first.
+_TABLES = frozenset({dict, list, tuple})
 _WIDEST = 64  # A larger table is data rather than graphs, and so is one inside another.
+_DATA = frozenset({str, bytes, int, float, bool, type(None)})
+_WRAPPED = frozenset({"__call__", "__wrapped__", "func", "afunc", "coroutine"})  # As tools hold their code.
+_LIBRARIES = sys.stdlib_module_names | {"sharedgraph"}
 
 
-def reachable(roots: Iterable[Any]) -> list[Any]:
-    found: dict[int, Any] = {}
-    level = [part for root in roots for part in (root, *_attributes(root))]
-    for _ in range(_DEPTH):
-        fresh = {id(thing): thing for thing in level if id(thing) not in found}
-        found.update(fresh)
-        level = [part for thing in fresh.values() for part in _parts(thing)]
-    return list(found.values())
+def reachable(roots: list[Any]) -> list[Any]:
+    found, seen = roots.copy(), set[object]()
+    for thing in islice(found, len(roots) + _FARTHEST):
+        for part in _parts(thing):
+            key = (id(part.__func__), id(part.__self__)) if type(part) is MethodType else id(part)
+            if key not in seen and type(part) not in _DATA:
+                seen.add(key)
+                found.append(part)
+    return found
 
 
 def _parts(thing: Any) -> Iterable[Any]:
     cls = type(thing)  # Unlike `isinstance`, this wakes no proxy.
     if cls is FunctionType:
-        held = [thing.__globals__.get(name) for name in _names(thing.__code__)]
-        for cell in thing.__closure__ or ():
-            with suppress(ValueError):  # It has no value yet.
-                held.append(cell.cell_contents)
-        return [*held, *(thing.__defaults__ or ())]
-    if cls is MethodType:
-        return [thing.__func__, thing.__self__, *_attributes(thing.__self__)]
+        return _referred_to(thing, [])
+    if cls is MethodType and type(thing.__func__) is FunctionType:
+        return _referred_to(thing.__func__, [thing.__self__])
     if cls is partial:
         return [thing.func, *thing.args, *thing.keywords.values()]
-    if cls in _TABLES and len(thing) <= _WIDEST:
-        items = list(thing.values() if cls is dict else thing)
+    if cls in _TABLES:
+        items = list(thing.values() if cls is dict else thing) if len(thing) <= _WIDEST else ()
         return [item for item in items if type(item) not in _TABLES]
-    return thing.parts() if issubclass(cls, Native) else ()
+    return thing.parts() if issubclass(cls, Native) else _members(thing, _WRAPPED)
 
 
-def _attributes(thing: Any) -> Iterable[Any]:
-    return () if isinstance(thing, Native) else list(getattr(thing, "__dict__", {}).values())
+def _referred_to(function: FunctionType, selves: list[Any]) -> list[Any]:
+    """Its closure, defaults and globals, and two levels of those of their attributes that it names."""
+    held = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It has no value yet.
+            held.append(cell.cell_contents)
+    if str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
+        return [*selves, *held]
+    names = set(_names(function.__code__))
+    held += [*(function.__defaults__ or ()), *[function.__globals__.get(name) for name in sorted(names)]]
+    near = [member for each in (*selves, *held) for member in _members(each, names)]
+    return [*held, *near, *[member for each in near for member in _members(each, names)]]
+
+
+def _members(thing: Any, names: Set[str]) -> Iterator[Any]:
+    if type(thing) in _DATA or issubclass(type(thing), Native):
+        return
+    with suppress(AttributeError, TypeError):
+        own = object.__getattribute__(thing, "__dict__")
+        yield from [own[name] for name in sorted(own.keys() & names)]
+    for cls in type(thing).__mro__[:-1]:
+        for member in [vars(cls)[name] for name in sorted(vars(cls).keys() & names)]:
+            yield MethodType(member, thing) if type(member) is FunctionType else member
 
 
 def _names(code: CodeType) -> list[str]:

@@ -11,7 +11,9 @@ from sharedgraph.engine.job import Job, Question
 from sharedgraph.engine.plan import Frontier, advance, due
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.sink import Stopped
+from sharedgraph.engine.subtasks import carried_over
 from sharedgraph.engine.task import Task
+from sharedgraph.errors import LeaseLostError
 from sharedgraph.state.entries import changes_for
 from sharedgraph.state.merge import Rejected, State
 from sharedgraph.storage.rows import Row, TaskRow
@@ -63,6 +65,8 @@ async def _save(
     assert journal
     rows: list[Row] = [task.final_row(run.id) for task in run.tasks]
     rows.append(checkpoint)
+    if kept := run.rows and carried_over(run.rows, run.tasks, checkpoint.id):
+        rows += kept.values()
     if halt:
         rows.append(TaskRow(run.ns, checkpoint.id, "", "paused"))
     last = False
@@ -78,6 +82,8 @@ async def _save(
     else:
         await run.host.storage(journal.saver.blocking, journal.write, rows, run.tasks, (), last)
     run.move_to(checkpoint, state, frontier)
+    if kept:
+        run.rows = kept
 
 
 async def commit_shared(
@@ -111,6 +117,14 @@ async def _tell_callers(run: Run, caller: Job) -> None:
     """A subgraph is about to write to the store, which the jobs around it must not do again."""
     if caller.abandoned:
         raise Stopped
+    tree = run.tree
+    if tree.owner and tree.turn and caller.detached:
+        saver = tree.turn.saver
+        if await run.host.storage(saver.blocking, saver.owner, tree.thread_id) != tree.owner:
+            raise LeaseLostError(
+                f'Thread "{tree.thread_id}" was deleted while a graph that {caller.label} left running went '
+                "on, so that graph's shared writes were dropped."
+            )
     for job in caller.lineage():
         job.wrote_shared = True
     for each in run.lineage():

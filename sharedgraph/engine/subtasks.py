@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
-from zlib import crc32
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.engine.action import Action
@@ -16,18 +15,39 @@ from sharedgraph.state.schema import fields_of
 from sharedgraph.storage.pieces import pack, read
 from sharedgraph.storage.rows import TaskRow
 
+if TYPE_CHECKING:
+    from sharedgraph.engine.run import Run
+
 
 class Part(NamedTuple):
-    """`name` finds its row again, wherever it stands. A saved result holds only for the same `request`."""
+    """Its progress is saved under its `request`, so an edit can move a part but starts a changed one afresh.
 
-    name: object
+    `name` says which call it is. A result is only for the part of that name.
+    """
+
     request: object
+    name: object
     action: Action
     arg: Any
 
 
-def part_key(job_key: str, name: object, round: int = 0) -> str:
-    return f"{job_key}:{round}.{crc32(ascii(name).encode()):x}"
+def part_key(job_key: str, request: object, round: int = 0) -> str:
+    return f"{job_key}:{round}.{_digest(request)}"
+
+
+def _digest(value: object) -> str:
+    from hashlib import blake2b
+
+    return blake2b(ascii(_canonical(value)).encode(), digest_size=8).hexdigest()
+
+
+def _canonical(value: Any) -> Any:
+    """An edit may have taken the value through a client's JSON, which keeps no order and no `.0`."""
+    if isinstance(value, dict):
+        return {name: _canonical(value[name]) for name in sorted(value, key=str)}
+    if isinstance(value, (list, tuple)):
+        return [_canonical(item) for item in value]
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 async def gather(job: Job, parts: Sequence[Part]) -> list[Any]:
@@ -35,12 +55,12 @@ async def gather(job: Job, parts: Sequence[Part]) -> list[Any]:
     run, known = job.run, job.subtasks
     round, job.rounds = job.rounds, job.rounds + 1
     subtasks: list[SubTask] = []
-    namesakes: dict[str, int] = {}
+    twins: dict[str, int] = {}
     for part in parts:
-        key = part_key(job.key, part.name, round)
-        count = namesakes[key] = namesakes.get(key, -1) + 1
+        key = part_key(job.key, part.request, round)
+        count = twins[key] = twins.get(key, -1) + 1
         key = f"{key}.{count}" if count else key
-        if key not in known or known[key].request != part.request:
+        if key not in known or known[key].name != part.name:
             known[key] = SubTask(job, key, part)
         subtasks.append(known[key])
     todo = [each for each in subtasks if each.status != "done"]
@@ -61,18 +81,18 @@ async def gather(job: Job, parts: Sequence[Part]) -> list[Any]:
         raise_outcome(todo)
     except BaseException:
         if run.journal and not job.abandoned:
-            await run.journal.save_jobs(job.host, todo)
+            await run.journal.save_jobs(job.host, list(known.values()))
         raise
     return [each.result for each in subtasks]
 
 
-def carried_over(rows: Mapping[str, TaskRow], checkpoint: int, nodes: Iterable[str]) -> dict[str, TaskRow]:
-    """The finished parts of unfinished nodes, for a checkpoint at which those nodes are due again."""
-    due = {"." + name for name in nodes} - {key for key, row in rows.items() if row.status == "done"}
+def carried_over(rows: Mapping[str, TaskRow], finished: Iterable[Job], checkpoint: int) -> dict[str, TaskRow]:
+    """The finished parts of tasks that an edit has put off, for the next checkpoint."""
+    over = {*[job.key for job in finished], *[key for key, row in rows.items() if row.status == "done"]}
     return {
         key: TaskRow(row.ns, checkpoint, key, "done", row.update)
         for key, row in rows.items()
-        if row.status == "done" and key.partition(":")[0] in due
+        if row.status == "done" and key.partition(":")[0] not in over
     }
 
 
@@ -82,18 +102,25 @@ class SubTask(Job):
 
     def __init__(self, parent: Job, key: str, part: Part) -> None:
         super().__init__(parent.run, parent.node, key, part.action)
-        self.parent, self.arg, self.request = parent, part.arg, part.request
+        self.parent, self.arg, self.name = parent, part.arg, part.name
         row = self.run.rows.get(key)
-        if row and row.status != "done":
+        if row is None:
+            self._take_answer_to_edit()
+        elif row.status != "done":
             self.resume_from(row)
-        elif row and row.update[0][0] == self._digest():
+        elif row.update[0][0] == _digest(self.name):
             self.status, self._savable = "done", decode(read(row.update[0][1]))
             self.result = self._with_commands(self._savable, self._restored)
 
-    def _digest(self) -> str:
-        from hashlib import blake2b
-
-        return blake2b(ascii(self.request).encode(), digest_size=8).hexdigest()
+    def _take_answer_to_edit(self) -> None:
+        """A resume may change a part's request as it answers its first question, as JS allows."""
+        tree = self.run.tree
+        for row in self.run.rows.values() if tree.answers else ():
+            answered = row.asked in tree.answers and row.asked not in tree.taken and not row.answers
+            if answered and row.asked and row.update and row.update[0][0] == _digest(self.name):
+                self.answers = (tree.answers[row.asked],)
+                tree.taken.add(row.asked)
+                return
 
     async def work(self) -> None:
         assert self.action
@@ -102,19 +129,22 @@ class SubTask(Job):
         self._savable = self._with_commands(self.result, self._detached)
 
     def _with_commands(self, result: Any, change: Callable[[Command[Any]], Command[Any]]) -> Any:
-        if not (self.run.entries and self.run.journal):
+        if not self.run.journal:
             return result
         if isinstance(result, list):
             return [self._with_commands(each, change) for each in result]
-        return change(result) if isinstance(result, Command) else result
+        return change(result) if isinstance(result, Command) and self._target(result).entries else result
+
+    def _target(self, command: Command[Any]) -> "Run":
+        return self.run.parent.run if command.graph is not None and self.run.parent else self.run
 
     def _detached(self, command: Command[Any]) -> Command[Any]:
         """A saved copy of a shared entry would pass for a write, and for one of whoever resumes."""
-        entries, update = self.run.entries, command.update
+        run, update = self._target(command), command.update
         if not isinstance(update, (list, tuple)):
-            update = list((fields_of(update, self.run.program.keys) or update or {}).items())
+            update = list((fields_of(update, run.program.keys) or update or {}).items())
         pairs = [
-            (name, entries[name].pending(value, self.label) if name in entries else value)
+            (name, run.entries[name].pending(value, self.label) if name in run.entries else value)
             for name, value in update
         ]
         return replace(self._with_sends(command, without_entries), update=pairs)
@@ -128,12 +158,11 @@ class SubTask(Job):
         self, command: Command[Any], change: Callable[[Any, Mapping[str, Entries]], Any]
     ) -> Command[Any]:
         targets: Any = command.goto if isinstance(command.goto, (list, tuple)) else [command.goto]
-        entries = self.run.entries
+        entries = self._target(command).entries
         goto = [Send(t.node, change(t.arg, entries)) if isinstance(t, Send) else t for t in targets if t]
         return replace(command, goto=goto)
 
     def row(self, checkpoint: int) -> TaskRow:
         row = super().row(checkpoint)
-        if self.status == "done":
-            row.update = ((self._digest(), pack(encode(self._savable, f"a result in {self.label}"))[0]),)
+        row.update = ((_digest(self.name), pack(encode(self._savable, f"a result in {self.label}"))[0]),)
         return row

@@ -35,7 +35,7 @@ class Turn:
     _bell: Bell | None = None
 
     def __init__(self, saver: BaseSaver, thread_id: str, host: Host, sink: Sink | None = None) -> None:
-        self._saver, self._thread_id, self._host, self._sink = saver, thread_id, host, sink
+        self.saver, self._thread_id, self._host, self._sink = saver, thread_id, host, sink
         self._os_thread = threading.get_ident()
         with _lock:
             self._line = _lines.setdefault((saver, thread_id), deque())
@@ -43,11 +43,11 @@ class Turn:
 
     async def try_take(self) -> bool:
         if self._line[0] is self:
-            await self._host.storage(self._saver.blocking, self._acquire)
+            await self._host.storage(self.saver.blocking, self._acquire)
         return self.lease is not None
 
     def _acquire(self) -> None:
-        self.lease = self._saver.acquire(self._thread_id)
+        self.lease = self.saver.acquire(self._thread_id)
 
     async def wait(self, timeout: float) -> None:
         """Keep trying for `timeout` seconds, after `try_take` has failed."""
@@ -86,11 +86,11 @@ class Turn:
     async def leave(self) -> None:
         try:
             if self.lease:
-                await self._host.storage(self._saver.blocking, self._saver.release, self.lease)
+                await self._host.storage(self.saver.blocking, self.saver.release, self.lease)
         finally:
             with _lock:
                 self._line.remove(self)
                 if not self._line:
-                    _lines.pop((self._saver, self._thread_id), None)
+                    _lines.pop((self.saver, self._thread_id), None)
                 elif bell := self._line[0]._bell:
                     bell.ring()

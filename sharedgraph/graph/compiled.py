@@ -165,7 +165,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         return await run.attend(job.host, execute)
 
     def parts(self) -> list[Any]:
-        return [self.program, *[node.action.source for node in self.program.nodes.values() if node.action]]
+        return [self.program, *self.program.code()]
 
     def batch(
         self,

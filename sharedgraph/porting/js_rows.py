@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sharedgraph.agents.tool_node import ToolNode, latest_turn, open_calls, sent_calls
+from sharedgraph.agents.tool_node import ToolNode, latest_turn, open_calls, request_of, sent_calls
 from sharedgraph.codec import decode, encode
 from sharedgraph.engine.config import checkpoint_text
 from sharedgraph.engine.control import START
@@ -188,7 +188,7 @@ class ThreadRows:
             if row.answers:
                 self._note("JS does not record which tool call was answered, so some will ask again.")
             return {}
-        call = replace(row, key=part_key(task.key, calls[0]["id"]))
+        call = replace(row, key=part_key(task.key, request_of(calls[0])))
         row.asked, row.answers = None, ()
         return {call.key: call}
 

@@ -1,10 +1,12 @@
 """A tool call that has finished while its sibling waits: it runs once, and its writes keep their user."""
 
 from typing import Annotated
+from uuid import uuid4
 
 import pytest
 
 from sharedgraph import (
+    AgentMiddleware,
     AgentState,
     AIMessage,
     Command,
@@ -14,8 +16,9 @@ from sharedgraph import (
     ToolRuntime,
     create_agent,
     interrupt,
+    tool,
 )
-from tests.agents.support import calling, results
+from tests.agents.support import calling, calls, results
 from tests.support import chain, thread
 
 HI = {"messages": "hi"}
@@ -111,6 +114,121 @@ class TestAfterAnEdit:
         update = edited(reply, [{**reply.tool_calls[0], "args": {"amount": 6}}])
         assert results(resume_after(agent, update, how)) == ["paid 6"]
         assert paid == [5, 6]
+
+
+@pytest.mark.parametrize("how", ["command", "update_state"])
+def test_arguments_that_went_through_a_clients_json_are_the_same(how, backend):
+    paid = []
+
+    def pay(to: str, amount: float):
+        paid.append(amount)
+
+    agent = create_agent(calling(("pay", {"to": "bob", "amount": 5.0}), ("ask", {})), [pay, ask], **backend)
+    reply = agent.invoke(HI, thread())["messages"][-1]
+    first, second = reply.tool_calls
+    resume_after(agent, edited(reply, [{**first, "args": {"amount": 5, "to": "bob"}}, second]), how)
+    assert paid == [5]
+
+
+def test_a_result_outlasts_the_hooks_that_an_edit_makes_due(backend, through):
+    paid = []
+    tools = [tool(lambda: paid.append(5), name="pay"), ask]
+    hooks = [AgentMiddleware(after_model=lambda state, runtime: None)]
+    agent = through(create_agent(calling(("pay", {}), ("ask", {})), tools, middleware=hooks, **backend))
+    reply = agent.invoke(HI, thread())["messages"][-1]
+    agent.update_state(thread(), {"messages": [reply]}, as_node="model")
+    agent.invoke(None, thread())
+    assert results(agent.invoke(Command(resume="yes"), thread()))[1] == "yes"
+    assert paid == [5]
+
+
+def test_a_new_reply_that_repeats_a_call_id_gets_a_new_result(paying):
+    agent, reply, paid = paying
+    agent.update_state(thread(), {"messages": [AIMessage(tool_calls=reply.tool_calls)]}, as_node="model")
+    agent.invoke(None, thread())
+    assert paid == [5, 5]
+
+
+def transfer(amount: int):
+    return f"sent {amount}" if interrupt(f"send {amount}?") and (amount < 100 or interrupt("PIN?")) else "no"
+
+
+def wipe():
+    return "wiped" if interrupt("wipe?") else "kept"
+
+
+def questions(state):
+    return [each.value for each in state.get("__interrupt__", ())]
+
+
+@pytest.mark.parametrize(
+    ("answered", "change", "outcome"),
+    [
+        (0, {"args": {"amount": 5}}, (["sent 5"], [])),
+        (1, {"args": {"amount": 900}}, ([], ["send 900?"])),
+        (0, {"name": "wipe", "args": {}}, ([], ["wipe?"])),
+        (1, {"name": "wipe", "args": {}}, ([], ["wipe?"])),
+    ],
+)
+def test_an_edited_call_gets_no_answer_but_the_one_sent_with_the_edit(answered, change, outcome, backend):
+    agent = create_agent(calling(("transfer", {"amount": 500})), [transfer, wipe], **backend)
+    reply = agent.invoke(HI, thread())["messages"][-1]
+    for _ in range(answered):
+        agent.invoke(Command(resume=True), thread())
+    state = agent.invoke(
+        Command(resume=True, update=edited(reply, [{**reply.tool_calls[0], **change}])), thread()
+    )
+    assert (results(state), questions(state)) == outcome
+
+
+def test_the_graph_inside_an_edited_call_starts_again(backend, through):
+    inner = chain(AgentState, ("send", lambda state: {"messages": transfer(int(state["messages"][0].text))}))
+
+    def delegate(amount: int):
+        return inner.invoke({"messages": str(amount)})["messages"][-1].text
+
+    agent = through(create_agent(calling(("delegate", {"amount": 50})), [delegate], **backend))
+    reply = agent.invoke(HI, thread())["messages"][-1]
+    update = edited(reply, [{**reply.tool_calls[0], "args": {"amount": 5}}])
+    assert questions(agent.invoke(Command(resume=True, update=update), thread())) == ["send 5?"]
+    assert results(agent.invoke(Command(resume=True), thread())) == ["sent 5"]
+
+
+def test_a_node_that_makes_its_calls_anew_each_time_is_answered(backend, through):
+    tools = ToolNode([transfer])
+
+    def act(state):
+        call = {"name": "transfer", "args": {"amount": 500}, "id": uuid4().hex, "type": "tool_call"}
+        return {"messages": tools.invoke([call])}
+
+    graph = through(chain(AgentState, act, **backend))
+    graph.invoke(HI, thread())
+    assert questions(graph.invoke(Command(resume=True), thread())) == ["PIN?"]
+    assert results(graph.invoke(Command(resume=True), thread())) == ["sent 500"]
+
+
+def test_a_nodes_earlier_calls_do_not_run_again_when_its_later_ones_pause(backend, through):
+    paid = []
+    tools = ToolNode([tool(lambda: paid.append(5), name="pay"), ask])
+
+    def act(state):
+        return {"messages": [*tools.invoke([calls(("pay", {}))]), *tools.invoke([calls(("ask", {}))])]}
+
+    graph = through(chain(AgentState, act, **backend))
+    graph.invoke(HI, thread())
+    assert results(graph.invoke(Command(resume="yes"), thread()))[1] == "yes"
+    assert paid == [5]
+
+
+def test_a_write_for_the_parent_graph_keeps_its_scope_whoever_resumes(backend, through):
+    def hand_over():
+        return Command(graph=Command.PARENT, update={"facts": {"new": ["tea"]}})
+
+    agent = create_agent(calling(("hand_over", {}), ("ask", {})), [hand_over, ask])
+    graph = through(chain(Desk, ("agent", agent), thread_owner=(), **backend))
+    graph.invoke(HI, thread(user_id="ann"))
+    graph.invoke(Command(resume="yes"), thread(user_id="bob"))
+    assert (stored(backend, "ann"), stored(backend, "bob")) == ({"new": ["tea"]}, {})
 
 
 def test_a_replay_runs_the_calls_again(paying):

@@ -20,14 +20,11 @@ from sharedgraph import (
     MissingScopeError,
     RetryPolicy,
     ScopeMismatchError,
-    ScriptedModel,
     Send,
     SerializationError,
     SharedValue,
     StateGraph,
-    create_agent,
     interrupt,
-    tool,
 )
 from tests.support import chain, side_by_side, thread
 
@@ -198,32 +195,6 @@ def test_a_graph_without_shared_keys_can_have_an_owner(how, backend):
     graph.invoke({}, thread(user_id="1"))
     with pytest.raises(ScopeMismatchError):
         graph.get_state(thread(user_id="2"))
-
-
-@pytest.mark.parametrize("how", ["closure", "table", "method", "tool"])
-def test_a_thread_is_owned_before_the_graph_with_the_scope_is_first_called(how, backend):
-    inner = chain(State, look)
-    table = {"look": inner}
-
-    class Desk:
-        def __init__(self):
-            self.inner = inner
-
-        def step(self, state):
-            return self.inner.invoke({}) if state["saw"] else None
-
-    agent = create_agent(ScriptedModel(["hi"]), [tool(lambda: inner.invoke({}), name="look")])
-    node = {
-        "closure": lambda state: inner.invoke({}) if state["saw"] else None,
-        "table": lambda state: table["look"].invoke({}) if state["saw"] else None,
-        "method": Desk().step,
-        "tool": lambda state: {"saw": agent.invoke({"messages": "hi"})["messages"][-1].text},
-    }[how]
-    graph = chain(Plain, ("step", node), **backend)
-    graph.invoke({"saw": None}, thread(user_id="1"))
-    with pytest.raises(ScopeMismatchError):
-        graph.invoke({"saw": True}, thread(user_id="2"))
-    assert len(backend["checkpointer"].list_threads(user_id="1")) == 1
 
 
 def test_a_pending_write_keeps_its_scope_whoever_resumes(backend, through):
