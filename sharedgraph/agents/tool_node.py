@@ -89,7 +89,7 @@ class ToolNode(Native):
         work = [partial(self._answer, _own(call), given) for call in calls]
         if job:
             parts = [
-                Part(request_of(call), (reply_id, call["id"], call["name"]), self._action(call), each)
+                Part(*identity(call, reply_id), self._action(call), each)
                 for call, each in zip(calls, work, strict=True)
             ]
             results = await gather(job, parts)
@@ -231,8 +231,9 @@ def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
     return messages  # type: ignore[no-any-return]
 
 
-def request_of(call: Call) -> object:
-    return call["name"], call["args"]
+def identity(call: Call, reply_id: str | None) -> tuple[object, object, object]:
+    """A call's kind, name and request as a `Part`. Some models give every reply's calls the same ids."""
+    return call["name"], call["id"], (reply_id, call["args"])
 
 
 def sent_calls(arg: Any) -> Sequence[Call]:

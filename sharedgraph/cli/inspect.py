@@ -97,7 +97,7 @@ def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
                 "interrupts": [_plain(read(ref)) for _, ref in task.questions],
                 "error": task.error,
             }
-            for key, task in sorted(tasks.items())
+            for key, task in [(key, tasks[key].for_people()) for key in sorted(tasks)]
             if key
         ],
     }

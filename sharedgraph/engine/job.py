@@ -66,6 +66,7 @@ class Job:
     used_scope = False  # A graph that it called has shared keys.
     wrote_shared = False  # A graph that it called has changed the store.
     passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
+    from_edit = False  # An edit brought it, so no graph that it calls has been called by it before.
     parent: "Job | None" = None
     _unclaimed: list[Ref] | None = None  # The answer that this call brought to its saved question.
     rounds = 0  # How often this attempt has started sub-tasks.
@@ -283,8 +284,9 @@ class Job:
         return started
 
     @property
-    def subtasks(self) -> "dict[str, SubTask]":
-        subtasks: dict[str, SubTask] = vars(self).setdefault("_subtasks", {})
+    def subtasks(self) -> "dict[int, list[SubTask]]":
+        """Those of each round."""
+        subtasks: dict[int, list[SubTask]] = vars(self).setdefault("_subtasks", {})
         return subtasks
 
     @property

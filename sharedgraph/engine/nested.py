@@ -84,7 +84,7 @@ def _is_this_call(run: Run, newest: Checkpoint) -> bool:
     above = run.parent.run
     edited = above.source == "update" and above.may_have_run and not run.tree.replay_before
     unfinished = newest.sends or due(run.program, newest.nodes, newest.gates)
-    return newest.parents == run.parents or bool(edited and unfinished)
+    return not run.parent.from_edit and (newest.parents == run.parents or bool(edited and unfinished))
 
 
 def _claim_namespace(run: Run) -> bool:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from sharedgraph.engine.parts import amended, carried_over
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.step import commit_shared
-from sharedgraph.engine.subtasks import carried_over
 from sharedgraph.engine.task import Recorded, Task, dump_shared, load_shared
 from sharedgraph.state.entries import changes_for
 from sharedgraph.state.merge import Rejected
@@ -25,7 +25,9 @@ async def save_edit(
     """Return the checkpoint's task rows. A tool call that has finished must not run again after an edit."""
     journal, store, changes = run.journal, run.store, changes_for(run.program.keys, tasks)
     amends = checkpoint.id == run.id
-    kept = {} if amends or run.id != run.newest else carried_over(run.rows, (), checkpoint.id)
+    kept = amended(run.rows) if amends else {}
+    if not amends and run.id == run.newest:
+        kept = carried_over(run.rows, (), checkpoint.id)
     rows: list[Row] = [checkpoint, *kept.values()]
     try:
         if not (changes and store):
@@ -44,7 +46,7 @@ async def save_edit(
             run.entries = await run.read_entries(run.host)
     except Rejected as rejected:
         raise rejected.error from rejected.error.__cause__
-    return run.rows if amends else kept
+    return {**run.rows, **kept} if amends else kept
 
 
 async def pay_debts(run: Run, head: Saved) -> None:

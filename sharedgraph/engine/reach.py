@@ -4,6 +4,7 @@ A thread needs its owner from its first run, though the graph that names the own
 called until a later one.
 """
 
+import dis
 import sys
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
@@ -15,9 +16,9 @@ from typing import Any
 from sharedgraph.engine.action import Native
 
 _FARTHEST = 2000  # How many objects are looked into beyond the nodes, nearest first.
-_TABLES = frozenset({dict, list, tuple})
+_TABLES = (dict, list, tuple)
 _WIDEST = 64  # A larger table is data rather than graphs, and so is one inside another.
-_DATA = frozenset({str, bytes, int, float, bool, type(None)})
+_DATA = (str, bytes, int, float, bool, type(None))
 _WRAPPED = frozenset({"__call__", "__wrapped__", "func", "afunc", "coroutine"})  # As tools hold their code.
 _LIBRARIES = sys.stdlib_module_names | {"sharedgraph"}
 
@@ -44,7 +45,7 @@ def _parts(thing: Any) -> Iterable[Any]:
     if cls in _TABLES:
         items = list(thing.values() if cls is dict else thing) if len(thing) <= _WIDEST else ()
         return [item for item in items if type(item) not in _TABLES]
-    return thing.parts() if issubclass(cls, Native) else _members(thing, _WRAPPED)
+    return thing.parts() if Native in cls.__mro__ else _members(thing, _WRAPPED)
 
 
 def _referred_to(function: FunctionType, selves: list[Any]) -> list[Any]:
@@ -55,23 +56,34 @@ def _referred_to(function: FunctionType, selves: list[Any]) -> list[Any]:
             held.append(cell.cell_contents)
     if str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
         return [*selves, *held]
-    names = set(_names(function.__code__))
-    held += [*(function.__defaults__ or ()), *[function.__globals__.get(name) for name in sorted(names)]]
+    used = list(_named(function.__code__))
+    names = {each.argval for each in used if each.opname != "LOAD_GLOBAL"}
+    held += [function.__globals__.get(each.argval) for each in used if each.opname == "LOAD_GLOBAL"]
+    held += function.__defaults__ or ()
     near = [member for each in (*selves, *held) for member in _members(each, names)]
     return [*held, *near, *[member for each in near for member in _members(each, names)]]
 
 
 def _members(thing: Any, names: Set[str]) -> Iterator[Any]:
-    if type(thing) in _DATA or issubclass(type(thing), Native):
+    classes = type(thing).__mro__[:-1]
+    if type(thing) in _DATA or Native in classes or any(map(_is_proxy, classes)):
         return
     with suppress(AttributeError, TypeError):
         own = object.__getattribute__(thing, "__dict__")
         yield from [own[name] for name in sorted(own.keys() & names)]
-    for cls in type(thing).__mro__[:-1]:
+    for cls in classes:
         for member in [vars(cls)[name] for name in sorted(vars(cls).keys() & names)]:
             yield MethodType(member, thing) if type(member) is FunctionType else member
 
 
-def _names(code: CodeType) -> list[str]:
-    inner = [name for each in code.co_consts if type(each) is CodeType for name in _names(each)]
-    return [*code.co_names, *inner]
+def _is_proxy(cls: type) -> bool:
+    return "__class__" in vars(cls) or type(vars(cls).get("__dict__")) is property
+
+
+def _named(code: CodeType) -> Iterator[dis.Instruction]:
+    """The instructions that use a global or an attribute."""
+    for each in dis.get_instructions(code):
+        if type(each.argval) is CodeType:
+            yield from _named(each.argval)
+        elif each.opcode in dis.hasname:
+            yield each

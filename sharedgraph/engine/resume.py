@@ -34,7 +34,7 @@ def encode_answer(answer: Any) -> Ref:
 
 
 def take_answers(run: "Run", resume: Any, saved: Saved | None, stale: bool) -> Ref | None:
-    """Hand the answers to the run's tree, or raise. Return the answer if there is just one.
+    """Hand the answers to the run's tree, or raise. Return the answer if there is no other question.
 
     That one is a spare: as in JS, a node that follows a breakpoint or an `update_state` may ask for it.
     """
@@ -56,7 +56,7 @@ def take_answers(run: "Run", resume: Any, saved: Saved | None, stale: bool) -> R
                 f"answered already. The open ones are {asking}."
             )
         tree.answers = {id: encode_answer(answer) for id, answer in resume.items()}
-        return next(iter(tree.answers.values())) if len(resume) == 1 else None
+        return next(iter(tree.answers.values())) if len(asking) == 1 else None
     earlier = tree.on_arrival
     if earlier and (earlier[0].id, open_questions(earlier)) != (checkpoint.id, asking):
         raise ResumeError(f"{thread} moved on while this resume waited for it, so the answer was not used.")

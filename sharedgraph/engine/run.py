@@ -11,6 +11,7 @@ from sharedgraph.engine.host import BLOCKING, Host
 from sharedgraph.engine.job import Job
 from sharedgraph.engine.journal import Journal
 from sharedgraph.engine.observers import OBSERVERS
+from sharedgraph.engine.parts import by_round
 from sharedgraph.engine.plan import Frontier, Packet, Program, due
 from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.engine.sink import Sink
@@ -56,6 +57,7 @@ class Run:
     parents: Mapping[str, int] = _EMPTY
     metadata: Ref | None = None
     rows: Mapping[str, TaskRow] = _EMPTY
+    _grouped: tuple[object, Mapping[str, list[TaskRow]]] = _EMPTY, _EMPTY
     tasks: Sequence[Task] = ()
     takes_spare = False
     may_have_run = False  # The current step may have been begun by an earlier call.
@@ -191,6 +193,11 @@ class Run:
                     task.resume_from(self.rows[task.key])
         self.tasks = tasks
         return tasks
+
+    def rows_of_parts(self) -> Mapping[str, list[TaskRow]]:
+        if self._grouped[0] is not self.rows:
+            self._grouped = self.rows, by_round(self.rows)
+        return self._grouped[1]
 
     def next_checkpoint(self, source: Source, state: State, frontier: Frontier) -> Checkpoint:
         journal = self.journal

@@ -8,10 +8,10 @@ from typing import Literal, TypeAlias
 from sharedgraph.engine import events
 from sharedgraph.engine.control import START
 from sharedgraph.engine.job import Job, Question
+from sharedgraph.engine.parts import carried_over
 from sharedgraph.engine.plan import Frontier, advance, due
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.sink import Stopped
-from sharedgraph.engine.subtasks import carried_over
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import LeaseLostError
 from sharedgraph.state.entries import changes_for
@@ -65,7 +65,7 @@ async def _save(
     assert journal
     rows: list[Row] = [task.final_row(run.id) for task in run.tasks]
     rows.append(checkpoint)
-    if kept := run.rows and carried_over(run.rows, run.tasks, checkpoint.id):
+    if kept := run.rows and carried_over(run.rows, [task.key for task in run.tasks], checkpoint.id):
         rows += kept.values()
     if halt:
         rows.append(TaskRow(run.ns, checkpoint.id, "", "paused"))

@@ -1,6 +1,6 @@
 """The parts of a node that run side by side and pause by themselves, such as its tool calls."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,6 +9,7 @@ from sharedgraph.engine.action import Action
 from sharedgraph.engine.control import Command, Send
 from sharedgraph.engine.crew import Crew
 from sharedgraph.engine.job import Job, raise_outcome
+from sharedgraph.engine.parts import Label, label_of, make_label, match
 from sharedgraph.state.arguments import with_entries, without_entries
 from sharedgraph.state.entries import Entries
 from sharedgraph.state.schema import fields_of
@@ -20,49 +21,49 @@ if TYPE_CHECKING:
 
 
 class Part(NamedTuple):
-    """Its progress is saved under its `request`, so an edit can move a part but starts a changed one afresh.
+    """A result is only for a part of the same `kind` and `name`. `parts.py` says how it finds its row."""
 
-    `name` says which call it is. A result is only for the part of that name.
-    """
-
-    request: object
+    kind: object
     name: object
+    request: object
     action: Action
     arg: Any
 
 
-def part_key(job_key: str, request: object, round: int = 0) -> str:
-    return f"{job_key}:{round}.{_digest(request)}"
-
-
-def _digest(value: object) -> str:
-    from hashlib import blake2b
-
-    return blake2b(ascii(_canonical(value)).encode(), digest_size=8).hexdigest()
-
-
-def _canonical(value: Any) -> Any:
-    """An edit may have taken the value through a client's JSON, which keeps no order and no `.0`."""
-    if isinstance(value, dict):
-        return {name: _canonical(value[name]) for name in sorted(value, key=str)}
-    if isinstance(value, (list, tuple)):
-        return [_canonical(item) for item in value]
-    return int(value) if type(value) is float and value.is_integer() else value
+def _subtasks(job: Job, parts: Sequence[Part]) -> "list[SubTask]":
+    """Each part, with the progress that it made in an earlier attempt of `job` or in an earlier call."""
+    run, prefix, earlier = job.run, f"{job.key}:{job.rounds}", job.subtasks.get(job.rounds, [])
+    rows = run.rows_of_parts().get(prefix, []) if run.rows else []
+    found = match([make_label(i, *part[:3]) for i, part in enumerate(parts)], rows) if rows else ()
+    subtasks = []
+    for place, part in enumerate(parts):
+        row = found[place] if rows else None
+        key, tries = row.key if row else f"{prefix}.{place}", 0
+        while not row and key in run.rows:
+            tries += 1
+            key = f"{prefix}.{place}-{tries}"
+        tried = earlier[place] if place < len(earlier) else None
+        if (
+            tried
+            and tried.part.kind == part.kind
+            and (tried.status != "done" or tried.part.name == part.name)
+        ):
+            tried.part, tried.action = part, part.action
+            subtasks.append(tried)
+            continue
+        subtasks.append(SubTask(job, key, place, part))
+        if row:
+            subtasks[-1].restore(row)
+        elif rows:
+            subtasks[-1].follow_edit([each for each in rows if not label_of(each).place], found)
+    return subtasks
 
 
 async def gather(job: Job, parts: Sequence[Part]) -> list[Any]:
     """Return the parts' results in order. One that has finished does not run again when `job` does."""
-    run, known = job.run, job.subtasks
-    round, job.rounds = job.rounds, job.rounds + 1
-    subtasks: list[SubTask] = []
-    twins: dict[str, int] = {}
-    for part in parts:
-        key = part_key(job.key, part.request, round)
-        count = twins[key] = twins.get(key, -1) + 1
-        key = f"{key}.{count}" if count else key
-        if key not in known or known[key].name != part.name:
-            known[key] = SubTask(job, key, part)
-        subtasks.append(known[key])
+    run = job.run
+    subtasks = job.subtasks[job.rounds] = _subtasks(job, parts)
+    job.rounds += 1
     todo = [each for each in subtasks if each.status != "done"]
     for each in todo:
         each.exception, each.cancelled = None, False
@@ -81,43 +82,35 @@ async def gather(job: Job, parts: Sequence[Part]) -> list[Any]:
         raise_outcome(todo)
     except BaseException:
         if run.journal and not job.abandoned:
-            await run.journal.save_jobs(job.host, list(known.values()))
+            await run.journal.save_jobs(job.host, [each for some in job.subtasks.values() for each in some])
         raise
     return [each.result for each in subtasks]
-
-
-def carried_over(rows: Mapping[str, TaskRow], finished: Iterable[Job], checkpoint: int) -> dict[str, TaskRow]:
-    """The finished parts of tasks that an edit has put off, for the next checkpoint."""
-    over = {*[job.key for job in finished], *[key for key, row in rows.items() if row.status == "done"]}
-    return {
-        key: TaskRow(row.ns, checkpoint, key, "done", row.update)
-        for key, row in rows.items()
-        if row.status == "done" and key.partition(":")[0] not in over
-    }
 
 
 class SubTask(Job):
     result: Any = None
     _savable: Any = None
 
-    def __init__(self, parent: Job, key: str, part: Part) -> None:
+    def __init__(self, parent: Job, key: str, place: int, part: Part) -> None:
         super().__init__(parent.run, parent.node, key, part.action)
-        self.parent, self.arg, self.name = parent, part.arg, part.name
-        row = self.run.rows.get(key)
-        if row is None:
-            self._take_answer_to_edit()
-        elif row.status != "done":
+        self.parent, self._place, self.part = parent, place, part
+
+    def _label(self) -> Label:
+        return make_label(self._place, *self.part[:3])
+
+    def restore(self, row: TaskRow) -> None:
+        if row.status != "done":
             self.resume_from(row)
-        elif row.update[0][0] == _digest(self.name):
+        elif label_of(row).name == self._label().name:
             self.status, self._savable = "done", decode(read(row.update[0][1]))
             self.result = self._with_commands(self._savable, self._restored)
 
-    def _take_answer_to_edit(self) -> None:
-        """A resume may change a part's request as it answers its first question, as JS allows."""
-        tree = self.run.tree
-        for row in self.run.rows.values() if tree.answers else ():
-            answered = row.asked in tree.answers and row.asked not in tree.taken and not row.answers
-            if answered and row.asked and row.update and row.update[0][0] == _digest(self.name):
+    def follow_edit(self, before: Sequence[TaskRow], taken: Sequence[TaskRow | None]) -> None:
+        """Start afresh, but as in JS a resume may change a request as it answers its first question."""
+        tree, label, self.from_edit = self.run.tree, self._label(), bool(before)
+        for row in before if self.part.name else ():
+            first_answer = row.asked in tree.answers and row.asked not in tree.taken and not row.answers
+            if first_answer and row.asked and label_of(row)[1:3] == label[1:3] and row not in taken:
                 self.answers = (tree.answers[row.asked],)
                 tree.taken.add(row.asked)
                 return
@@ -125,7 +118,7 @@ class SubTask(Job):
     async def work(self) -> None:
         assert self.action
         self.rewind()
-        self.result = await self.call(self.action, self.arg)
+        self.result = await self.call(self.action, self.part.arg)
         self._savable = self._with_commands(self.result, self._detached)
 
     def _with_commands(self, result: Any, change: Callable[[Command[Any]], Command[Any]]) -> Any:
@@ -164,5 +157,5 @@ class SubTask(Job):
 
     def row(self, checkpoint: int) -> TaskRow:
         row = super().row(checkpoint)
-        row.update = ((_digest(self.name), pack(encode(self._savable, f"a result in {self.label}"))[0]),)
+        row.update = ((str(self._label()), pack(encode(self._savable, f"a result in {self.label}"))[0]),)
         return row

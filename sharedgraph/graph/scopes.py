@@ -106,7 +106,7 @@ def _export(saver: BaseSaver, info: ThreadInfo, scope: Mapping[str, str]) -> dic
         return [(name, decode(read(ref), f'"{name}" in thread "{info.thread_id}"')) for name, ref in pairs]
 
     own = [row for row in rows if isinstance(row, Checkpoint) and not row.ns]
-    tasks = [row for row in rows if isinstance(row, TaskRow) and (row.update or row.questions)]
+    tasks = [row.for_people() for row in rows if isinstance(row, TaskRow)]
     return {
         "thread_id": info.thread_id,
         "owner": info.owner,
@@ -121,5 +121,6 @@ def _export(saver: BaseSaver, info: ThreadInfo, scope: Mapping[str, str]) -> dic
                 "interrupts": [value for _, value in load(row.questions)],
             }
             for row in sorted(tasks, key=lambda row: (row.checkpoint, row.ns, row.key))
+            if row.update or row.questions
         ],
     }

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sharedgraph.agents.tool_node import ToolNode, latest_turn, open_calls, request_of, sent_calls
+from sharedgraph.agents.tool_node import ToolNode, identity, latest_turn, open_calls, sent_calls
 from sharedgraph.codec import decode, encode
 from sharedgraph.engine.config import checkpoint_text
 from sharedgraph.engine.control import START
 from sharedgraph.engine.job import task_ns
+from sharedgraph.engine.parts import make_label
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.resume import is_answer_map
-from sharedgraph.engine.subtasks import part_key
 from sharedgraph.engine.task import Recorded, load_writes
 from sharedgraph.porting.js_items import Entry, read_entries
 from sharedgraph.porting.js_source import ThreadError
@@ -188,7 +188,8 @@ class ThreadRows:
             if row.answers:
                 self._note("JS does not record which tool call was answered, so some will ask again.")
             return {}
-        call = replace(row, key=part_key(task.key, request_of(calls[0])))
+        label = make_label(0, *identity(calls[0], reply.id if reply else None))
+        call = replace(row, key=f"{task.key}:0.0", update=((str(label), pack(encode(None))[0]),))
         row.asked, row.answers = None, ()
         return {call.key: call}
 
@@ -201,7 +202,8 @@ class ThreadRows:
         if step.js.ns and (program.saver is True) == (":" in step.js.ns):
             caller = split_ns(checkpoint.ns)[1].partition(":")[0]
             yield f'The subgraph of "{caller}" has checkpointer=True on one side only.'
-        pairs = [*checkpoint.values.items(), *[pair for key, row in rows.items() for pair in row.update]]
+        updates = [pair for key, row in rows.items() if ":" not in key for pair in row.update]
+        pairs = [*checkpoint.values.items(), *updates]
         sends = [*checkpoint.sends, *[send for row in rows.values() for send in row.sends]]
         nodes = [*checkpoint.nodes, *[name for row in rows.values() for name in row.goto]]
         for name in [*nodes, *[name for name, _ in sends], *[gate.rpartition(":")[2] for gate in step.gates]]:

@@ -5,7 +5,7 @@ memory keeps them as they are. Writing a row replaces any earlier one with the s
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from sharedgraph.storage.pieces import Ref
@@ -44,7 +44,7 @@ class Checkpoint:
 class TaskRow:
     """How far a task of the step after a checkpoint has come. Its key is `(ns, checkpoint, key)`.
 
-    `key` is `.node` for a node, `-3` for the fourth `Send` and `<key>:<name>` for a sub-task. The
+    `key` is `.node` for a node, `-3` for the fourth `Send` and `<key>:<round>.<n>` for a sub-task. The
     empty key marks an `interrupt_before` or `interrupt_after` pause. A run's input is the update of
     `.__start__`. Once the step is complete, `goto`, `sends`, `shared` and `answers` are dropped.
     A key such as `+0` holds the shared writes that an edit still owes to a store in another database.
@@ -62,6 +62,13 @@ class TaskRow:
     shared: tuple[tuple[str, Namespace, Ref], ...] = ()  # State key, store namespace, and entries by name.
     answers: tuple[Ref, ...] = ()
     asked: str | None = None  # The id of the question that is its own rather than a subgraph's.
+
+    def for_people(self) -> "TaskRow":
+        """A sub-task's label is of no use to them, and its questions are in its node's row too."""
+        if ":" not in self.key:
+            return self
+        result = (("result", self.update[0][1]),) if self.status == "done" else ()
+        return replace(self, update=result, questions=())
 
 
 @dataclass(slots=True)

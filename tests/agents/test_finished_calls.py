@@ -1,15 +1,19 @@
 """A tool call that has finished while its sibling waits: it runs once, and its writes keep their user."""
 
+from collections import Counter
 from typing import Annotated
 from uuid import uuid4
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sharedgraph import (
     AgentMiddleware,
     AgentState,
     AIMessage,
     Command,
+    MemorySaver,
     SharedValue,
     ToolMessage,
     ToolNode,
@@ -181,8 +185,13 @@ def test_an_edited_call_gets_no_answer_but_the_one_sent_with_the_edit(answered, 
     assert (results(state), questions(state)) == outcome
 
 
-def test_the_graph_inside_an_edited_call_starts_again(backend, through):
-    inner = chain(AgentState, ("send", lambda state: {"messages": transfer(int(state["messages"][0].text))}))
+@pytest.mark.parametrize("keeps_state", [None, True])
+@pytest.mark.parametrize("how", ["command", "update_state"])
+def test_the_graph_inside_an_edited_call_starts_again(keeps_state, how, backend, through):
+    def send(state):
+        return {"messages": transfer(int(state["messages"][-1].text))}
+
+    inner = chain(AgentState, send, checkpointer=keeps_state)
 
     def delegate(amount: int):
         return inner.invoke({"messages": str(amount)})["messages"][-1].text
@@ -190,15 +199,15 @@ def test_the_graph_inside_an_edited_call_starts_again(backend, through):
     agent = through(create_agent(calling(("delegate", {"amount": 50})), [delegate], **backend))
     reply = agent.invoke(HI, thread())["messages"][-1]
     update = edited(reply, [{**reply.tool_calls[0], "args": {"amount": 5}}])
-    assert questions(agent.invoke(Command(resume=True, update=update), thread())) == ["send 5?"]
+    assert questions(resume_after(agent, update, how)) == ["send 5?"]
     assert results(agent.invoke(Command(resume=True), thread())) == ["sent 5"]
 
 
 def test_a_node_that_makes_its_calls_anew_each_time_is_answered(backend, through):
-    tools = ToolNode([transfer])
+    tools = ToolNode([tool(lambda key: transfer(500), name="transfer")])
 
     def act(state):
-        call = {"name": "transfer", "args": {"amount": 500}, "id": uuid4().hex, "type": "tool_call"}
+        call = {"name": "transfer", "args": {"key": uuid4().hex}, "id": uuid4().hex, "type": "tool_call"}
         return {"messages": tools.invoke([call])}
 
     graph = through(chain(AgentState, act, **backend))
@@ -229,6 +238,69 @@ def test_a_write_for_the_parent_graph_keeps_its_scope_whoever_resumes(backend, t
     graph.invoke(HI, thread(user_id="ann"))
     graph.invoke(Command(resume="yes"), thread(user_id="bob"))
     assert (stored(backend, "ann"), stored(backend, "bob")) == ({"new": ["tea"]}, {})
+
+
+def test_an_answer_by_id_goes_to_no_other_call_after_an_edit_in_a_subgraph(backend):
+    agent = create_agent(calling(("transfer", {"amount": 5}), ("wipe", {})), [transfer, wipe])
+    graph = chain(AgentState, ("agent", agent), **backend)
+    sending, _ = graph.invoke(HI, thread())["__interrupt__"]
+    inside = graph.get_state(thread(), subgraphs=True).tasks[0].state
+    reply = inside.values["messages"][-1]
+    graph.update_state(inside.config, edited(reply, reply.tool_calls[1:]), as_node="model")
+    assert questions(graph.invoke(Command(resume={sending.id: True}), thread())) == ["wipe?"]
+
+
+def test_a_call_that_is_edited_back_does_not_get_its_old_answers(backend):
+    agent = create_agent(calling(("transfer", {"amount": 500})), [transfer], **backend)
+    reply = agent.invoke(HI, thread())["messages"][-1]
+    agent.invoke(Command(resume=True), thread())
+    other = edited(reply, [{**reply.tool_calls[0], "args": {"amount": 900}}])
+    agent.invoke(Command(resume=True, update=other), thread())
+    assert results(agent.invoke(Command(resume=False, update={"messages": [reply]}), thread())) == ["no"]
+
+
+IDS = st.sampled_from("abc")
+AMOUNTS = st.dictionaries(IDS, st.integers(1, 2), min_size=1)
+
+
+@given(AMOUNTS, st.lists(st.tuples(st.dictionaries(IDS, st.booleans()), st.none() | AMOUNTS), max_size=5))
+def test_whatever_is_edited_a_call_runs_on_its_own_approval_and_once(first, rounds):
+    """Each round answers some of the calls, and may move, drop, add or change calls as it does."""
+    paid, approvals = [], Counter()
+
+    def pay(amount: int, runtime: ToolRuntime):
+        if interrupt(runtime.tool_call_id):
+            paid.append((runtime.tool_call_id, amount))
+        return f"{runtime.tool_call_id} {amount}"
+
+    def reply(amounts):
+        return AIMessage(
+            id="reply",
+            tool_calls=[{"name": "pay", "args": {"amount": n}, "id": id} for id, n in amounts.items()],
+        )
+
+    graph, amounts = chain(AgentState, ("tools", ToolNode([pay])), checkpointer=MemorySaver()), first
+    state = graph.invoke({"messages": [reply(first)]}, thread())
+    for answers, edit in [*rounds, (dict.fromkeys("abc", False), None)]:
+        asked = [each for each in state.get("__interrupt__", ()) if each.value in answers]
+        if not asked:
+            continue
+        amounts = edit or amounts
+        approvals.update((q.value, amounts.get(q.value)) for q in asked if answers[q.value])
+        resume = {each.id: answers[each.value] for each in asked}
+        state = graph.invoke(Command(resume=resume, update=edit and {"messages": [reply(edit)]}), thread())
+    assert Counter(paid) <= approvals
+    assert len(paid) == len(set(paid))
+    assert results(state) == [f"{id} {amount}" for id, amount in amounts.items()]
+
+
+def test_an_export_has_a_finished_calls_result_and_each_question_once(backend):
+    model = calling(("remember", {}), ("ask", {}))
+    agent = create_agent(model, [remember, ask], state_schema=Desk, **backend)
+    agent.invoke(HI, thread(user_id="ann"))
+    [exported] = agent.export_scope(user_id="ann")["threads"]
+    assert [name for each in exported["updates"] for name, _ in each["writes"]][-1] == "result"
+    assert [question for each in exported["updates"] for question in each["interrupts"]] == ["sure?"]
 
 
 def test_a_replay_runs_the_calls_again(paying):

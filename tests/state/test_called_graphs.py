@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import Annotated
 
 import pytest
+from celery.local import Proxy
 
 from sharedgraph import (
     AgentMiddleware,
@@ -100,6 +101,24 @@ def test_a_graph_that_no_node_names_gives_no_owner(backend):
     graph = chain(MessagesState, desk.unrelated, **backend)
     graph.invoke({"messages": "hi"}, thread(user_id="ann"))
     assert len(graph.invoke({"messages": "hi"}, thread(user_id="bob"))["messages"]) == 2
+
+
+def test_an_attribute_is_not_taken_for_the_graph_of_that_name():
+    graph = chain(
+        MessagesState, ("step", lambda state: later(state) and state.profile), checkpointer=MemorySaver()
+    )
+    graph.invoke({"messages": "hi"}, thread(user_id="ann"))
+    assert len(graph.invoke({"messages": "hi"}, thread(user_id="bob"))["messages"]) == 2
+
+
+def test_a_lazy_object_that_a_node_names_stays_asleep():
+    woken = []
+    client = Proxy(lambda: woken.append(True))
+    graph = chain(
+        MessagesState, ("step", lambda state: later(state) and client.send()), checkpointer=MemorySaver()
+    )
+    graph.invoke({"messages": "hi"}, thread())
+    assert not woken
 
 
 @pytest.mark.parametrize("forgotten", [False, True])
