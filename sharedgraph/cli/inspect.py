@@ -91,14 +91,13 @@ def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
         "next": [*checkpoint.nodes, *opened, *sent.values()],
         "tasks": [
             {
-                "name": sent.get(key, key.removeprefix(".")),
+                "name": sent.get(task.key, task.key.removeprefix(".")),
                 "status": task.status,
                 "writes": [[name, _plain(read(ref))] for name, ref in task.update],
                 "interrupts": [_plain(read(ref)) for _, ref in task.questions],
                 "error": task.error,
             }
-            for key, task in [(key, tasks[key].for_people()) for key in sorted(tasks)]
-            if key
+            for task in [tasks[key].for_people() for key in sorted(tasks) if key]
         ],
     }
     if with_values:

@@ -191,9 +191,8 @@ class RemoteGraph:
 
     def _record(self, id: str, run: Run) -> Record:
         """The scope is part of the address, so another user's call cannot even name the record."""
-        program = self._program
-        scope = run.tree.scope(sorted(set(program.owner_keys)))
-        require_scope(program.scope_keys if program.thread_owner is None else program.thread_owner, scope)
+        scope = run.tree.scope(sorted(set(self._program.owner_keys)))
+        require_scope(self._program.required_keys, scope)
         return Record(self._app, digest(str(id), self.name, thread_id_of(run.configurable), scope))
 
     asubmit = awaitable(submit, waits=True)

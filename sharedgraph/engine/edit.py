@@ -50,7 +50,7 @@ async def edit(run: Run, values: Any, as_node: str | None) -> RunnableConfig:
 async def _apply(run: Run, values: Any, as_node: str | None) -> list[Task]:
     """Change the run's state and frontier, and return the tasks whose shared writes go with that."""
     program, finished = run.program, list[Task]()
-    some_done = any(row.status == "done" and ":" not in key for key, row in run.rows.items())
+    some_done = any(row.status == "done" and not row.is_subtask for row in run.rows.values())
     if some_done and run.ns not in run.tree.targets:
         run.plan()
         run.state, _ = fold(run)

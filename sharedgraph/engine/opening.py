@@ -81,8 +81,7 @@ async def prepare(run: Run, saved: Saved | None) -> None:
     checkpoint, rows = saved
     sends = tuple([run.packet(name, ref) for name, ref in checkpoint.sends])
     frontier = Frontier(checkpoint.nodes, sends, checkpoint.gates, checkpoint.last)
-    run.move_to(checkpoint, State.load(program.keys, checkpoint.values), frontier)
-    run.rows = rows
+    run.move_to(checkpoint, State.load(program.keys, checkpoint.values), frontier, rows)
     assert run.journal
     run.journal.saved_id = checkpoint.id
 
@@ -142,8 +141,7 @@ async def go_on(run: Run, stale: bool, spare: Any = None) -> dict[str, Any]:
         ]
         assert run.journal
         await run.journal.commit(run.host, [fork, *given])
-        run.move_to(fork, run.state, run.frontier)
-        run.rows = {row.key: row for row in given}
+        run.move_to(fork, run.state, run.frontier, {row.key: row for row in given})
     elif spare is not None:
         stopped_outside_a_node = run.source in ("update", "fork") or "" in rows
         asking = any(row.questions for row in rows.values())
@@ -194,5 +192,4 @@ async def apply_command(run: Run, command: Command[Any], amend: Checkpoint | Non
             gates=checkpoint.gates,
         )
     rows = await save_edit(run, [task], checkpoint)
-    run.move_to(checkpoint, state, frontier)
-    run.rows = rows
+    run.move_to(checkpoint, state, frontier, rows)

@@ -48,7 +48,7 @@ def by_round(rows: Mapping[str, TaskRow]) -> dict[str, list[TaskRow]]:
     """The rows of parts, by all of their key but the last number."""
     groups: dict[str, list[TaskRow]] = {}
     for key, row in rows.items():
-        if ":" in key:
+        if row.is_subtask:
             groups.setdefault(key.rpartition(".")[0], []).append(row)
     return groups
 
@@ -70,7 +70,7 @@ def amended(rows: Mapping[str, TaskRow]) -> dict[str, TaskRow]:
     return {
         key: _placeless(row, void=row.status in ("paused", "failed") and not label_of(row).place)
         for key, row in rows.items()
-        if ":" in key
+        if row.is_subtask
     }
 
 
@@ -82,7 +82,7 @@ def carried_over(rows: Mapping[str, TaskRow], finished: Iterable[str], checkpoin
             TaskRow(row.ns, checkpoint, key, "done" if row.status == "done" else "due", row.update)
         )
         for key, row in rows.items()
-        if ":" in key and key.partition(":")[0] not in over
+        if row.is_subtask and key.partition(":")[0] not in over
     }
 
 

@@ -100,6 +100,11 @@ class Program:
         """The keys that it declares, any of which may own a thread."""
         return (*self.scope_keys, *self.thread_owner) if self.thread_owner else self.scope_keys
 
+    @property
+    def required_keys(self) -> tuple[str, ...]:
+        """The owner keys that every run must name."""
+        return self.scope_keys if self.thread_owner is None else self.thread_owner
+
     def code(self) -> list[Any]:
         """What its nodes and routers run."""
         actions = [node.action for node in self.nodes.values() if node.action]

@@ -17,7 +17,7 @@ _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
 def open_questions(saved: Saved) -> list[str]:
     """A task's row repeats the questions of its sub-tasks and subgraphs, so tasks alone are read."""
-    rows = [row for key, row in saved[1].items() if row.status == "paused" and ":" not in key]
+    rows = [row for row in saved[1].values() if row.status == "paused" and not row.is_subtask]
     return [id for row in rows for id, _ in row.questions]
 
 
@@ -68,7 +68,7 @@ def take_answers(run: "Run", resume: Any, saved: Saved | None, stale: bool) -> R
     edited = checkpoint.source in ("update", "fork") and (
         checkpoint.nodes or checkpoint.sends or checkpoint.gates
     )
-    if not (edited or any(row.status == "paused" and ":" not in key for key, row in rows.items())):
+    if not (edited or any(row.status == "paused" and not row.is_subtask for row in rows.values())):
         raise ResumeError(f"{thread} is not paused. Send it new input, or None to go on after a failure.")
     answer = encode_answer(resume)
     tree.answers = dict.fromkeys(asking, answer)

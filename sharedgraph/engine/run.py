@@ -217,11 +217,13 @@ class Run:
             journal.call.id if journal and journal.call else None,
         )
 
-    def move_to(self, checkpoint: Checkpoint, state: State, frontier: Frontier) -> None:
+    def move_to(
+        self, checkpoint: Checkpoint, state: State, frontier: Frontier, rows: Mapping[str, TaskRow] = _EMPTY
+    ) -> None:
         self.id, self.origin = checkpoint.id, checkpoint.origin or checkpoint.id
         self.newest = max(self.newest, checkpoint.id)
         self.step, self.source, self.parent_id = checkpoint.step, checkpoint.source, checkpoint.parent
-        self.state, self.frontier, self.rows = state, frontier, _EMPTY
+        self.state, self.frontier, self.rows = state, frontier, rows
 
     async def attend(self, host: Host, work: Callable[["Run"], Awaitable[T]], observed: bool = True) -> T:
         """Do `work`, and free the thread however that ends."""

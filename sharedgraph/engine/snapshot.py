@@ -27,6 +27,7 @@ from sharedgraph.state.shared import check_owner, read_scope
 from sharedgraph.storage.pieces import Ref, read
 from sharedgraph.storage.rows import Checkpoint, Question, Saved, TaskRow
 from sharedgraph.storage.saver import BaseSaver
+from sharedgraph.storage.store import page_end
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -140,8 +141,7 @@ class Reader:
     def history(
         self, filter: Mapping[str, Any] | None, before: int | None, limit: int | None
     ) -> Iterator[StateSnapshot[Any]]:
-        if not (limit is None or (type(limit) is int and 0 <= limit < 2**63)):
-            raise ConfigError(f"limit is a whole number, 0 or more, not {limit!r}.")
+        limit = page_end(limit, 0)
         if not (filter is None or isinstance(filter, Mapping)):
             raise ConfigError(f'filter is a dict of metadata, such as {{"source": "loop"}}, not {filter!r}.')
         found = self._checkpoints(before, _PAGE if filter else min(limit or _PAGE, _PAGE))

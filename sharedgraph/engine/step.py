@@ -81,9 +81,7 @@ async def _save(
         journal.hold(rows)
     else:
         await run.host.storage(journal.saver.blocking, journal.write, rows, run.tasks, (), last)
-    run.move_to(checkpoint, state, frontier)
-    if kept:
-        run.rows = kept
+    run.move_to(checkpoint, state, frontier, kept)
 
 
 async def commit_shared(

@@ -33,30 +33,35 @@ class Part(NamedTuple):
 def _subtasks(job: Job, parts: Sequence[Part]) -> "list[SubTask]":
     """Each part, with the progress that it made in an earlier attempt of `job` or in an earlier call."""
     run, prefix, earlier = job.run, f"{job.key}:{job.rounds}", job.subtasks.get(job.rounds, [])
-    rows = run.rows_of_parts().get(prefix, []) if run.rows else []
-    found = match([make_label(i, *part[:3]) for i, part in enumerate(parts)], rows) if rows else ()
+    found: Sequence[TaskRow | None] = [None] * len(parts)
+    edited, dropped = False, list[TaskRow]()
+    if rows := run.rows_of_parts().get(prefix):
+        found = match([make_label(i, *part[:3]) for i, part in enumerate(parts)], rows)
+        taken = {row.key for row in found if row}
+        placeless = [row for row in rows if not label_of(row).place]
+        edited, dropped = bool(placeless), [row for row in placeless if row.key not in taken]
     subtasks = []
-    for place, part in enumerate(parts):
-        row = found[place] if rows else None
-        key, tries = row.key if row else f"{prefix}.{place}", 0
-        while not row and key in run.rows:
-            tries += 1
-            key = f"{prefix}.{place}-{tries}"
-        tried = earlier[place] if place < len(earlier) else None
-        if (
-            tried
-            and tried.part.kind == part.kind
-            and (tried.status != "done" or tried.part.name == part.name)
-        ):
-            tried.part, tried.action = part, part.action
-            subtasks.append(tried)
-            continue
-        subtasks.append(SubTask(job, key, place, part))
-        if row:
-            subtasks[-1].restore(row)
-        elif rows:
-            subtasks[-1].follow_edit([each for each in rows if not label_of(each).place], found)
+    for place, (part, row) in enumerate(zip(parts, found, strict=True)):
+        if place < len(earlier) and earlier[place].stands_for(part):
+            subtask = earlier[place]
+            subtask.part, subtask.action = part, part.action
+        elif row:
+            subtask = SubTask(job, row.key, place, part)
+            subtask.restore(row)
+        else:
+            subtask = SubTask(job, _free_key(f"{prefix}.{place}", run.rows), place, part)
+            if edited:
+                subtask.follow_edit(dropped)
+        subtasks.append(subtask)
     return subtasks
+
+
+def _free_key(wanted: str, rows: Mapping[str, TaskRow]) -> str:
+    key, tries = wanted, 0
+    while key in rows:
+        tries += 1
+        key = f"{wanted}-{tries}"
+    return key
 
 
 async def gather(job: Job, parts: Sequence[Part]) -> list[Any]:
@@ -98,6 +103,9 @@ class SubTask(Job):
     def _label(self) -> Label:
         return make_label(self._place, *self.part[:3])
 
+    def stands_for(self, part: Part) -> bool:
+        return self.part.kind == part.kind and (self.status != "done" or self.part.name == part.name)
+
     def restore(self, row: TaskRow) -> None:
         if row.status != "done":
             self.resume_from(row)
@@ -105,12 +113,13 @@ class SubTask(Job):
             self.status, self._savable = "done", decode(read(row.update[0][1]))
             self.result = self._with_commands(self._savable, self._restored)
 
-    def follow_edit(self, before: Sequence[TaskRow], taken: Sequence[TaskRow | None]) -> None:
+    def follow_edit(self, dropped: Sequence[TaskRow]) -> None:
         """Start afresh, but as in JS a resume may change a request as it answers its first question."""
-        tree, label, self.from_edit = self.run.tree, self._label(), bool(before)
-        for row in before if self.part.name else ():
+        self.from_edit = True
+        tree, label = self.run.tree, self._label()
+        for row in dropped if self.part.name else ():
             first_answer = row.asked in tree.answers and row.asked not in tree.taken and not row.answers
-            if first_answer and row.asked and label_of(row)[1:3] == label[1:3] and row not in taken:
+            if first_answer and row.asked and label_of(row)[1:3] == label[1:3]:
                 self.answers = (tree.answers[row.asked],)
                 tree.taken.add(row.asked)
                 return
@@ -119,7 +128,7 @@ class SubTask(Job):
         assert self.action
         self.rewind()
         self.result = await self.call(self.action, self.part.arg)
-        self._savable = self._with_commands(self.result, self._detached)
+        self._savable = self._with_commands(self.result, self._for_saving)
 
     def _with_commands(self, result: Any, change: Callable[[Command[Any]], Command[Any]]) -> Any:
         if not self.run.journal:
@@ -131,7 +140,7 @@ class SubTask(Job):
     def _target(self, command: Command[Any]) -> "Run":
         return self.run.parent.run if command.graph is not None and self.run.parent else self.run
 
-    def _detached(self, command: Command[Any]) -> Command[Any]:
+    def _for_saving(self, command: Command[Any]) -> Command[Any]:
         """A saved copy of a shared entry would pass for a write, and for one of whoever resumes."""
         run, update = self._target(command), command.update
         if not isinstance(update, (list, tuple)):

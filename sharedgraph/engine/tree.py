@@ -64,7 +64,7 @@ class Tree:
     def claim(self, run: "Run") -> None:
         """Require the owner's keys of a run, and give the thread the ones that it lacks."""
         if run.parent is None:
-            keys = run.program.scope_keys if self._named_owner is None else self._named_owner
+            keys = run.program.required_keys
             likely = run.program.called_keys if run.saver and self._named_owner is None else ()
             if not (keys or likely or self.owner):
                 return

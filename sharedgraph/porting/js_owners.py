@@ -46,7 +46,7 @@ def find_scope(
 def owner_within(thread: JsThread, scope: Mapping[str, str], allow_unowned: bool) -> dict[str, str]:
     """The part of the scope that the thread belongs to."""
     program = thread.root
-    keys = program.scope_keys if program.thread_owner is None else program.thread_owner
+    keys = program.required_keys
     if (unknown := [key for key in keys if key not in scope]) and not allow_unowned:
         raise ThreadError(
             f"Nothing says which {unknown[0]} it belongs to, so any user could read it. Give its owner with "

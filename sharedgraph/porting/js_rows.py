@@ -150,7 +150,7 @@ class ThreadRows:
     def _unfinished(self, task: JsTask, row: TaskRow) -> None:
         writes, command = task.writes, task.step.command
         below = [self._revive(child.steps[-1])[1] for child in task.children]
-        inner = [each for rows in below for key, each in rows.items() if ":" not in key]
+        inner = [each for rows in below for each in rows.values() if not each.is_subtask]
         paused = [each for each in inner if each.status == "paused"]
         answers = list(writes.answers.value) if writes.answers else []
         if row.status == "paused" or (paused and not any(each.status == "failed" for each in inner)):
@@ -202,7 +202,7 @@ class ThreadRows:
         if step.js.ns and (program.saver is True) == (":" in step.js.ns):
             caller = split_ns(checkpoint.ns)[1].partition(":")[0]
             yield f'The subgraph of "{caller}" has checkpointer=True on one side only.'
-        updates = [pair for key, row in rows.items() if ":" not in key for pair in row.update]
+        updates = [pair for row in rows.values() if not row.is_subtask for pair in row.update]
         pairs = [*checkpoint.values.items(), *updates]
         sends = [*checkpoint.sends, *[send for row in rows.values() for send in row.sends]]
         nodes = [*checkpoint.nodes, *[name for row in rows.values() for name in row.goto]]

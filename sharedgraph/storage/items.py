@@ -1,6 +1,5 @@
 """What a store holds, the operations of a batch, and the names that items go by."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
@@ -190,11 +189,3 @@ def check_size(namespace: Namespace) -> None:
             f"The namespace {str(namespace)[:80]}... takes {size:,} bytes, and the limit is "
             f"{MAX_NAMESPACE_BYTES:,}. Use shorter labels or scope values."
         )
-
-
-def page_end(limit: int | None, offset: int) -> int | None:
-    """Where a page ends, or None if it has no end."""
-    for name, number in ("limit", 0 if limit is None else limit), ("offset", offset):
-        if type(number) is not int or not 0 <= number <= sys.maxsize:
-            raise ConfigError(f"{name} is a whole number, 0 or more, not {number!r}.")
-    return None if limit is None or offset + limit > sys.maxsize else offset + limit

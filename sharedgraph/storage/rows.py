@@ -63,9 +63,13 @@ class TaskRow:
     answers: tuple[Ref, ...] = ()
     asked: str | None = None  # The id of the question that is its own rather than a subgraph's.
 
+    @property
+    def is_subtask(self) -> bool:
+        return ":" in self.key
+
     def for_people(self) -> "TaskRow":
         """A sub-task's label is of no use to them, and its questions are in its node's row too."""
-        if ":" not in self.key:
+        if not self.is_subtask:
             return self
         result = (("result", self.update[0][1]),) if self.status == "done" else ()
         return replace(self, update=result, questions=())

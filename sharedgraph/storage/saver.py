@@ -13,10 +13,10 @@ from sharedgraph.errors import CheckpointNotFoundError, ConfigError, LeaseLostEr
 from sharedgraph.state.shared import read_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
-from sharedgraph.storage.items import name_of, page_end
+from sharedgraph.storage.items import name_of
 from sharedgraph.storage.pruning import detached, pruned
 from sharedgraph.storage.rows import Checkpoint, Row, RunRow, Saved
-from sharedgraph.storage.store import BaseStore, Change, Receipt
+from sharedgraph.storage.store import BaseStore, Change, Receipt, page_end
 
 BUSY_TIMEOUT = 30.0
 

@@ -1,5 +1,6 @@
 """The store: what users and the engine call, and the few things that a backend supplies."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -35,7 +36,6 @@ from sharedgraph.storage.items import (
     microseconds,
     namespace_of,
     now,
-    page_end,
 )
 from sharedgraph.storage.items import Item as Item
 from sharedgraph.storage.rows import Namespace
@@ -396,3 +396,11 @@ def _check_not_computing() -> None:
             "A store cannot be used inside the function of store.update or a shared reducer, which runs "
             "while the item is locked. Read what it needs beforehand."
         )
+
+
+def page_end(limit: int | None, offset: int) -> int | None:
+    """Where a page ends, or None if it has no end."""
+    for name, number in ("limit", 0 if limit is None else limit), ("offset", offset):
+        if type(number) is not int or not 0 <= number <= sys.maxsize:
+            raise ConfigError(f"{name} is a whole number, 0 or more, not {number!r}.")
+    return None if limit is None or offset + limit > sys.maxsize else offset + limit
