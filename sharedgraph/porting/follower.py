@@ -1,5 +1,6 @@
 """Watches a port as it runs, and pairs each of its runs and tasks with the recorded one."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -13,11 +14,12 @@ from sharedgraph.engine.task import Task
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.matching import Matcher, Mismatch
+from sharedgraph.porting.pending import Pending, claim, unanswerable
 from sharedgraph.porting.recording import TraceError
 from sharedgraph.porting.results import ReplayResult
 from sharedgraph.porting.sandbox import Sandbox
 from sharedgraph.porting.stand_in_store import StandInStore
-from sharedgraph.porting.visit import Visit, claim, unexpected
+from sharedgraph.porting.visit import Visit
 from sharedgraph.porting.walk import CutShort, Diverged, Walk
 
 _VISIT: ContextVar[Visit | None] = ContextVar("sharedgraph_visit", default=None)
@@ -31,6 +33,7 @@ class Follower(Sandbox):
         self.store = StandInStore(self)
         super().__init__(self.store)
         self.found: list[tuple[tuple[int, ...], int | None, str | None, Mismatch]] = []
+        self.unsettled: list[Pending[Any]] = []  # Each holds a difference that is not yet in `found`.
         self.fault: Exception | None = None  # What kept the two sides from being compared.
         self.places: dict[str, str] = {}  # The port's id for each JS checkpoint, task and interrupt.
         self.finished: dict[str, trace.Task] = {}
@@ -38,6 +41,11 @@ class Follower(Sandbox):
         self.root: Walk | None = None
         self._walks: dict[Run, Walk] = {}
         self._visits: dict[Job, Visit] = {}
+
+    def settle(self) -> None:
+        with self.lock:
+            while self.unsettled:
+                self.unsettled.pop().settle()
 
     @contextmanager
     def _comparing(self) -> Iterator[None]:
@@ -92,19 +100,23 @@ class Follower(Sandbox):
         while job and job.parent:
             job = job.parent
         visits = [self._visits[job]] if job in self._visits else visits
-        several = sum(len(visit.graphs) for visit in visits) > 1
+        nodes, find = [*run.program.nodes][1:], self.matcher.renames.find
+        shapes = sum((visit.shapes for visit in visits), Counter[tuple[str, ...]]())
+        fitting = {
+            shape: calls for shape, calls in shapes.items() if all(find(node, nodes) for node in shape)
+        }
 
         def differs(record: trace.Run) -> Mismatch | None:
-            """The input only tells calls apart. What matters of it is compared as the state."""
-            if not several:
+            """The input only tells calls of one graph apart. What matters of it is compared as the state."""
+            if record.graph.nodes not in fitting:
+                return Mismatch("subgraph", list(record.graph.nodes), nodes)
+            if sum(fitting.values()) == 1:
                 return None
-            if not all(self.matcher.renames.find(node, run.program.nodes) for node in record.graph.nodes):
-                return Mismatch("subgraph", list(record.graph.nodes), [*run.program.nodes][1:])
             return self.matcher.compare("subgraph.input", from_js(record.input.value), run.input)
 
-        claimed = claim(visits, lambda visit: visit.graphs, differs)
+        claimed = claim([visit.graphs for visit in visits], {"nodes": nodes, "input": run.input}, differs)
         if claimed is None:
-            raise unexpected(visits, "subgraph", [*run.program.nodes][1:])
+            raise unanswerable(visits, "subgraph")
         visit, record = claimed
         return Walk(self, run, record, visit.next_order(), f"{visit.walk.prefix}{visit.task.node.name}/")
 

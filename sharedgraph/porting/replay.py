@@ -80,6 +80,7 @@ class _Replayer:
                 if follower.fault:
                     raise follower.fault
                 result.runs += 1
+                follower.settle()
                 if follower.found:
                     _, step, node, found = min(follower.found, key=lambda each: each[0])
                     result.difference = Difference(number, thread_id, step, node, *found)

@@ -13,7 +13,8 @@ from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.json_schemas import canonical
 from sharedgraph.porting.jsonjs import json_stringify
 from sharedgraph.porting.matching import Mismatch
-from sharedgraph.porting.visit import claim, unexpected
+from sharedgraph.porting.pending import claim, unanswerable
+from sharedgraph.porting.visit import describe_tool_use
 from sharedgraph.porting.walk import CutShort
 
 if TYPE_CHECKING:
@@ -35,9 +36,10 @@ class StandInCalls(Hook):
     @contextmanager
     def model(self, call: ModelCall) -> Iterator[None]:
         with self._follower.visiting() as visits:
-            claimed = claim(visits, lambda visit: visit.models, lambda each: self._compare(*each, call))
+            homes = [visit.models for visit in visits]
+            claimed = claim(homes, call.messages, lambda each: self._compare(*each, call))
             if claimed is None:
-                raise unexpected(visits, "model", call.messages)
+                raise unanswerable(visits, "model")
             request = claimed[1][1]
             self._follower.result.model_calls += 1
             reply = self._matcher.carry(from_js(request.reply))
@@ -79,13 +81,13 @@ class StandInCalls(Hook):
         python = {"name": call.name, "args": call.args, "id": call.id}
 
         def differs(use: trace.ToolUse) -> Mismatch | None:
-            js = {"name": use.name, "args": from_js(use.args), "id": use.id or call.id}
+            js = {**describe_tool_use(use), "id": use.id or call.id}
             return self._matcher.compare("tool", js, {**python, "id": call.id or use.id}, exact=True)
 
         with self._follower.visiting() as visits:
-            claimed = claim(visits, lambda visit: visit.tools, differs)
+            claimed = claim([visit.tools for visit in visits], python, differs)
             if claimed is None:
-                raise unexpected(visits, "tool", python)
+                raise unanswerable(visits, "tool")
             visit, use = claimed
             result = self._follower.given(visit.task.run.program, use, as_update=False)
             questions = self._matcher.carry([from_js(each.value) for each in use.interrupts])

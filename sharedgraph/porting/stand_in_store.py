@@ -8,7 +8,8 @@ from sharedgraph.codec import decode, encode
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.matching import MISSING, Mismatch
-from sharedgraph.porting.visit import claim, describe_write
+from sharedgraph.porting.pending import claim
+from sharedgraph.porting.visit import describe_write
 from sharedgraph.storage.items import Item, Labels, key_of, labels_of
 from sharedgraph.storage.memory_store import MemoryStore
 from sharedgraph.storage.rows import Namespace
@@ -61,8 +62,10 @@ class StandInStore(MemoryStore):
             return self._matcher.compare("store.put", describe_write(write), python)
 
         with self._follower.visiting() as visits:
-            if visits and not claim(visits, lambda visit: visit.writes, differs):
-                visits[0].report(self._matcher.mismatch("store.put", MISSING, python))
+            homes = [visit.writes for visit in visits]
+            # A write needs no answer, so a surplus one can be ignored.
+            if any(home.items for home in homes) or self._matcher.mismatch("store.put", MISSING, python):
+                claim(homes, python, differs)
 
     def _read(
         self, op: str, namespace: Namespace, asked: dict[str, Any], expected: bool = True

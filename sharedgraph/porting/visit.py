@@ -1,8 +1,9 @@
 """One task of the port beside the JS task that it should repeat."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 from sharedgraph.engine.control import END, START
 from sharedgraph.engine.job import Paused, ToParent
@@ -13,32 +14,35 @@ from sharedgraph.messages import to_messages
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.matching import MISSING, Mismatch
-from sharedgraph.porting.recording import TraceError
-from sharedgraph.porting.walk import Diverged, Walk, compare_errors
-
-T = TypeVar("T")
+from sharedgraph.porting.pending import Pending
+from sharedgraph.porting.walk import Walk, compare_errors
 
 
 class Visit:
-    """The lists hold what JS did that the port has yet to do."""
+    """It holds what JS did that the port has yet to do."""
 
     def __init__(self, walk: Walk, task: Task, record: trace.Task, position: int, tools_run: bool) -> None:
         self.walk, self.task, self.record, self.matcher = walk, task, record, walk.matcher
         self.step, self.order, self._events = walk.number, (*walk.order, walk.index, position), count()
         scopes = list(record.with_tools()) if tools_run else [record]
-        self.models = list(enumerate(request for scope in scopes for request in scope.models))
-        self.graphs = [run for scope in scopes for run in scope.graphs]
-        self.tools = list(record.tools)
-        self.reads = [use for scope in scopes for use in scope.store if use.op != "put"]
-        self.writes = [use for scope in scopes for use in scope.store if use.op == "put"]
+        requests = enumerate(request for scope in scopes for request in scope.models)
+        uses = [use for scope in scopes for use in scope.store]
+        self.models = Pending(self, "model", requests, lambda each: from_js(each[1].messages))
+        self.graphs = Pending(
+            self, "subgraph", (run for scope in scopes for run in scope.graphs), _describe_run
+        )
+        self.tools = Pending(self, "tool", record.tools, describe_tool_use)
+        self.writes = Pending(self, "store.put", (use for use in uses if use.op == "put"), describe_write)
+        self.reads = [use for use in uses if use.op != "put"]
+        self.shapes = Counter(run.graph.nodes for run in self.graphs.items)
         self.all_reads = tuple(self.reads)
 
     def next_order(self) -> tuple[int, ...]:
         return (*self.order, next(self._events))
 
-    def report(self, found: Mismatch | None) -> None:
+    def report(self, found: Mismatch | None, order: tuple[int, ...] = ()) -> None:
         if found:
-            self.walk.report(found, self.task.node.name, self.step, self.next_order())
+            self.walk.report(found, self.task.node.name, self.step, order or self.next_order())
 
     def finish(self, error: BaseException | None) -> None:
         self.report(next(filter(None, self._checks(error)), None))
@@ -55,11 +59,11 @@ class Visit:
                 self.walk.follower.places[str(theirs.id)] = ours.id
         if record.status == "failed":
             return
-        for index, request in self.models:
+        for index, request in self.models.items:
             yield matcher.mismatch(f"model[{index}]", from_js(request.messages), MISSING)
-        for run in self.graphs:
-            yield matcher.mismatch("subgraph", list(run.graph.nodes), MISSING)
-        for write in self.writes:
+        for run in self.graphs.items:
+            yield matcher.mismatch("subgraph", _describe_run(run), MISSING)
+        for write in self.writes.items:
             yield matcher.mismatch("store.put", describe_write(write), MISSING)
         if record.status == "escaped" or isinstance(error, ToParent):
             # What the command does is compared in the graph that it is for.
@@ -107,6 +111,14 @@ def describe_write(write: trace.StoreUse) -> dict[str, Any]:
     return {"namespace": list(write.namespace), "key": write.key, "value": from_js(write.value)}
 
 
+def describe_tool_use(use: trace.ToolUse) -> dict[str, Any]:
+    return {"name": use.name, "args": from_js(use.args), "id": use.id}
+
+
+def _describe_run(run: trace.Run) -> dict[str, Any]:
+    return {"nodes": list(run.graph.nodes), "input": from_js(run.input.value)}
+
+
 def _as_messages(update: Any) -> Any:
     """It is the same update whether its messages come singly, in a list or in several writes."""
     writes = update.get("$writes", [update]) if isinstance(update, dict) else [update]
@@ -114,33 +126,3 @@ def _as_messages(update: Any) -> Any:
         return [message for write in writes for message in to_messages(write)]
     except InvalidMessageError:
         return update
-
-
-def claim(
-    visits: list[Visit], pending: Callable[[Visit], list[T]], differs: Callable[[T], Mismatch | None]
-) -> tuple[Visit, T] | None:
-    """Take what JS did that equals what the port is doing. Failing that, take the next and report it.
-
-    Calls that a node makes side by side come in any order. There are several visits to choose from
-    only if a node has started a thread without its context.
-    """
-    first = None
-    for visit in visits:
-        for index, item in enumerate(pending(visit)):
-            found = differs(item)
-            if found is None:
-                return visit, pending(visit).pop(index)
-            first = first or (visit, found)
-    if first is None:
-        return None
-    visit, found = first
-    visit.report(found)
-    return visit, pending(visit).pop(0)
-
-
-def unexpected(visits: list[Visit], kind: str, python: Any) -> BaseException:
-    """Report a call that JS did not make, and return what to raise, as there is nothing to answer it with."""
-    if not visits:
-        return TraceError(f"A {kind} was called outside the nodes of a replay, where nothing is recorded.")
-    visits[0].report(Mismatch(kind, MISSING, python))
-    return Diverged()

@@ -82,7 +82,8 @@ class Walk:
             return
         if step is None or self._names(step) != names:
             self._report_other_nodes(step, names)
-        if step is None or (self.follower.found and not self.prefix) or self._names(step) != names:
+        differs = self.follower.found or self.follower.unsettled
+        if step is None or (differs and not self.prefix) or self._names(step) != names:
             return
         self._open, places = step, self.follower.places
         places.setdefault(step.checkpoint, checkpoint_text(self.run.id))
