@@ -90,7 +90,7 @@ def test_the_same_resume_twice_at_once_is_used_once(backend):
     def node(state):
         answered.append(interrupt("one?"))
         entered.set()
-        time.sleep(0.3)
+        time.sleep(1)
 
     graph = chain(State, node, ask, **backend)
     graph.invoke({}, thread())
