@@ -3,7 +3,8 @@
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from sharedgraph.porting.matching import MISSING, Mismatch
@@ -35,7 +36,7 @@ class Pending(Generic[T]):
         self._lent = 0  # So many of the first items have answered a stray.
 
     def take(self, differs: Callable[[T], Mismatch | None]) -> T | None:
-        for index in (*range(self._lent, len(self.items)), *range(self._lent)):
+        for index in chain(range(self._lent, len(self.items)), range(self._lent)):
             if differs(self.items[index]) is None:
                 self._lent -= index < self._lent
                 return self.items.pop(index)
@@ -54,14 +55,17 @@ class Pending(Generic[T]):
             self.visit.walk.follower.unsettled.append(self)
         self.strays.append(stray)
 
+    def omissions(self) -> Iterator[Mismatch | None]:
+        for item in self.items:
+            yield self.visit.matcher.mismatch(self.kind, self.describe(item), MISSING)
+
     def settle(self) -> None:
         """Report the strays, now that every call that equals one of JS's has taken it."""
-        surplus = [stray for stray in self.strays if not any(home.items for home in stray.homes)]
         if self.items:
             stray = self._meant_as(self.items[0])
             found = stray.differs(self.items[0]) or Mismatch(self.kind, MISSING, stray.python)
             self.visit.report(found, self._order)
-        elif surplus:
+        elif surplus := [stray for stray in self.strays if not any(home.items for home in stray.homes)]:
             self.visit.report(Mismatch(self.kind, MISSING, surplus[0].python), self._order)
 
     def _meant_as(self, item: T) -> Stray:

@@ -61,10 +61,8 @@ class Visit:
             return
         for index, request in self.models.items:
             yield matcher.mismatch(f"model[{index}]", from_js(request.messages), MISSING)
-        for run in self.graphs.items:
-            yield matcher.mismatch("subgraph", _describe_run(run), MISSING)
-        for write in self.writes.items:
-            yield matcher.mismatch("store.put", describe_write(write), MISSING)
+        yield from self.graphs.omissions()
+        yield from self.writes.omissions()
         if record.status == "escaped" or isinstance(error, ToParent):
             # What the command does is compared in the graph that it is for.
             sides = record.status == "escaped", isinstance(error, ToParent)
