@@ -1,5 +1,7 @@
 from sharedgraph import AIMessage, ScriptedModel
 
+HI = {"messages": "hi"}
+
 
 def calls(*pairs):
     """A reply that makes these (name, args) calls, with the ids c0, c1 and so on."""

@@ -32,10 +32,9 @@ from sharedgraph import (
     tool,
     trim_messages,
 )
-from tests.agents.support import calling, calls, results
+from tests.agents.support import HI, calling, calls, results
 from tests.support import Through, thread
 
-HI = {"messages": "hi"}
 ADD = ("add", {"a": 1, "b": 2})
 
 

@@ -22,10 +22,8 @@ from sharedgraph import (
     interrupt,
     tool,
 )
-from tests.agents.support import calling, calls, results
+from tests.agents.support import HI, calling, calls, results
 from tests.support import chain, thread
-
-HI = {"messages": "hi"}
 
 
 class Desk(AgentState):

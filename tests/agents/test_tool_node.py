@@ -32,10 +32,8 @@ from sharedgraph import (
     tool,
     tools_condition,
 )
-from tests.agents.support import calling, calls, results
+from tests.agents.support import HI, calling, calls, results
 from tests.support import Through, chain, thread
-
-HI = {"messages": "hi"}
 
 
 @tool
