@@ -19,7 +19,7 @@ from sharedgraph import (
     StateGraph,
     register_graph,
 )
-from sharedgraph.storage import leases, shelf
+from sharedgraph.storage.sql import delta_cache, leases
 
 FILLER = " and so on" * 28  # A message is about 300 characters.
 
@@ -61,7 +61,7 @@ def build(saver, store, latency=0.0, reply=None):
 def connect(postgres, redis, latency=0.0, lease_seconds=leases.LEASE_SECONDS, cache_megabytes=None):
     leases.LEASE_SECONDS = lease_seconds
     if cache_megabytes:
-        shelf._CACHE_BYTES = cache_megabytes << 20
+        delta_cache._CACHE_BYTES = cache_megabytes << 20
     app = Celery(broker=redis, backend=redis, broker_transport_options={"visibility_timeout": lease_seconds})
     app.conf.worker_prefetch_multiplier = 1
     graph = build(PostgresSaver(postgres), PostgresStore(postgres), latency)

@@ -1,25 +1,240 @@
 """Run LangGraph.js graphs in Python, with state that each user's threads share.
 
-Every public name is imported from here, and its module loads on first use. The names are listed
-once, in `__init__.pyi`, where type checkers see them too.
+Every public name is imported from here, and its module loads on first use. Type checkers read the
+imports and Python reads the table below them. `tests/test_imports.py` keeps the two in step.
 """
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
-with open(f"{__path__[0]}/__init__.pyi", encoding="utf-8") as _stub:
-    _IMPORTS = [words for words in map(str.split, _stub) if words[:1] == ["from"]]
+if TYPE_CHECKING:
+    from sharedgraph.agents.agent import AgentState as AgentState
+    from sharedgraph.agents.agent import create_agent as create_agent
+    from sharedgraph.agents.injection import InjectedState as InjectedState
+    from sharedgraph.agents.injection import InjectedStore as InjectedStore
+    from sharedgraph.agents.injection import InjectedToolArg as InjectedToolArg
+    from sharedgraph.agents.injection import InjectedToolCallId as InjectedToolCallId
+    from sharedgraph.agents.injection import ToolRuntime as ToolRuntime
+    from sharedgraph.agents.middleware import AgentMiddleware as AgentMiddleware
+    from sharedgraph.agents.middleware import ModelRequest as ModelRequest
+    from sharedgraph.agents.middleware import ToolCallRequest as ToolCallRequest
+    from sharedgraph.agents.tool_node import ToolNode as ToolNode
+    from sharedgraph.agents.tool_node import tools_condition as tools_condition
+    from sharedgraph.agents.tools import Tool as Tool
+    from sharedgraph.agents.tools import ToolArgumentsError as ToolArgumentsError
+    from sharedgraph.agents.tools import tool as tool
+    from sharedgraph.agents.trim import trim_messages as trim_messages
+    from sharedgraph.codec import register_type as register_type
+    from sharedgraph.control import END as END
+    from sharedgraph.control import START as START
+    from sharedgraph.control import CachePolicy as CachePolicy
+    from sharedgraph.control import Command as Command
+    from sharedgraph.control import Interrupt as Interrupt
+    from sharedgraph.control import RetryPolicy as RetryPolicy
+    from sharedgraph.control import Send as Send
+    from sharedgraph.deploy.celery import RemoteGraph as RemoteGraph
+    from sharedgraph.deploy.celery import register_graph as register_graph
+    from sharedgraph.deploy.failures import BrokerError as BrokerError
+    from sharedgraph.deploy.failures import DeliveryError as DeliveryError
+    from sharedgraph.deploy.failures import RemoteError as RemoteError
+    from sharedgraph.deploy.failures import RunNotFoundError as RunNotFoundError
+    from sharedgraph.deploy.failures import StillRunningError as StillRunningError
+    from sharedgraph.deploy.following import RemoteRun as RemoteRun
+    from sharedgraph.deploy.tracing import enable_tracing as enable_tracing
+    from sharedgraph.engine.runtime import Runtime as Runtime
+    from sharedgraph.engine.runtime import StreamWriter as StreamWriter
+    from sharedgraph.engine.runtime import get_config as get_config
+    from sharedgraph.engine.runtime import get_runtime as get_runtime
+    from sharedgraph.engine.runtime import get_store as get_store
+    from sharedgraph.engine.runtime import get_stream_writer as get_stream_writer
+    from sharedgraph.engine.runtime import interrupt as interrupt
+    from sharedgraph.engine.snapshot import StateSnapshot as StateSnapshot
+    from sharedgraph.engine.snapshot import TaskSnapshot as TaskSnapshot
+    from sharedgraph.errors import AsyncNodeError as AsyncNodeError
+    from sharedgraph.errors import CheckpointNotFoundError as CheckpointNotFoundError
+    from sharedgraph.errors import ConfigError as ConfigError
+    from sharedgraph.errors import GraphRecursionError as GraphRecursionError
+    from sharedgraph.errors import InvalidGraphError as InvalidGraphError
+    from sharedgraph.errors import InvalidMessageError as InvalidMessageError
+    from sharedgraph.errors import InvalidUpdateError as InvalidUpdateError
+    from sharedgraph.errors import LeaseLostError as LeaseLostError
+    from sharedgraph.errors import MissingExtraError as MissingExtraError
+    from sharedgraph.errors import MissingScopeError as MissingScopeError
+    from sharedgraph.errors import ResumeError as ResumeError
+    from sharedgraph.errors import RunConflictError as RunConflictError
+    from sharedgraph.errors import ScopeMismatchError as ScopeMismatchError
+    from sharedgraph.errors import SerializationError as SerializationError
+    from sharedgraph.errors import SharedGraphError as SharedGraphError
+    from sharedgraph.errors import StorageError as StorageError
+    from sharedgraph.errors import ThreadBusyError as ThreadBusyError
+    from sharedgraph.errors import UnknownNodeError as UnknownNodeError
+    from sharedgraph.graph.builder import StateGraph as StateGraph
+    from sharedgraph.graph.compiled import CompiledStateGraph as CompiledStateGraph
+    from sharedgraph.messages import REMOVE_ALL_MESSAGES as REMOVE_ALL_MESSAGES
+    from sharedgraph.messages import AIMessage as AIMessage
+    from sharedgraph.messages import AnyMessage as AnyMessage
+    from sharedgraph.messages import BaseMessage as BaseMessage
+    from sharedgraph.messages import HumanMessage as HumanMessage
+    from sharedgraph.messages import RemoveMessage as RemoveMessage
+    from sharedgraph.messages import SystemMessage as SystemMessage
+    from sharedgraph.messages import ToolMessage as ToolMessage
+    from sharedgraph.models.anthropic import ChatAnthropic as ChatAnthropic
+    from sharedgraph.models.base import ChatModel as ChatModel
+    from sharedgraph.models.chunks import AIMessageChunk as AIMessageChunk
+    from sharedgraph.models.errors import IncompleteReplyError as IncompleteReplyError
+    from sharedgraph.models.errors import ModelError as ModelError
+    from sharedgraph.models.errors import StructuredOutputError as StructuredOutputError
+    from sharedgraph.models.hooks import ModelCall as ModelCall
+    from sharedgraph.models.openai import ChatOpenAI as ChatOpenAI
+    from sharedgraph.models.providers import init_chat_model as init_chat_model
+    from sharedgraph.models.scripted import ScriptedModel as ScriptedModel
+    from sharedgraph.porting.importer import ImportReport as ImportReport
+    from sharedgraph.porting.importer import import_js as import_js
+    from sharedgraph.porting.jsonjs import json_stringify as json_stringify
+    from sharedgraph.porting.replay import ReplayResult as ReplayResult
+    from sharedgraph.porting.replay import replay as replay
+    from sharedgraph.porting.snapshots import GraphSnapshotExtension as GraphSnapshotExtension
+    from sharedgraph.porting.testing import assert_no_leaks as assert_no_leaks
+    from sharedgraph.porting.testing import assert_replays as assert_replays
+    from sharedgraph.program.config import RunnableConfig as RunnableConfig
+    from sharedgraph.state.annotation import Annotation as Annotation
+    from sharedgraph.state.chat import MessagesAnnotation as MessagesAnnotation
+    from sharedgraph.state.chat import MessagesState as MessagesState
+    from sharedgraph.state.reducers import Overwrite as Overwrite
+    from sharedgraph.state.reducers import add_messages as add_messages
+    from sharedgraph.state.shared import SharedValue as SharedValue
+    from sharedgraph.storage.cache import MemoryCache as MemoryCache
+    from sharedgraph.storage.items import GetOp as GetOp
+    from sharedgraph.storage.items import ListNamespacesOp as ListNamespacesOp
+    from sharedgraph.storage.items import PutOp as PutOp
+    from sharedgraph.storage.items import SearchOp as SearchOp
+    from sharedgraph.storage.memory_saver import InMemorySaver as InMemorySaver
+    from sharedgraph.storage.memory_saver import MemorySaver as MemorySaver
+    from sharedgraph.storage.memory_store import InMemoryStore as InMemoryStore
+    from sharedgraph.storage.memory_store import MemoryStore as MemoryStore
+    from sharedgraph.storage.saver import BaseSaver as BaseSaver
+    from sharedgraph.storage.saver import ThreadInfo as ThreadInfo
+    from sharedgraph.storage.sql.postgres import PostgresSaver as PostgresSaver
+    from sharedgraph.storage.sql.postgres import PostgresStore as PostgresStore
+    from sharedgraph.storage.sql.sqlite import SqliteSaver as SqliteSaver
+    from sharedgraph.storage.sql.sqlite import SqliteStore as SqliteStore
+    from sharedgraph.storage.store import BaseStore as BaseStore
+    from sharedgraph.storage.store import Item as Item
 
-_HOMES = {words[3]: words[1] for words in _IMPORTS}
-# `import *` must work on a plain install, so it leaves out the names that cannot load without an extra.
-__all__ = sorted(words[3] for words in _IMPORTS if words[-1] != "extra")
+_NAMES_BY_MODULE = {
+    "agents.agent": ["AgentState", "create_agent"],
+    "agents.injection": [
+        "InjectedState",
+        "InjectedStore",
+        "InjectedToolArg",
+        "InjectedToolCallId",
+        "ToolRuntime",
+    ],
+    "agents.middleware": ["AgentMiddleware", "ModelRequest", "ToolCallRequest"],
+    "agents.tool_node": ["ToolNode", "tools_condition"],
+    "agents.tools": ["Tool", "ToolArgumentsError", "tool"],
+    "agents.trim": ["trim_messages"],
+    "codec": ["register_type"],
+    "control": ["END", "START", "CachePolicy", "Command", "Interrupt", "RetryPolicy", "Send"],
+    "deploy.celery": ["RemoteGraph", "register_graph"],
+    "deploy.failures": [
+        "BrokerError",
+        "DeliveryError",
+        "RemoteError",
+        "RunNotFoundError",
+        "StillRunningError",
+    ],
+    "deploy.following": ["RemoteRun"],
+    "deploy.tracing": ["enable_tracing"],
+    "engine.runtime": [
+        "Runtime",
+        "StreamWriter",
+        "get_config",
+        "get_runtime",
+        "get_store",
+        "get_stream_writer",
+        "interrupt",
+    ],
+    "engine.snapshot": ["StateSnapshot", "TaskSnapshot"],
+    "errors": [
+        "AsyncNodeError",
+        "CheckpointNotFoundError",
+        "ConfigError",
+        "GraphRecursionError",
+        "InvalidGraphError",
+        "InvalidMessageError",
+        "InvalidUpdateError",
+        "LeaseLostError",
+        "MissingExtraError",
+        "MissingScopeError",
+        "ResumeError",
+        "RunConflictError",
+        "ScopeMismatchError",
+        "SerializationError",
+        "SharedGraphError",
+        "StorageError",
+        "ThreadBusyError",
+        "UnknownNodeError",
+    ],
+    "graph.builder": ["StateGraph"],
+    "graph.compiled": ["CompiledStateGraph"],
+    "messages": [
+        "REMOVE_ALL_MESSAGES",
+        "AIMessage",
+        "AnyMessage",
+        "BaseMessage",
+        "HumanMessage",
+        "RemoveMessage",
+        "SystemMessage",
+        "ToolMessage",
+    ],
+    "models.anthropic": ["ChatAnthropic"],
+    "models.base": ["ChatModel"],
+    "models.chunks": ["AIMessageChunk"],
+    "models.errors": ["IncompleteReplyError", "ModelError", "StructuredOutputError"],
+    "models.hooks": ["ModelCall"],
+    "models.openai": ["ChatOpenAI"],
+    "models.providers": ["init_chat_model"],
+    "models.scripted": ["ScriptedModel"],
+    "porting.importer": ["ImportReport", "import_js"],
+    "porting.jsonjs": ["json_stringify"],
+    "porting.replay": ["ReplayResult", "replay"],
+    "porting.snapshots": ["GraphSnapshotExtension"],
+    "porting.testing": ["assert_no_leaks", "assert_replays"],
+    "program.config": ["RunnableConfig"],
+    "state.annotation": ["Annotation"],
+    "state.chat": ["MessagesAnnotation", "MessagesState"],
+    "state.reducers": ["Overwrite", "add_messages"],
+    "state.shared": ["SharedValue"],
+    "storage.cache": ["MemoryCache"],
+    "storage.items": ["GetOp", "ListNamespacesOp", "PutOp", "SearchOp"],
+    "storage.memory_saver": ["InMemorySaver", "MemorySaver"],
+    "storage.memory_store": ["InMemoryStore", "MemoryStore"],
+    "storage.saver": ["BaseSaver", "ThreadInfo"],
+    "storage.sql.postgres": ["PostgresSaver", "PostgresStore"],
+    "storage.sql.sqlite": ["SqliteSaver", "SqliteStore"],
+    "storage.store": ["BaseStore", "Item"],
+}
+_NEED_AN_EXTRA = {
+    "deploy.celery",
+    "deploy.following",
+    "deploy.tracing",
+    "porting.snapshots",
+    "storage.sql.postgres",
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
+if not TYPE_CHECKING:
+    # `import *` must work on a plain install, so it leaves out the names that cannot load without an extra.
+    __all__ = sorted(name for name, module in _MODULES.items() if module not in _NEED_AN_EXTRA)
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'sharedgraph' has no attribute {name!r}")
-    value = globals()[name] = getattr(_import_module(_HOMES[name]), name)
-    return value
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'sharedgraph' has no attribute {name!r}")
+        value = getattr(_import_module(f"sharedgraph.{_MODULES[name]}"), name)
+        globals()[name] = value
+        return value
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return sorted(_MODULES)

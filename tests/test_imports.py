@@ -1,23 +1,28 @@
 """Imports point one way, and heavy packages wait until they are used."""
 
 import ast
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import sharedgraph
+
 PACKAGE = Path(__file__).parent.parent / "sharedgraph"
 LAYERS = [
-    {"errors", "workers", "messages", "codec"},
+    {"errors", "concurrency", "messages", "codec", "control", "scope"},
     {"state", "storage"},
-    {"engine"},
+    {"program", "engine"},
     {"graph"},
     {"models"},
     {"agents"},
     {"porting", "deploy", "cli", "__main__"},
 ]
-INTERFACES = {f"sharedgraph.storage.{name}" for name in ("saver", "store", "rows", "pieces")}
+INTERFACES = {
+    f"sharedgraph.storage.{name}" for name in ("saver", "store", "rows", "deltas", "addresses", "cache")
+}
 
 
 def imports(path):
@@ -87,3 +92,22 @@ def test_import_star_needs_no_extra():
     blocked = ("psycopg", "celery", "opentelemetry", "syrupy", "openai", "anthropic")
     code = f"import sys; sys.modules.update(dict.fromkeys({blocked})); from sharedgraph import *; print(END)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "__end__\n"
+
+
+def test_type_checkers_see_the_names_that_python_does():
+    tree = ast.parse((PACKAGE / "__init__.py").read_bytes())
+    typed = {
+        alias.name: node.module
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("sharedgraph.")
+        for alias in node.names
+    }
+    assert sorted(typed) == dir(sharedgraph)
+    for name, module in typed.items():
+        assert getattr(sharedgraph, name) is getattr(__import__(module, fromlist=[name]), name)
+
+
+def test_the_package_runs_from_a_zip(tmp_path):
+    archive = shutil.make_archive(tmp_path / "app", "zip", PACKAGE.parent, "sharedgraph")
+    code = f"import sys; sys.path.insert(0, {archive!r}){FIRST_RUN}print(sys.modules['sharedgraph'].__file__)"
+    assert "app.zip" in subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path)

@@ -11,21 +11,20 @@ from sharedgraph.agents.injection import ToolRuntime
 from sharedgraph.agents.middleware import AgentMiddleware, MiddlewareHook, ModelRequest, hooks_named, wrapped
 from sharedgraph.agents.tool_node import ErrorPolicy, ToolNode, latest_turn, messages_in, open_calls
 from sharedgraph.agents.tools import Tool, ToolArgumentsError, tool
-from sharedgraph.engine.action import Native
-from sharedgraph.engine.control import END, START, Command
-from sharedgraph.engine.host import Host
+from sharedgraph.concurrency.host import Host, call_user
+from sharedgraph.control import END, START, Command
 from sharedgraph.engine.job import Job
 from sharedgraph.errors import InvalidGraphError, InvalidUpdateError
 from sharedgraph.graph.builder import StateGraph
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage, to_messages
 from sharedgraph.models.base import ChatModel
-from sharedgraph.models.calling import call_user
 from sharedgraph.models.errors import StructuredOutputError
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.providers import init_chat_model
 from sharedgraph.models.schemas import json_text
 from sharedgraph.models.structured import Shape
+from sharedgraph.program.callables import Native
 from sharedgraph.state.annotation import Annotation, Root
 from sharedgraph.state.reducers import add_messages
 from sharedgraph.state.schema import combine, read_schema

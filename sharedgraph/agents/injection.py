@@ -7,10 +7,10 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from sharedgraph.engine.config import RunnableConfig
 from sharedgraph.engine.runtime import CURRENT_JOB, StreamWriter, get_stream_writer
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.models.signature import Signature
+from sharedgraph.program.config import RunnableConfig
 
 ContextT = TypeVar("ContextT", default=Any)
 StateT = TypeVar("StateT", default=Any)

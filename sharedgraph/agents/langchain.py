@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from sharedgraph.agents.tools import Tool
-from sharedgraph.engine.control import Command, Send
-from sharedgraph.engine.host import Host
+from sharedgraph.concurrency.host import Host, call_user
+from sharedgraph.control import Command, Send
 from sharedgraph.messages import to_message
-from sharedgraph.models.calling import call_user
 from sharedgraph.models.langchain import BaseMessage, tool_function, tool_signature
 
 

@@ -9,11 +9,10 @@ from typing_extensions import Self
 
 from sharedgraph.agents.injection import ToolRuntime
 from sharedgraph.agents.tools import Tool
-from sharedgraph.engine.host import AsyncHost, Host, finish
+from sharedgraph.concurrency.host import AsyncHost, Host, call_user, run_sync
 from sharedgraph.engine.runtime import Runtime
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AnyMessage, SystemMessage
-from sharedgraph.models.calling import call_user
 from sharedgraph.models.signature import name_of
 
 Handler: TypeAlias = Callable[[Host, Any], Coroutine[Any, Any, Any]]
@@ -87,7 +86,7 @@ class MiddlewareHook:
             if iscoroutinefunction(wrap):
                 return await call_user(host, self.label, wrap, request, lambda r: inner(AsyncHost(), r))
             return await call_user(
-                host, self.label, wrap, request, lambda r: finish(inner(Host(host.loop), r))
+                host, self.label, wrap, request, lambda r: run_sync(inner(Host(host.loop), r))
             )
 
         return wrapped

@@ -7,18 +7,17 @@ from typing import Any, Literal, TypeAlias
 from sharedgraph.agents.injection import runtime_for
 from sharedgraph.agents.middleware import AgentMiddleware, ToolCallRequest, hooks_named, wrapped
 from sharedgraph.agents.tools import Tool, ToolArgumentsError, as_tool
-from sharedgraph.engine.action import Action, Native
+from sharedgraph.concurrency.host import AsyncHost, Host, run_sync
+from sharedgraph.control import END, Command
 from sharedgraph.engine.batch import run_all
-from sharedgraph.engine.control import END, Command
-from sharedgraph.engine.host import AsyncHost, Host, finish
 from sharedgraph.engine.job import Job
-from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.engine.runtime import CURRENT_JOB, blocking_host
 from sharedgraph.engine.subtasks import Part, gather
 from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError
 from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
-from sharedgraph.models.calling import blocking_host
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
+from sharedgraph.program.callables import Action, Native
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import fields_of
 
@@ -51,12 +50,12 @@ class ToolNode(Native):
                 raise ConfigError(f'Two tools are named "{each.name}". Rename one.')
         self._hooks = hooks_named("wrap_tool_call", middleware)
         # The engine gives sync work a thread, and keeps its result if a sibling fails.
-        self._on_thread = Action(lambda work: finish(work(blocking_host())), name)
+        self._on_thread = Action(lambda work: run_sync(work(blocking_host())), name)
         self._on_loop = Action(_OnHost(), name)
 
     def invoke(self, input: Any, config: Any = None, **given: Any) -> Any:
         """Run the calls in a state or a list of messages. Keywords are as for `Tool.invoke`."""
-        return finish(self._invoke(blocking_host(), input, {**given, "config": config}))
+        return run_sync(self._invoke(blocking_host(), input, {**given, "config": config}))
 
     async def ainvoke(self, input: Any, config: Any = None, **given: Any) -> Any:
         """`invoke` on the running event loop."""
@@ -94,7 +93,7 @@ class ToolNode(Native):
             ]
             results = await gather(job, parts)
         else:
-            run = _await_on if host.is_async else lambda each, host: finish(each(host))
+            run = _await_on if host.is_async else lambda each, host: run_sync(each(host))
             results = await run_all([partial(run, each, host) for each in work], host, None, False)
         if all(isinstance(result, ToolMessage) for result in results):
             return results if isinstance(state, list) else {self._key: results}

@@ -10,11 +10,11 @@ from pydantic_core import to_json
 from typing_extensions import Unpack
 
 from sharedgraph.agents.injection import injected
-from sharedgraph.engine.control import UNSET, Command
-from sharedgraph.engine.host import AsyncHost, Host, finish
+from sharedgraph.concurrency.host import AsyncHost, Host, call_user, run_sync
+from sharedgraph.control import UNSET, Command
+from sharedgraph.engine.runtime import blocking_host
 from sharedgraph.errors import ConfigError, SharedGraphError
 from sharedgraph.messages import Content, ToolMessage
-from sharedgraph.models.calling import blocking_host, call_user
 from sharedgraph.models.hooks import HOOKS, ToolCall
 from sharedgraph.models.signature import Signature, name_of
 from sharedgraph.state.schema import describe_invalid
@@ -77,7 +77,7 @@ class Tool:
 
         Injected parameters come from keywords: `store=`, `state=`, `context=`, or a parameter's own name.
         """
-        return finish(self._invoke(blocking_host(), input, config, given))
+        return run_sync(self._invoke(blocking_host(), input, config, given))
 
     async def ainvoke(self, input: Any = None, /, config: Any = None, **given: Any) -> Any:
         """`invoke` on the running event loop."""

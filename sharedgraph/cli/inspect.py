@@ -76,8 +76,8 @@ def _history(args: argparse.Namespace) -> None:
 
 
 def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
-    from sharedgraph.engine.config import checkpoint_text, checkpoint_time
-    from sharedgraph.storage.pieces import read
+    from sharedgraph.storage.addresses import checkpoint_text, checkpoint_time
+    from sharedgraph.storage.deltas import read
 
     checkpoint, tasks = saved
     sent = {f"-{index}": name for index, (name, _) in enumerate(checkpoint.sends)}

@@ -14,6 +14,13 @@ from typing import Any
 from sharedgraph.errors import SerializationError
 from sharedgraph.messages import BaseMessage
 
+# Public classes that have moved, by the name under which they are stored. That name never changes.
+_MOVED = {
+    "sharedgraph.engine.control:CachePolicy": "sharedgraph.control:CachePolicy",
+    "sharedgraph.engine.control:RetryPolicy": "sharedgraph.control:RetryPolicy",
+}
+_STORED_NAMES = {now: stored for stored, now in _MOVED.items()}
+
 _seen: dict[str, type] = {}
 
 
@@ -37,6 +44,7 @@ def _is_data_class(cls: object) -> bool:
 
 def name_of(cls: type) -> str:
     name = f"{cls.__module__}:{cls.__qualname__}"
+    name = _STORED_NAMES.get(name, name)
     if _seen.get(name) is cls:
         return name
     if not _is_data_class(cls) or (dataclasses.is_dataclass(cls) and _has_builtin_base(cls)):
@@ -140,7 +148,7 @@ def _require(name: str, missing: list[str]) -> None:
 
 
 def _listed(name: str) -> Any:
-    module, _, qualname = name.partition(":")
+    module, _, qualname = _MOVED.get(name, name).partition(":")
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
         # `getattr` could run a module's `__getattr__`, and with it an import.

@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from sharedgraph.codec import encode
+from sharedgraph.control import UNSET, Command
 from sharedgraph.deploy.delivery import Delivery, NotNow, Request, delay, what_is_asked
 from sharedgraph.deploy.failures import BrokerError
 from sharedgraph.deploy.following import RemoteRun, not_found
 from sharedgraph.deploy.record import Record, digest
 from sharedgraph.deploy.relay import relay
-from sharedgraph.engine.config import StreamMode, combine, thread_id_of
-from sharedgraph.engine.control import UNSET, Command
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.resume import is_answer_map
 from sharedgraph.engine.run import Run
@@ -20,8 +19,9 @@ from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.graph.compiler import check_breakpoints
+from sharedgraph.program.config import StreamMode, combine, thread_id_of
+from sharedgraph.scope import require_scope
 from sharedgraph.state.reducers import new_id
-from sharedgraph.state.shared import require_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.saver import BaseSaver
 

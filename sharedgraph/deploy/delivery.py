@@ -16,17 +16,17 @@ from math import inf
 from typing import Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.concurrency.host import Host
 from sharedgraph.deploy.failures import BrokerError, DeliveryError, pack_error
 from sharedgraph.deploy.record import OUTAGE, Event, Record
 from sharedgraph.deploy.relay import relay
-from sharedgraph.engine.host import Host
 from sharedgraph.engine.resume import open_questions
 from sharedgraph.engine.root import execute
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ResumeError, SerializationError, StorageError, ThreadBusyError
 from sharedgraph.graph.compiled import CompiledStateGraph
-from sharedgraph.state.shared import id_text
+from sharedgraph.scope import id_text
 from sharedgraph.storage.saver import BaseSaver
 
 PATIENCE_SECONDS = 600.0  # With a database that is down, and with an earlier run that does not come back.

@@ -8,9 +8,9 @@ from math import inf
 from typing import Any
 
 from sharedgraph.codec import decode
+from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, hand_over, run_sync
 from sharedgraph.deploy.failures import RunNotFoundError, StillRunningError, unpack_error
 from sharedgraph.deploy.record import Record
-from sharedgraph.engine.host import BLOCKING, AsyncHost, Host, finish, hand_over
 from sharedgraph.engine.sink import Sink
 
 _CHECK_SECONDS = 1.0
@@ -28,7 +28,7 @@ class RemoteRun:
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait, and return or raise what `invoke` would. A pause adds `"__interrupt__"`."""
-        return finish(self._follow(BLOCKING, timeout))
+        return run_sync(self._follow(BLOCKING, timeout))
 
     async def aresult(self, timeout: float | None = None) -> Any:
         """`result`, without blocking the event loop."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
+from sharedgraph.control import START
 from sharedgraph.deploy.relay import Relay
-from sharedgraph.engine.control import START
 from sharedgraph.engine.job import Job, Paused
 from sharedgraph.engine.observers import OBSERVERS, Observer
 from sharedgraph.engine.run import Run
@@ -14,7 +14,7 @@ from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.errors import MissingExtraError
 from sharedgraph.messages import AIMessage, BaseMessage, ToolMessage
 from sharedgraph.models.hooks import HOOKS, Hook, ModelCall, ToolCall
-from sharedgraph.state.shared import id_text
+from sharedgraph.scope import id_text
 
 try:
     from opentelemetry import context, propagate, trace

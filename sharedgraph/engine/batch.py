@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sharedgraph.engine.crew import Crew
-from sharedgraph.engine.host import Host
+from sharedgraph.concurrency.host import Host
+from sharedgraph.concurrency.parallel import Crew
 
 
 class _Call:

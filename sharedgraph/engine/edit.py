@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from sharedgraph.engine.config import JOB, RunnableConfig, locate
-from sharedgraph.engine.control import END, START
+from sharedgraph.control import END, START
 from sharedgraph.engine.opening import complete_abandoned_step, load, open_journal, prepare, read_targets
 from sharedgraph.engine.outside import save_edit
 from sharedgraph.engine.plan import Frontier, advance
@@ -12,6 +11,7 @@ from sharedgraph.engine.snapshot import own_ns, program_at, saver_of
 from sharedgraph.engine.step import fold
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import CheckpointNotFoundError, InvalidUpdateError, UnknownNodeError
+from sharedgraph.program.config import JOB, RunnableConfig, locate
 
 
 async def edit(run: Run, values: Any, as_node: str | None) -> RunnableConfig:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
-from sharedgraph.engine.config import locate
-from sharedgraph.engine.control import INTERRUPT, START, Interrupt
+from sharedgraph.control import INTERRUPT, START, Interrupt
 from sharedgraph.engine.job import ToParent
 from sharedgraph.engine.plan import open_gates
 from sharedgraph.engine.snapshot import by_key, describe, describe_task
+from sharedgraph.program.config import locate
 from sharedgraph.state.merge import State
 
 if TYPE_CHECKING:

@@ -12,17 +12,18 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.engine.action import Action
-from sharedgraph.engine.config import JOB, RunnableConfig, checkpoint_text
-from sharedgraph.engine.control import Command, Interrupt
-from sharedgraph.engine.host import BLOCKING, Host, drive, finish
+from sharedgraph.concurrency.host import BLOCKING, Host, drive, run_sync
+from sharedgraph.control import Command, Interrupt
 from sharedgraph.engine.observers import OBSERVERS
 from sharedgraph.engine.plan import Node
 from sharedgraph.engine.runtime import CURRENT_JOB, Runtime
 from sharedgraph.engine.sink import Sink, Stopped
 from sharedgraph.errors import ConfigError, UnknownNodeError
 from sharedgraph.messages import BaseMessage
-from sharedgraph.storage.pieces import Ref, pack, read
+from sharedgraph.program.callables import Action
+from sharedgraph.program.config import JOB, RunnableConfig
+from sharedgraph.storage.addresses import checkpoint_text
+from sharedgraph.storage.deltas import Ref, pack, read
 from sharedgraph.storage.rows import TaskRow
 from sharedgraph.storage.store import BaseStore
 
@@ -151,11 +152,11 @@ class Job:
     async def perform_alone(self, host: Host) -> None:
         """Perform without a crew: on the caller's own thread, unless that would block an event loop."""
         if not host.is_async:
-            copy_context().run(finish, self.perform(host))
+            copy_context().run(run_sync, self.perform(host))
         elif self.awaitable:
             await drive(self.perform(host), copy_context())
         else:
-            await host.thread(lambda: finish(self.perform(Host(host.loop))))
+            await host.thread(lambda: run_sync(self.perform(Host(host.loop))))
 
     async def work(self) -> None:
         raise NotImplementedError

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from sharedgraph.engine.host import Host
+from sharedgraph.concurrency.host import Host
 from sharedgraph.errors import LeaseLostError
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, TaskRow
 from sharedgraph.storage.saver import BaseSaver

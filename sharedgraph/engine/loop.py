@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from sharedgraph.concurrency.host import Host, hand_over, run_sync
+from sharedgraph.concurrency.parallel import Crew
+from sharedgraph.control import INTERRUPT
 from sharedgraph.engine import events
-from sharedgraph.engine.control import INTERRUPT
-from sharedgraph.engine.crew import Crew
-from sharedgraph.engine.host import Host, finish, hand_over
 from sharedgraph.engine.job import Paused, raise_outcome
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.sink import Stopped
@@ -74,7 +74,7 @@ async def _run_tasks(run: Run) -> None:
             if host.is_async:
                 await task.perform_alone(host)
             else:
-                copy_context().run(finish, task.perform(host))
+                copy_context().run(run_sync, task.perform(host))
             if run.modes:
                 events.task_ended(run, task)
         if task.status == "done":
@@ -124,11 +124,11 @@ async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:
         while not (halt or stopped) and run.step <= last_step and _is_one_sync_task(run):
             if run.parent and run.parent.abandoned:
                 raise Stopped
-            copy_context().run(finish, run.tasks[0].perform(blocking))
+            copy_context().run(run_sync, run.tasks[0].perform(blocking))
             with saving:
                 if not stopped:
                     raise_outcome(run.tasks)
-                    halt = finish(complete_step(run, last_step))
+                    halt = run_sync(complete_step(run, last_step))
         return halt
 
     run.host = blocking

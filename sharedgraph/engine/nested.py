@@ -10,7 +10,7 @@ from sharedgraph.engine.plan import due
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.snapshot import own_ns
 from sharedgraph.errors import ConfigError, GraphRecursionError
-from sharedgraph.storage.pieces import pack
+from sharedgraph.storage.deltas import pack
 from sharedgraph.storage.rows import Checkpoint
 
 MAX_NESTING = 500

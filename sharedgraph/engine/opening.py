@@ -4,9 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from sharedgraph.codec import encode
+from sharedgraph.control import START, UNSET, Command
 from sharedgraph.engine import events
-from sharedgraph.engine.config import checkpoint_number, checkpoint_text
-from sharedgraph.engine.control import START, UNSET, Command
 from sharedgraph.engine.journal import Journal
 from sharedgraph.engine.loop import loop
 from sharedgraph.engine.outside import pay_debts, save_edit
@@ -15,9 +14,10 @@ from sharedgraph.engine.run import Run
 from sharedgraph.engine.step import complete_step
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import CheckpointNotFoundError, ConfigError, InvalidUpdateError, StorageError
+from sharedgraph.scope import read_scope, require_scope
 from sharedgraph.state.merge import State
-from sharedgraph.state.shared import read_scope, require_scope
-from sharedgraph.storage.pieces import pack
+from sharedgraph.storage.addresses import checkpoint_number, checkpoint_text
+from sharedgraph.storage.deltas import pack
 from sharedgraph.storage.rows import Checkpoint, Saved
 
 

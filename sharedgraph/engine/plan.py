@@ -9,19 +9,19 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
-from sharedgraph.engine.action import Action
-from sharedgraph.engine.control import START, CachePolicy, RetryPolicy
+from sharedgraph.control import START, CachePolicy, RetryPolicy
 from sharedgraph.engine.reach import reachable
 from sharedgraph.errors import UnknownNodeError, nearest
+from sharedgraph.program.callables import Action
 from sharedgraph.state.merge import Validate
 from sharedgraph.state.schema import Key, Schema
-from sharedgraph.storage.pieces import Ref
+from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.rows import Gates
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
 
 if TYPE_CHECKING:
-    from sharedgraph.engine.cache import MemoryCache
+    from sharedgraph.storage.cache import MemoryCache
 
 # A `Send`: the node, its argument, and that encoded if there is a saver.
 Packet: TypeAlias = tuple[str, Any, Ref]

@@ -13,7 +13,7 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from sharedgraph.engine.action import Native
+from sharedgraph.program.callables import Native
 
 _FARTHEST = 2000  # How many objects are looked into beyond the nodes, nearest first.
 _TABLES = (dict, list, tuple)

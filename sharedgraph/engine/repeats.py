@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.control import INTERRUPT
 from sharedgraph.engine import events
-from sharedgraph.engine.control import INTERRUPT
 from sharedgraph.engine.resume import encode_answer, is_answer_map
 from sharedgraph.engine.snapshot import load_interrupts
 from sharedgraph.errors import ConfigError, RunConflictError
 from sharedgraph.messages import MESSAGE_CLASSES
-from sharedgraph.state.shared import id_text
-from sharedgraph.storage.pieces import read
+from sharedgraph.scope import id_text
+from sharedgraph.storage.deltas import read
 from sharedgraph.storage.rows import RunRow, Saved
 
 if TYPE_CHECKING:

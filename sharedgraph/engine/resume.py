@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sharedgraph.codec import encode
 from sharedgraph.errors import ResumeError
-from sharedgraph.storage.pieces import Ref, pack
+from sharedgraph.storage.deltas import Ref, pack
 from sharedgraph.storage.rows import Saved
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from sharedgraph.control import UNSET, Command
 from sharedgraph.engine import repeats
-from sharedgraph.engine.control import UNSET, Command
 from sharedgraph.engine.nested import run_nested
 from sharedgraph.engine.opening import (
     apply_command,

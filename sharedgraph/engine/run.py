@@ -6,8 +6,7 @@ from time import time_ns
 from typing import Any, TypeVar
 
 from sharedgraph.codec import decode
-from sharedgraph.engine.config import JOB, NOT_INHERITED, POSITION, combine, make_context
-from sharedgraph.engine.host import BLOCKING, Host
+from sharedgraph.concurrency.host import BLOCKING, Host
 from sharedgraph.engine.job import Job
 from sharedgraph.engine.journal import Journal
 from sharedgraph.engine.observers import OBSERVERS
@@ -18,12 +17,13 @@ from sharedgraph.engine.sink import Sink
 from sharedgraph.engine.task import Task
 from sharedgraph.engine.tree import Tree
 from sharedgraph.errors import ConfigError
+from sharedgraph.program.config import JOB, NOT_INHERITED, POSITION, combine, make_context
+from sharedgraph.scope import id_text
 from sharedgraph.state.arguments import with_entries
 from sharedgraph.state.entries import Entries
 from sharedgraph.state.merge import State
 from sharedgraph.state.schema import Schema
-from sharedgraph.state.shared import id_text
-from sharedgraph.storage.pieces import Blob, Ref, read
+from sharedgraph.storage.deltas import Blob, Ref, read
 from sharedgraph.storage.rows import Checkpoint, Source, TaskRow
 from sharedgraph.storage.saver import BaseSaver
 

@@ -5,8 +5,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from sharedgraph.engine.config import RunnableConfig
+from sharedgraph.concurrency.host import BLOCKING, Host
 from sharedgraph.errors import ConfigError
+from sharedgraph.program.config import RunnableConfig
 from sharedgraph.storage.store import BaseStore
 
 if TYPE_CHECKING:
@@ -70,3 +71,13 @@ def get_stream_writer() -> StreamWriter:
     """A function that sends chunks to the `custom` stream. Outside a run it drops them."""
     job = CURRENT_JOB.get()
     return job.writer if job else lambda chunk: None
+
+
+def blocking_host() -> Host:
+    """The host of a sync call. On a worker thread of an async run it can still reach that run's loop."""
+    job = CURRENT_JOB.get()
+    if job is None or job.host.loop is None:
+        return BLOCKING
+    from asyncio import _get_running_loop
+
+    return BLOCKING if _get_running_loop() else Host(job.host.loop)

@@ -8,9 +8,9 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, get_args
 
-from sharedgraph.engine.config import StreamMode
-from sharedgraph.engine.host import BLOCKING, HAND_OVER, AsyncHost, Bell, Host, drive
+from sharedgraph.concurrency.host import BLOCKING, HAND_OVER, AsyncHost, Bell, Host, drive
 from sharedgraph.errors import ConfigError
+from sharedgraph.program.config import StreamMode
 
 Body = Callable[[Host], Coroutine[Any, Any, Any]]
 

@@ -6,25 +6,17 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from sharedgraph.codec import decode
-from sharedgraph.engine.config import (
-    JOB,
-    RunnableConfig,
-    checkpoint_number,
-    checkpoint_text,
-    checkpoint_time,
-    combine,
-    locate,
-    thread_id_of,
-)
-from sharedgraph.engine.control import Interrupt
+from sharedgraph.control import Interrupt
 from sharedgraph.engine.job import task_ns
 from sharedgraph.engine.plan import Program, due
 from sharedgraph.engine.task import Recorded, load_writes
 from sharedgraph.errors import CheckpointNotFoundError, ConfigError
+from sharedgraph.program.config import JOB, RunnableConfig, combine, locate, thread_id_of
+from sharedgraph.scope import check_owner, read_scope
 from sharedgraph.state.merge import Rejected, State
 from sharedgraph.state.schema import Key
-from sharedgraph.state.shared import check_owner, read_scope
-from sharedgraph.storage.pieces import Ref, read
+from sharedgraph.storage.addresses import checkpoint_number, checkpoint_text, checkpoint_time
+from sharedgraph.storage.deltas import Ref, read
 from sharedgraph.storage.rows import Checkpoint, Question, Saved, TaskRow
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import page_end

@@ -5,8 +5,8 @@ from dataclasses import replace
 from time import time_ns
 from typing import Literal, TypeAlias
 
+from sharedgraph.control import START
 from sharedgraph.engine import events
-from sharedgraph.engine.control import START
 from sharedgraph.engine.job import Job, Question
 from sharedgraph.engine.parts import carried_over
 from sharedgraph.engine.plan import Frontier, advance, due

@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.engine.action import Action
-from sharedgraph.engine.control import Command, Send
-from sharedgraph.engine.crew import Crew
+from sharedgraph.concurrency.parallel import Crew
+from sharedgraph.control import Command, Send
 from sharedgraph.engine.job import Job, raise_outcome
 from sharedgraph.engine.parts import Label, label_of, make_label, match
+from sharedgraph.program.callables import Action
 from sharedgraph.state.arguments import with_entries, without_entries
 from sharedgraph.state.entries import Entries
 from sharedgraph.state.schema import fields_of
-from sharedgraph.storage.pieces import pack, read
+from sharedgraph.storage.deltas import pack, read
 from sharedgraph.storage.rows import TaskRow
 
 if TYPE_CHECKING:

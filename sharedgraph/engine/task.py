@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.engine.cache import CacheKey
-from sharedgraph.engine.control import Send
+from sharedgraph.control import Send
 from sharedgraph.engine.plan import Router
 from sharedgraph.engine.sink import Stopped
 from sharedgraph.engine.writer import Writer
@@ -14,7 +13,8 @@ from sharedgraph.errors import UnknownNodeError
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.entries import SharedWrite, changes_for, load_entry
 from sharedgraph.state.merge import Rejected, Write
-from sharedgraph.storage.pieces import Blob, Ref, pack, read
+from sharedgraph.storage.cache import CacheKey
+from sharedgraph.storage.deltas import Blob, Ref, pack, read
 from sharedgraph.storage.rows import Namespace, TaskRow
 
 

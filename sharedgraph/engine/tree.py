@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from sharedgraph.engine.config import thread_id_of
 from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.engine.turns import Turn
 from sharedgraph.errors import MissingScopeError, ThreadBusyError
+from sharedgraph.program.config import thread_id_of
+from sharedgraph.scope import check_owner, read_scope, require_scope
 from sharedgraph.state.entries import Entries, Given
-from sharedgraph.state.shared import check_owner, read_scope, require_scope
-from sharedgraph.storage.pieces import Ref
+from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.rows import Namespace, Saved
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease
 

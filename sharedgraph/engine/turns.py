@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 
-from sharedgraph.engine.host import Bell, Host
+from sharedgraph.concurrency.host import Bell, Host
 from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ThreadBusyError
 from sharedgraph.storage.saver import BaseSaver, Lease

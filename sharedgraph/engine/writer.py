@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sharedgraph.codec import encode
-from sharedgraph.engine.control import END, START, UNSET, Command, Send
+from sharedgraph.control import END, START, UNSET, Command, Send
 from sharedgraph.engine.job import Job, ToParent
 from sharedgraph.engine.plan import Packet
 from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, nearest
@@ -13,7 +13,7 @@ from sharedgraph.state.entries import Pending, SharedWrite
 from sharedgraph.state.merge import Rejected, State, Write
 from sharedgraph.state.reducers import Overwrite, with_ids
 from sharedgraph.state.schema import Key, fields_of
-from sharedgraph.storage.pieces import Blob, pack
+from sharedgraph.storage.deltas import Blob, pack
 
 _MAY_OVERWRITE = frozenset({dict, Overwrite})
 

@@ -19,12 +19,12 @@ from typing import (
     overload,
 )
 
-from sharedgraph.engine.action import Action, Native
-from sharedgraph.engine.control import END, START, CachePolicy, Command, RetryPolicy
+from sharedgraph.control import END, START, CachePolicy, Command, RetryPolicy
 from sharedgraph.engine.plan import Node
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.graph.compiled import CompiledStateGraph, OutputT
 from sharedgraph.graph.compiler import Blueprint, Branch, compile_program
+from sharedgraph.program.callables import Action, Native
 from sharedgraph.state.annotation import Root
 from sharedgraph.state.schema import Schema, is_schema, read_schema
 
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     import typing_extensions
     from typing_extensions import Self, TypedDict, Unpack
 
-    from sharedgraph.engine.cache import MemoryCache
+    from sharedgraph.storage.cache import MemoryCache
     from sharedgraph.storage.saver import BaseSaver
     from sharedgraph.storage.store import BaseStore
 

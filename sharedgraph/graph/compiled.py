@@ -13,10 +13,8 @@ from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from sharedgraph.engine.action import Native
-from sharedgraph.engine.config import RunnableConfig, checkpoint_number, combine
+from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, run_sync
 from sharedgraph.engine.edit import edit
-from sharedgraph.engine.host import BLOCKING, AsyncHost, Host, finish
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.root import execute
 from sharedgraph.engine.run import Run
@@ -24,6 +22,9 @@ from sharedgraph.engine.sink import Sink
 from sharedgraph.engine.snapshot import Reader, StateSnapshot
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiler import check_breakpoints
+from sharedgraph.program.callables import Native
+from sharedgraph.program.config import RunnableConfig, combine
+from sharedgraph.storage.addresses import checkpoint_number
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
 
@@ -33,10 +34,10 @@ if TYPE_CHECKING:
     import typing_extensions
     from typing_extensions import Unpack
 
-    from sharedgraph.engine.config import Options, StreamMode
-    from sharedgraph.engine.control import Command
+    from sharedgraph.control import Command
     from sharedgraph.engine.job import Job
     from sharedgraph.graph.drawing import Drawing
+    from sharedgraph.program.config import Options, StreamMode
 
     StateT = typing_extensions.TypeVar("StateT", default=Any)
     OutputT = typing_extensions.TypeVar("OutputT", default=Any)
@@ -176,7 +177,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         **options: Unpack[Options],
     ) -> list[OutputT]:
         """`invoke` on each input, side by side, with one config for all or one for each."""
-        return finish(self._batch(BLOCKING, inputs, config, return_exceptions, options))
+        return run_sync(self._batch(BLOCKING, inputs, config, return_exceptions, options))
 
     async def abatch(
         self,
@@ -251,7 +252,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
 
         What follows that node becomes due. The result addresses the new checkpoint.
         """
-        return finish(self._update(BLOCKING, config, values, as_node, context))
+        return run_sync(self._update(BLOCKING, config, values, as_node, context))
 
     async def aupdate_state(
         self, config: Config, values: Any, as_node: str | None = None, *, context: Any = None
@@ -291,7 +292,7 @@ def _load_langchain_bridge() -> None:
 
 
 def _result(run: Run) -> Any:
-    return list(_open(run, Sink.iterate)) if run.sink else finish(run.attend(BLOCKING, execute))
+    return list(_open(run, Sink.iterate)) if run.sink else run_sync(run.attend(BLOCKING, execute))
 
 
 async def _aresult(run: Run) -> Any:

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sharedgraph.engine.action import Action
-from sharedgraph.engine.config import combine
-from sharedgraph.engine.control import END, START
+from sharedgraph.control import END, START
 from sharedgraph.engine.plan import Frontier, Gate, Node, Program, Router, gate_name
 from sharedgraph.errors import InvalidGraphError, nearest
+from sharedgraph.program.callables import Action
+from sharedgraph.program.config import combine
 from sharedgraph.state import schema
 from sharedgraph.state.schema import Schema
 from sharedgraph.state.validate import Validator
@@ -16,7 +16,7 @@ from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
 
 if TYPE_CHECKING:
-    from sharedgraph.engine.cache import MemoryCache
+    from sharedgraph.storage.cache import MemoryCache
 
 
 class Branch(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
-from sharedgraph.engine.control import END, START
+from sharedgraph.control import END, START
 from sharedgraph.engine.plan import Program
 
 

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from typing import Any
 
 from sharedgraph.codec import decode
-from sharedgraph.engine.cache import MemoryCache
-from sharedgraph.engine.config import checkpoint_text
 from sharedgraph.engine.plan import Program
 from sharedgraph.errors import ConfigError, MissingScopeError, nearest
-from sharedgraph.state.shared import read_scope, scope_of
+from sharedgraph.scope import read_scope, scope_of
+from sharedgraph.storage.addresses import checkpoint_text
+from sharedgraph.storage.cache import MemoryCache
+from sharedgraph.storage.deltas import Ref, read
 from sharedgraph.storage.items import shared_entry
-from sharedgraph.storage.pieces import Ref, read
 from sharedgraph.storage.rows import Checkpoint, TaskRow
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, ThreadInfo
 from sharedgraph.storage.store import BaseStore

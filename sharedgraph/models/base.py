@@ -18,18 +18,17 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
 
-from sharedgraph.engine.config import JOB
-from sharedgraph.engine.host import BLOCKING, AsyncHost, Host, finish, hand_over
-from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, call_user, hand_over, run_sync
+from sharedgraph.engine.runtime import CURRENT_JOB, blocking_host
 from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AIMessage, MessageLike, to_message, to_messages
-from sharedgraph.models.calling import blocking_host, call_user
 from sharedgraph.models.chunks import AIMessageChunk, join
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.hooks import HOOKS, ModelCall
 from sharedgraph.models.pairing import calls_of, paired
 from sharedgraph.models.schemas import tool_schema
+from sharedgraph.program.config import JOB
 from sharedgraph.state.reducers import new_id
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ class ChatModel(ABC):
 
     def invoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage:
         """Return the reply to some text or messages. In a graph, its tokens go to the `messages` stream."""
-        return finish(self.run_on(blocking_host(), input, config, options))
+        return run_sync(self.run_on(blocking_host(), input, config, options))
 
     async def ainvoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage:
         """`invoke` on the running event loop."""

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sharedgraph.engine.control import UNSET
+from sharedgraph.control import UNSET
 from sharedgraph.messages import AIMessage, BaseMessage
 
 if TYPE_CHECKING:

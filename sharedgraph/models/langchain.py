@@ -13,7 +13,7 @@ from langchain_core.messages import utils
 from langchain_core.tracers.context import register_configure_hook
 
 from sharedgraph import messages
-from sharedgraph.engine.host import BLOCKING, Host, finish
+from sharedgraph.concurrency.host import BLOCKING, Host, run_sync
 from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.models.base import Audience, ChatModel
 from sharedgraph.models.chunks import AIMessageChunk, finished
@@ -33,7 +33,7 @@ class LangChainModel(ChatModel):
         self.model_name = getattr(model, "model_name", None) or getattr(model, "model", None)
 
     def generate(self, call: ModelCall) -> Any:
-        return finish(self.generate_on(call, BLOCKING))
+        return run_sync(self.generate_on(call, BLOCKING))
 
     async def generate_on(self, call: ModelCall, host: Host) -> Any:
         model, options, config = self.model, dict(call.options), {"tags": [_CALLED_BY_US]}

@@ -11,7 +11,7 @@ from inspect import signature
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
-from sharedgraph.engine.host import BLOCKING, Host, finish
+from sharedgraph.concurrency.host import BLOCKING, Host, run_sync
 from sharedgraph.errors import ConfigError, MissingExtraError
 from sharedgraph.messages import AIMessage
 from sharedgraph.models.base import ChatModel
@@ -83,7 +83,7 @@ class RemoteModel(ChatModel):
         """A function that turns each event of one stream into a chunk, or into None."""
 
     def generate(self, call: ModelCall) -> Any:
-        return finish(self._send(call, BLOCKING))
+        return run_sync(self._send(call, BLOCKING))
 
     async def generate_on(self, call: ModelCall, host: Host) -> Any:
         overridden = type(self).generate is not RemoteModel.generate

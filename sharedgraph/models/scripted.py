@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
-from sharedgraph.engine.host import Host
+from sharedgraph.concurrency.host import Host
 from sharedgraph.messages import AIMessage, BaseMessage, to_message
 from sharedgraph.models.base import ChatModel
 from sharedgraph.models.chunks import AIMessageChunk

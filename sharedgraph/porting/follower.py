@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
-from sharedgraph.engine.control import START, UNSET, Command, Send
+from sharedgraph.control import START, UNSET, Command, Send
 from sharedgraph.engine.job import Job, Paused, ToParent
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.run import Run

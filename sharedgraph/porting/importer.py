@@ -17,8 +17,8 @@ from sharedgraph.porting.js_source import Source, SourceError, ThreadError, open
 from sharedgraph.porting.js_steps import JsThread
 from sharedgraph.porting.renames import Renames
 from sharedgraph.porting.results import count_of
-from sharedgraph.state.shared import id_text
-from sharedgraph.storage.pieces import read
+from sharedgraph.scope import id_text
+from sharedgraph.storage.deltas import read
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, TaskRow
 
 if TYPE_CHECKING:

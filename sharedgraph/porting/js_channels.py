@@ -13,7 +13,7 @@ from sharedgraph.porting.js_values import UNDEFINED, from_js
 from sharedgraph.porting.renames import Renames
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import Key, describe_invalid
-from sharedgraph.storage.pieces import Blob, Ref, extend, pack
+from sharedgraph.storage.deltas import Blob, Ref, extend, pack
 
 _LIST_HEADER = 5  # What `marshal` puts before a list's items.
 

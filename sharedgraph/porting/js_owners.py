@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 from sharedgraph.codec import decode
 from sharedgraph.porting.js_source import ThreadError
 from sharedgraph.porting.js_steps import JsThread
-from sharedgraph.state.shared import read_scope
-from sharedgraph.storage.pieces import Ref, read
+from sharedgraph.scope import read_scope
+from sharedgraph.storage.deltas import Ref, read
 
 Scope: TypeAlias = Mapping[str, Any]
 Owners: TypeAlias = Mapping[Any, Scope] | Callable[[str, dict[str, Any]], Scope | None]

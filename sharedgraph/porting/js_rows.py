@@ -10,8 +10,7 @@ from typing import Any
 
 from sharedgraph.agents.tool_node import ToolNode, identity, latest_turn, open_calls, sent_calls
 from sharedgraph.codec import decode, encode
-from sharedgraph.engine.config import checkpoint_text
-from sharedgraph.engine.control import START
+from sharedgraph.control import START
 from sharedgraph.engine.job import task_ns
 from sharedgraph.engine.parts import make_label
 from sharedgraph.engine.plan import Program
@@ -22,7 +21,8 @@ from sharedgraph.porting.js_source import ThreadError
 from sharedgraph.porting.js_steps import JsTask, JsThread, Step, last_nodes, split_ns
 from sharedgraph.porting.renames import MissingNameError
 from sharedgraph.state.merge import Rejected, State
-from sharedgraph.storage.pieces import Ref, pack, read
+from sharedgraph.storage.addresses import checkpoint_text
+from sharedgraph.storage.deltas import Ref, pack, read
 from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
 
 _NOT_THE_APPS = frozenset({"source", "step", "parents", "writes", "thread_id"})

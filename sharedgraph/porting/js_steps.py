@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from hashlib import sha1
 from typing import Any, NamedTuple
 
-from sharedgraph.engine.config import checkpoint_number
-from sharedgraph.engine.control import END, START
+from sharedgraph.control import END, START
 from sharedgraph.engine.plan import Program, gate_name
 from sharedgraph.porting.js_channels import Channels
 from sharedgraph.porting.js_source import JsCheckpoint, JsWrite, Source, ThreadError
 from sharedgraph.porting.js_values import UNDEFINED, from_js
-from sharedgraph.storage.pieces import Ref
+from sharedgraph.storage.addresses import checkpoint_number
+from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.rows import Question
 
 _BRANCH, _JOIN, _SENDS = "branch:to:", "join:", "__pregel_tasks"

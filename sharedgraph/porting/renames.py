@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
-from sharedgraph.engine.control import START
+from sharedgraph.control import START
 from sharedgraph.errors import ConfigError, SharedGraphError, nearest
 
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, get_type_hints
 
-from sharedgraph.engine.config import POSITION
-from sharedgraph.engine.control import INTERRUPT, START
+from sharedgraph.control import INTERRUPT, START
 from sharedgraph.engine.job import Paused
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.snapshot import program_at
@@ -27,6 +26,7 @@ from sharedgraph.porting.sandbox import complete
 from sharedgraph.porting.stand_in_calls import StandInCalls
 from sharedgraph.porting.trace import read_trace
 from sharedgraph.porting.walk import Diverged, compare_errors, compare_values
+from sharedgraph.program.config import POSITION
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.memory_saver import MemorySaver
 

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from sharedgraph.engine.cache import MemoryCache
 from sharedgraph.engine.observers import OBSERVERS, Observer
 from sharedgraph.engine.run import Run
 from sharedgraph.models.hooks import HOOKS, Hook
+from sharedgraph.storage.cache import MemoryCache
 from sharedgraph.storage.memory_saver import MemorySaver
 from sharedgraph.storage.store import BaseStore
 

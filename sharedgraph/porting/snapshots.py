@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from sharedgraph.engine.control import Interrupt
+from sharedgraph.control import Interrupt
 from sharedgraph.engine.snapshot import StateSnapshot
 from sharedgraph.errors import MissingExtraError
 from sharedgraph.messages import BaseMessage

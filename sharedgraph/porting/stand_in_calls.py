@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from sharedgraph.engine.control import Command
+from sharedgraph.control import Command
 from sharedgraph.engine.runtime import interrupt
 from sharedgraph.messages import AIMessage, ToolMessage
 from sharedgraph.models.hooks import Hook, ModelCall, ToolCall

@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
-from sharedgraph.engine.config import combine
 from sharedgraph.engine.job import Job
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
@@ -17,6 +16,7 @@ from sharedgraph.models.hooks import Hook, ModelCall, ToolCall
 from sharedgraph.porting.replay import fields_of_context, replay
 from sharedgraph.porting.results import ReplayResult
 from sharedgraph.porting.sandbox import Sandbox, complete
+from sharedgraph.program.config import combine
 from sharedgraph.storage.memory_saver import MemorySaver
 from sharedgraph.storage.memory_store import MemoryStore
 

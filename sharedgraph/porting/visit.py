@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
-from sharedgraph.engine.control import END, START
+from sharedgraph.control import END, START
 from sharedgraph.engine.job import Paused, ToParent
 from sharedgraph.engine.snapshot import by_key
 from sharedgraph.engine.task import Task

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sharedgraph.codec import decode
-from sharedgraph.engine.config import checkpoint_text
-from sharedgraph.engine.control import START
+from sharedgraph.control import START
 from sharedgraph.engine.job import Paused
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.run import Run
@@ -15,6 +14,7 @@ from sharedgraph.errors import SharedGraphError
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.matching import MISSING, Matcher, Mismatch
+from sharedgraph.storage.addresses import checkpoint_text
 
 if TYPE_CHECKING:
     from sharedgraph.porting.follower import Follower

@@ -14,7 +14,7 @@ from sharedgraph.codec import decode, encode
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
-from sharedgraph.storage.pieces import Blob, Ref, extend, pack, read
+from sharedgraph.storage.deltas import Blob, Ref, extend, pack, read
 from sharedgraph.storage.rows import Namespace
 
 Write: TypeAlias = tuple[str, Any, Blob | None]  # A key, its update, and that encoded if there is a saver.

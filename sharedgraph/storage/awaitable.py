@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sharedgraph.workers import STORAGE_THREADS, USER_THREADS
+from sharedgraph.concurrency.pool import STORAGE_THREADS, USER_THREADS
 
 S = TypeVar("S")
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sharedgraph.codec import decode
 from sharedgraph.errors import ConfigError, SerializationError
-from sharedgraph.state.shared import id_text, scope_of
+from sharedgraph.scope import id_text, scope_of
 from sharedgraph.storage.rows import Namespace
 
 MAX_NAMESPACE_BYTES = 2000  # Postgres indexes at most 2,704.

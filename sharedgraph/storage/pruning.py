@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from sharedgraph.storage.pieces import Piece, Ref, pack, read
+from sharedgraph.storage.deltas import Delta, Ref, pack, read
 from sharedgraph.storage.rows import Checkpoint, Row, RunRow, TaskRow
 
 
@@ -32,10 +32,10 @@ def pruned(rows: Sequence[Row], keep: int) -> list[Row]:
 
 def detached(rows: Sequence[Row]) -> list[Row]:
     """The same rows, with chains that hold no value which the rows themselves do not."""
-    used: set[Piece] = set()
+    used: set[Delta] = set()
 
     def note(ref: Ref) -> Ref:
-        if isinstance(ref, Piece):
+        if isinstance(ref, Delta):
             used.add(ref)
         return ref
 
@@ -47,8 +47,8 @@ def detached(rows: Sequence[Row]) -> list[Row]:
         while base and base not in used:
             base = base.base
         like = new[base] if base else None
-        if base is piece.base and isinstance(like, Piece):
-            new[piece] = Piece(like, piece.edits, like.cost + piece.cost - (base.cost if base else 0))
+        if base is piece.base and isinstance(like, Delta):
+            new[piece] = Delta(like, piece.edits, like.cost + piece.cost - (base.cost if base else 0))
         else:
             new[piece] = pack(read(piece), (like, read(like)) if like else None)[0]
     return [with_refs(row, lambda ref: new.get(ref, ref)) for row in rows]

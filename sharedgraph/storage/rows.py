@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from sharedgraph.storage.pieces import Ref
+from sharedgraph.storage.deltas import Ref
 
 Namespace: TypeAlias = tuple[str, ...]
 Gates: TypeAlias = Mapping[str, tuple[tuple[str, ...], bool]]

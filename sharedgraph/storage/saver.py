@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sharedgraph.errors import CheckpointNotFoundError, ConfigError, LeaseLostError, ThreadBusyError
-from sharedgraph.state.shared import read_scope
+from sharedgraph.scope import read_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.items import name_of

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sharedgraph.codec import decode, encode, is_tagged
 from sharedgraph.errors import ConfigError, StorageError
-from sharedgraph.state.shared import scope_of
+from sharedgraph.scope import scope_of
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.embeddings import Index, check_fields

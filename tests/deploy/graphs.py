@@ -29,7 +29,7 @@ from sharedgraph import (
     register_graph,
 )
 from sharedgraph.deploy import delivery
-from sharedgraph.storage import leases
+from sharedgraph.storage.sql import leases
 from tests.support import chain
 
 

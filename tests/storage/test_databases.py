@@ -24,6 +24,7 @@ from sharedgraph import (
 )
 from tests.backends import Place
 from tests.storage.graphs import asking, chat, child, contents, counter, say, sql, succeeds, totals
+from tests.storage.public_values import public_values
 from tests.support import chain, thread
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -75,6 +76,13 @@ def test_format_1_still_opens(tmp_path):
         assert [each.thread_id for each in saver.list_threads(user_id="v")] == ["paused"]
         wide = saver.load("wide", "")[0].values
         assert (len(wide), wide["key_3"]) == (40, b"2")
+
+
+def test_public_classes_load_from_the_modules_that_format_1_names(tmp_path):
+    place = Place(shutil.copy(Path(__file__).with_name("format1_classes.db"), tmp_path))
+    values = public_values()
+    with place.store() as store:
+        assert store.get(("classes",), "all").value["values"] == values
 
 
 def test_a_newer_format_is_refused(place):

@@ -26,7 +26,7 @@ from sharedgraph import (
     ThreadBusyError,
     interrupt,
 )
-from sharedgraph.storage.migrations import TABLES
+from sharedgraph.storage.sql.migrations import TABLES
 from tests.backends import Place
 from tests.storage.graphs import Chat, Count, asking, chat, contents, counter, say, sql, totals
 from tests.support import chain, thread

@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from sharedgraph import MemorySaver, PutOp
 from sharedgraph.codec import encode
-from sharedgraph.storage.pieces import extend, pack, read
+from sharedgraph.storage.deltas import extend, pack, read
 from sharedgraph.storage.pruning import with_refs
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, RunRow, TaskRow
 from sharedgraph.storage.store import Change

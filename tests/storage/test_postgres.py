@@ -16,7 +16,7 @@ import pytest
 
 import sharedgraph
 from sharedgraph import ConfigError, StorageError
-from sharedgraph.storage import leases
+from sharedgraph.storage.sql import leases
 from tests.backends import Place, fresh_place
 from tests.storage.graphs import chat, contents, counter, say, sql, totals
 from tests.support import service, thread

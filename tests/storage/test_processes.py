@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from sharedgraph import LeaseLostError, ThreadBusyError
-from sharedgraph.storage import leases
+from sharedgraph.storage.sql import leases
 from tests.backends import DATABASES, fresh_place
 from tests.storage.graphs import chat, child, contents, counter, say, succeeds, totals
 from tests.support import thread

@@ -13,12 +13,12 @@ from typing import Any
 from weakref import WeakSet
 
 from sharedgraph.errors import ConfigError, StorageError
-from sharedgraph.storage.database import Database, Execute, Fenced, Rows, Statement, Transaction
 from sharedgraph.storage.embeddings import similarity
 from sharedgraph.storage.items import Vector
-from sharedgraph.storage.migrations import TABLES
-from sharedgraph.storage.sql_saver import SqlSaver
-from sharedgraph.storage.sql_store import SqlStore
+from sharedgraph.storage.sql.database import Database, Execute, Fenced, Rows, Statement, Transaction
+from sharedgraph.storage.sql.migrations import TABLES
+from sharedgraph.storage.sql.saver import SqlSaver
+from sharedgraph.storage.sql.store import SqlStore
 
 _BUSY_SECONDS = 30
 _WORDS = {

@@ -1,19 +1,21 @@
 """The little that differs between a sync and an async run.
 
 The engine is one `async def` body that waits only through a host. The blocking host never suspends,
-so `finish` runs that body to its end with a single `send`, and needs no event loop.
+so `run_sync` runs that body to its end with a single `send`, and needs no event loop.
 """
 
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
+from inspect import iscoroutine, iscoroutinefunction
 from queue import Empty, SimpleQueue
 from types import coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from sharedgraph.concurrency.pool import STORAGE_THREADS, USER_THREADS
 from sharedgraph.errors import AsyncNodeError
-from sharedgraph.workers import STORAGE_THREADS, USER_THREADS
 
 if TYPE_CHECKING:
     import asyncio
@@ -23,7 +25,7 @@ T = TypeVar("T")
 HAND_OVER = object()
 
 
-def finish(body: Coroutine[Any, Any, T]) -> T:
+def run_sync(body: Coroutine[Any, Any, T]) -> T:
     """Run a body whose host is blocking."""
     try:
         body.send(None)
@@ -178,3 +180,12 @@ class AsyncHost(Host):
 
     async def wait_for(self, awaitable: Awaitable[T], label: str) -> T:
         return await awaitable
+
+
+async def call_user(host: Host, label: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Return `fn`'s result, keeping it off the event loop unless it is async."""
+    if host.is_async and not iscoroutinefunction(fn):
+        result = await host.thread(partial(fn, *args, **kwargs))
+    else:
+        result = fn(*args, **kwargs)
+    return await host.wait_for(result, label) if iscoroutine(result) else result

@@ -11,11 +11,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.storage import bodies
-from sharedgraph.storage.bodies import Flat
-from sharedgraph.storage.database import Rows, slot
-from sharedgraph.storage.pieces import Blob, Piece, Ref, pack, read
+from sharedgraph.storage import serialize
+from sharedgraph.storage.deltas import Blob, Delta, Ref, pack, read
 from sharedgraph.storage.rows import Checkpoint, Row, RunRow, Saved, TaskRow
+from sharedgraph.storage.serialize import Flat
+from sharedgraph.storage.sql.database import Rows, slot
 
 RUNS = -1  # Stands in the `checkpoint` column for the rows of runs.
 
@@ -29,7 +29,7 @@ class Shelf:
 
     def __init__(self, thread: int, writer: int | None) -> None:
         self.thread, self.writers = thread, {writer}
-        self.pieces: WeakValueDictionary[int, Piece] = WeakValueDictionary()
+        self.pieces: WeakValueDictionary[int, Delta] = WeakValueDictionary()
         self.maps: dict[str, Blob] = {}  # By graph, the latest map of a wide state.
         self.head: Checkpoint | None = None  # Keeps alive the pieces that the next run will need.
         self.newest: dict[int, Saved] = {}  # What a load gives, under the writer whose commit made it so.
@@ -78,7 +78,7 @@ class Packer:
     def __init__(self, shelf: Shelf, count: int, rows: Iterable[Row]) -> None:
         self._shelf, self.count = shelf, count
         self.pieces: Rows = []
-        self._numbers: dict[Piece, int] = {}
+        self._numbers: dict[Delta, int] = {}
         self._appended: dict[bytes, int] = {}
         self._maps: dict[str, Blob] = {}
         latest: dict[tuple[str, int, str | None], Row] = {}
@@ -102,9 +102,9 @@ class Packer:
 
     def _body(self, row: Row) -> bytes:
         if isinstance(row, TaskRow):
-            return bodies.dump_task(row, self._dump)
+            return serialize.dump_task(row, self._dump)
         if isinstance(row, RunRow):
-            return bodies.dump_run(row, self._dump)
+            return serialize.dump_run(row, self._dump)
         assert isinstance(row, Checkpoint)
         values: Any = {name: self._dump(ref) for name, ref in row.values.items()}
         if len(values) > _WIDE:
@@ -113,9 +113,9 @@ class Packer:
                 encode(values), self._maps.get(graph) or self._shelf.maps.get(graph)
             )
             values = self._dump(blob[0])
-        return bodies.dump_checkpoint(row, values, self._dump)
+        return serialize.dump_checkpoint(row, values, self._dump)
 
-    def _number(self, piece: Piece) -> int | None:
+    def _number(self, piece: Delta) -> int | None:
         hint = piece.id
         return hint if hint and self._shelf.pieces.get(hint) is piece else self._numbers.get(piece)
 
@@ -135,7 +135,7 @@ class Packer:
         for piece in reversed(chain):
             self.count = self._numbers[piece] = self.count + 1
             self.pieces.append(
-                (self._shelf.thread, self.count, number, bodies.dump_piece(piece, self.count, number))
+                (self._shelf.thread, self.count, number, serialize.dump_piece(piece, self.count, number))
             )
             number = self.count
             if piece.base and len(piece.edits) == 1:
@@ -148,25 +148,25 @@ class Unpacker:
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
-        self._fetched: dict[int, Piece] = {}
+        self._fetched: dict[int, Delta] = {}
         self.missing: set[int] = set()
 
     def rows(self, records: Iterable[tuple[int, bytes, bytes]]) -> list[Row]:
         return [
-            bodies.load_run(body, self._load)
+            serialize.load_run(body, self._load)
             if checkpoint == RUNS
-            else bodies.load_task(body, checkpoint, self._load)
+            else serialize.load_task(body, checkpoint, self._load)
             if key
-            else bodies.load_checkpoint(body, checkpoint, self._load_values, self._load)
+            else serialize.load_checkpoint(body, checkpoint, self._load_values, self._load)
             for checkpoint, key, body in records
         ]
 
     def add(self, pieces: Rows) -> None:
         for number, body in sorted(pieces, key=lambda row: row[0]):
-            piece = bodies.load_piece(body, number, self._fetched)
+            piece = serialize.load_piece(body, number, self._fetched)
             self._fetched[number] = self._shelf.pieces.setdefault(number, piece)
         if not self.missing <= self._fetched.keys():
-            raise bodies.Damaged
+            raise serialize.Damaged
         self.missing.clear()
 
     def _load(self, flat: Flat) -> Ref:

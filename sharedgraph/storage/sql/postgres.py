@@ -13,11 +13,11 @@ from typing import Any
 from zlib import crc32
 
 from sharedgraph.errors import ConfigError, MissingExtraError, StorageError
-from sharedgraph.storage.database import Database, Execute, Fenced, Rows, Statement, Transaction
 from sharedgraph.storage.items import Vector
-from sharedgraph.storage.migrations import TABLES
-from sharedgraph.storage.sql_saver import SqlSaver
-from sharedgraph.storage.sql_store import SqlStore
+from sharedgraph.storage.sql.database import Database, Execute, Fenced, Rows, Statement, Transaction
+from sharedgraph.storage.sql.migrations import TABLES
+from sharedgraph.storage.sql.saver import SqlSaver
+from sharedgraph.storage.sql.store import SqlStore
 
 try:
     import psycopg

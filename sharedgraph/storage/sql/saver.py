@@ -8,14 +8,14 @@ from weakref import WeakSet
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.errors import StorageError
-from sharedgraph.storage.bodies import Damaged, seal, unseal
-from sharedgraph.storage.database import Client, Database, Fenced, Transaction, slot
 from sharedgraph.storage.items import moment
-from sharedgraph.storage.leases import Heartbeat, SqlLease, lifetime
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow
 from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost, token
-from sharedgraph.storage.shelf import RUNS, Packer, Shelf, Shelves, Unpacker
-from sharedgraph.storage.sql_store import SqlStore
+from sharedgraph.storage.serialize import Damaged, seal, unseal
+from sharedgraph.storage.sql.database import Client, Database, Fenced, Transaction, slot
+from sharedgraph.storage.sql.delta_cache import RUNS, Packer, Shelf, Shelves, Unpacker
+from sharedgraph.storage.sql.leases import Heartbeat, SqlLease, lifetime
+from sharedgraph.storage.sql.store import SqlStore
 from sharedgraph.storage.store import BaseStore, Change
 
 Identity: TypeAlias = tuple[str, dict[str, str], int]  # A thread's id, owner and birth.

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.items import Vector
-from sharedgraph.storage.migrations import FORMAT, MIGRATIONS
+from sharedgraph.storage.sql.migrations import FORMAT, MIGRATIONS
 
 T = TypeVar("T")
 Rows: TypeAlias = list[tuple[Any, ...]]

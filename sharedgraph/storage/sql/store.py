@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from sharedgraph.errors import ConfigError
-from sharedgraph.storage.database import Client, Rows, Transaction, chunks, marks, slot
 from sharedgraph.storage.items import Record, Vector, check_size, namespace_at, now, path_of
 from sharedgraph.storage.rows import Namespace
+from sharedgraph.storage.sql.database import Client, Rows, Transaction, chunks, marks, slot
 from sharedgraph.storage.store import BaseStore, Change, Place, Receipt, Write
 
 _PAGE = 500

@@ -19,7 +19,7 @@ _TIPS = 32
 _TIP_BYTES = range(8 << 10, 2 << 20)
 
 
-class Piece:
+class Delta:
     """An immutable value: `edits`, applied in order to `base`, or to no bytes if there is none.
 
     `cost` is the work of reading the whole chain, in bytes. `id` is for a saver to note where it put
@@ -29,7 +29,7 @@ class Piece:
     __slots__ = ("__weakref__", "base", "cost", "edits", "id")
 
     def __init__(
-        self, base: "Piece | None", edits: tuple[Edit, ...], cost: int, id: int | None = None
+        self, base: "Delta | None", edits: tuple[Edit, ...], cost: int, id: int | None = None
     ) -> None:
         self.base = base
         self.edits = edits
@@ -37,11 +37,11 @@ class Piece:
         self.id = id
 
 
-Ref: TypeAlias = bytes | Piece  # A short value stands in its row as it is.
+Ref: TypeAlias = bytes | Delta  # A short value stands in its row as it is.
 Blob: TypeAlias = tuple[Ref, bytes]  # A stored value, with the bytes that it reads as.
 
 # The bytes of a few lists that grew lately, which the next turn would otherwise put together again.
-_tips: WeakKeyDictionary[Piece, bytes] = WeakKeyDictionary()
+_tips: WeakKeyDictionary[Delta, bytes] = WeakKeyDictionary()
 
 
 def read(ref: Ref) -> bytes:
@@ -53,7 +53,7 @@ def read(ref: Ref) -> bytes:
     if whole := _tips.get(ref):
         return whole
     chain = []
-    piece: Piece | None = ref
+    piece: Delta | None = ref
     while piece is not None:
         chain.append(piece.edits)
         piece = piece.base
@@ -72,12 +72,12 @@ def pack(data: bytes, like: Blob | None = None) -> Blob:
         base, old = like
         if data == old:
             return like
-        if isinstance(base, Piece) and len(data) > _WORTH_COMPARING:
+        if isinstance(base, Delta) and len(data) > _WORTH_COMPARING:
             edits: list[Edit] = []
             _compare(old, 0, len(old), data, 0, len(data), edits, 8)
             if sum(len(new) for _, _, new in edits) < len(data) * 0.75:
                 return _link(base, len(old), tuple(edits), data)
-    return Piece(None, ((0, 0, data),), len(data)), data
+    return Delta(None, ((0, 0, data),), len(data)), data
 
 
 def extend(left: Blob, lists: list[Blob]) -> Blob:
@@ -92,21 +92,21 @@ def extend(left: Blob, lists: list[Blob]) -> Blob:
         items = b"," + items
     end = len(old) - 1
     data = b"".join((memoryview(old)[:end], items, b"]"))
-    if not isinstance(base, Piece):
+    if not isinstance(base, Delta):
         return pack(data)
     tip, _ = blob = _link(base, len(old), ((end, end, items),), data)
-    if len(data) in _TIP_BYTES and isinstance(tip, Piece):
+    if len(data) in _TIP_BYTES and isinstance(tip, Delta):
         if _tips.pop(base, None) is None and len(_tips) >= _TIPS:
             _tips.clear()
         _tips[tip] = data
     return blob
 
 
-def _link(base: Piece, base_size: int, edits: tuple[Edit, ...], data: bytes) -> Blob:
+def _link(base: Delta, base_size: int, edits: tuple[Edit, ...], data: bytes) -> Blob:
     cost = base.cost
     for _, end, new in edits:
         cost += _LINK_COST + len(new) + (base_size - end) // 64  # An edit moves the bytes behind it.
-    return pack(data) if cost > 3 * len(data) else (Piece(base, edits, cost), data)
+    return pack(data) if cost > 3 * len(data) else (Delta(base, edits, cost), data)
 
 
 def _compare(old: bytes, a: int, b: int, new: bytes, c: int, d: int, edits: list[Edit], depth: int) -> None:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from sharedgraph.errors import StorageError
-from sharedgraph.storage.database import Database, chunks, marks
 from sharedgraph.storage.saver import Lease
-from sharedgraph.storage.shelf import Shelf
+from sharedgraph.storage.sql.database import Database, chunks, marks
+from sharedgraph.storage.sql.delta_cache import Shelf
 
 LEASE_SECONDS = 10.0
 _BEATS = 5  # In the life of a lease, so that it survives a few that are late.

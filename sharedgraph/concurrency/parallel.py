@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from sharedgraph.engine.host import Bell, Host, drive, finish
-from sharedgraph.workers import USER_THREADS
+from sharedgraph.concurrency.host import Bell, Host, drive, run_sync
+from sharedgraph.concurrency.pool import USER_THREADS
 
 if TYPE_CHECKING:
     import asyncio
@@ -123,7 +123,7 @@ class Crew(Generic[J]):
     def _work_on_thread(self) -> None:
         job = self._take(first=True)
         while job:
-            self._context.copy().run(finish, job.perform(self._host))
+            self._context.copy().run(run_sync, job.perform(self._host))
             if (
                 isinstance(job.exception, KeyboardInterrupt)
                 and threading.current_thread() is threading.main_thread()

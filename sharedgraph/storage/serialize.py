@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from zlib import crc32
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.storage.pieces import Piece, Ref
+from sharedgraph.storage.deltas import Delta, Ref
 from sharedgraph.storage.rows import Checkpoint, RunRow, TaskRow
 
 Flat: TypeAlias = str | int
@@ -34,14 +34,14 @@ def unseal(body: object) -> bytes:
     return data
 
 
-def dump_piece(piece: Piece, number: int, base: int | None) -> bytes:
+def dump_piece(piece: Delta, number: int, base: int | None) -> bytes:
     parts = [_PIECE.pack(number, base or 0, piece.cost)]
     for start, end, new in piece.edits:
         parts += _EDIT.pack(start, end, len(new)), new
     return seal(b"".join(parts))
 
 
-def load_piece(body: object, number: int, earlier: Mapping[int, Piece]) -> Piece:
+def load_piece(body: object, number: int, earlier: Mapping[int, Delta]) -> Delta:
     data = unseal(body)
     own, base, cost = _PIECE.unpack_from(data)
     if own != number or (base and base not in earlier):
@@ -51,7 +51,7 @@ def load_piece(body: object, number: int, earlier: Mapping[int, Piece]) -> Piece
         start, end, size = _EDIT.unpack_from(data, at)
         at += _EDIT.size + size
         edits.append((start, end, data[at - size : at]))
-    return Piece(earlier.get(base), tuple(edits), cost, number)
+    return Delta(earlier.get(base), tuple(edits), cost, number)
 
 
 def _dump_pairs(pairs: Iterable[tuple[str, Ref]], dump: Dump) -> list[Any]:

@@ -1,0 +1,1 @@
+"""The saver and the store that SQLite and Postgres share, and the dialect of each."""
