@@ -88,14 +88,14 @@ if TYPE_CHECKING:
     from sharedgraph.models.openai import ChatOpenAI as ChatOpenAI
     from sharedgraph.models.providers import init_chat_model as init_chat_model
     from sharedgraph.models.scripted import ScriptedModel as ScriptedModel
-    from sharedgraph.porting.importer import ImportReport as ImportReport
-    from sharedgraph.porting.importer import import_js as import_js
-    from sharedgraph.porting.jsonjs import json_stringify as json_stringify
-    from sharedgraph.porting.replay import ReplayResult as ReplayResult
-    from sharedgraph.porting.replay import replay as replay
-    from sharedgraph.porting.snapshots import GraphSnapshotExtension as GraphSnapshotExtension
-    from sharedgraph.porting.testing import assert_no_leaks as assert_no_leaks
-    from sharedgraph.porting.testing import assert_replays as assert_replays
+    from sharedgraph.porting.importer.importing import ImportReport as ImportReport
+    from sharedgraph.porting.importer.importing import import_js as import_js
+    from sharedgraph.porting.replay.replayer import ReplayResult as ReplayResult
+    from sharedgraph.porting.replay.replayer import replay as replay
+    from sharedgraph.porting.stringify import json_stringify as json_stringify
+    from sharedgraph.porting.testing.assertions import assert_no_leaks as assert_no_leaks
+    from sharedgraph.porting.testing.assertions import assert_replays as assert_replays
+    from sharedgraph.porting.testing.snapshots import GraphSnapshotExtension as GraphSnapshotExtension
     from sharedgraph.program.config import RunnableConfig as RunnableConfig
     from sharedgraph.state.annotation import Annotation as Annotation
     from sharedgraph.state.chat import MessagesAnnotation as MessagesAnnotation
@@ -196,11 +196,11 @@ _NAMES_BY_MODULE = {
     "models.openai": ["ChatOpenAI"],
     "models.providers": ["init_chat_model"],
     "models.scripted": ["ScriptedModel"],
-    "porting.importer": ["ImportReport", "import_js"],
-    "porting.jsonjs": ["json_stringify"],
-    "porting.replay": ["ReplayResult", "replay"],
-    "porting.snapshots": ["GraphSnapshotExtension"],
-    "porting.testing": ["assert_no_leaks", "assert_replays"],
+    "porting.importer.importing": ["ImportReport", "import_js"],
+    "porting.stringify": ["json_stringify"],
+    "porting.replay.replayer": ["ReplayResult", "replay"],
+    "porting.testing.snapshots": ["GraphSnapshotExtension"],
+    "porting.testing.assertions": ["assert_no_leaks", "assert_replays"],
     "program.config": ["RunnableConfig"],
     "state.annotation": ["Annotation"],
     "state.chat": ["MessagesAnnotation", "MessagesState"],
@@ -219,7 +219,7 @@ _NEED_AN_EXTRA = {
     "deploy.celery",
     "deploy.following",
     "deploy.tracing",
-    "porting.snapshots",
+    "porting.testing.snapshots",
     "storage.sql.postgres",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

@@ -44,7 +44,7 @@ def register(commands: Commands) -> None:
 def _import(args: argparse.Namespace) -> int:
     import json
 
-    from sharedgraph.porting.importer import import_js
+    from sharedgraph.porting.importer.importing import import_js
     from sharedgraph.storage.memory_saver import MemorySaver
     from sharedgraph.storage.memory_store import MemoryStore
 

@@ -31,7 +31,7 @@ def register(commands: Commands) -> None:
 
 
 def _replay(args: argparse.Namespace) -> int:
-    from sharedgraph.porting.replay import replay
+    from sharedgraph.porting.replay.replayer import replay
 
     with redirect_stdout(sys.stderr):  # What the port prints must not get into the result.
         result = replay(

@@ -18,6 +18,9 @@ from sharedgraph.messages import BaseMessage
 _MOVED = {
     "sharedgraph.engine.control:CachePolicy": "sharedgraph.control:CachePolicy",
     "sharedgraph.engine.control:RetryPolicy": "sharedgraph.control:RetryPolicy",
+    "sharedgraph.porting.importer:ImportReport": "sharedgraph.porting.importer.importing:ImportReport",
+    "sharedgraph.porting.results:Difference": "sharedgraph.porting.replay.results:Difference",
+    "sharedgraph.porting.results:ReplayResult": "sharedgraph.porting.replay.results:ReplayResult",
 }
 _STORED_NAMES = {now: stored for stored, now in _MOVED.items()}
 

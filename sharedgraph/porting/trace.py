@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from sharedgraph.porting.recording import HEADER, TraceError
+from sharedgraph.porting.recorder.recording import HEADER, TraceError
 from sharedgraph.state.schema import describe_invalid
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from sharedgraph.porting.matching import MISSING, Mismatch
-from sharedgraph.porting.recording import TraceError
-from sharedgraph.porting.walk import Diverged
+from sharedgraph.porting.recorder.recording import TraceError
+from sharedgraph.porting.replay.matching import MISSING, Mismatch
+from sharedgraph.porting.replay.walk import Diverged
 
 if TYPE_CHECKING:
-    from sharedgraph.porting.visit import Visit
+    from sharedgraph.porting.replay.visit import Visit
 
 T = TypeVar("T")
 

@@ -10,15 +10,15 @@ from sharedgraph.messages import AIMessage, ToolMessage
 from sharedgraph.models.hooks import Hook, ModelCall, ToolCall
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.json_schemas import canonical
-from sharedgraph.porting.jsonjs import json_stringify
-from sharedgraph.porting.matching import Mismatch
-from sharedgraph.porting.pending import claim, unanswerable
-from sharedgraph.porting.visit import describe_tool_use
-from sharedgraph.porting.walk import CutShort
+from sharedgraph.porting.replay.json_schemas import canonical
+from sharedgraph.porting.replay.matching import Mismatch
+from sharedgraph.porting.replay.pending import claim, unanswerable
+from sharedgraph.porting.replay.visit import describe_tool_use
+from sharedgraph.porting.replay.walk import CutShort
+from sharedgraph.porting.stringify import json_stringify
 
 if TYPE_CHECKING:
-    from sharedgraph.porting.follower import Follower
+    from sharedgraph.porting.replay.follower import Follower
 
 
 class RecordedError(Exception):

@@ -14,18 +14,18 @@ from sharedgraph.engine.snapshot import program_at
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.porting import trace
-from sharedgraph.porting.follower import Follower
-from sharedgraph.porting.fresh import Clock, Fresh
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.matching import Matcher, Mismatch
-from sharedgraph.porting.recording import TraceError
+from sharedgraph.porting.recorder.recording import TraceError
 from sharedgraph.porting.renames import Renames, snake_case
-from sharedgraph.porting.results import Difference
-from sharedgraph.porting.results import ReplayResult as ReplayResult
+from sharedgraph.porting.replay.follower import Follower
+from sharedgraph.porting.replay.fresh import Clock, Fresh
+from sharedgraph.porting.replay.matching import Matcher, Mismatch
+from sharedgraph.porting.replay.results import Difference
+from sharedgraph.porting.replay.results import ReplayResult as ReplayResult
+from sharedgraph.porting.replay.stand_in_calls import StandInCalls
+from sharedgraph.porting.replay.walk import Diverged, compare_errors, compare_values
 from sharedgraph.porting.sandbox import complete
-from sharedgraph.porting.stand_in_calls import StandInCalls
 from sharedgraph.porting.trace import read_trace
-from sharedgraph.porting.walk import Diverged, compare_errors, compare_values
 from sharedgraph.program.config import POSITION
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.memory_saver import MemorySaver

@@ -13,14 +13,14 @@ from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.matching import Matcher, Mismatch
-from sharedgraph.porting.pending import Pending, claim, unanswerable
-from sharedgraph.porting.recording import TraceError
-from sharedgraph.porting.results import ReplayResult
+from sharedgraph.porting.recorder.recording import TraceError
+from sharedgraph.porting.replay.matching import Matcher, Mismatch
+from sharedgraph.porting.replay.pending import Pending, claim, unanswerable
+from sharedgraph.porting.replay.results import ReplayResult
+from sharedgraph.porting.replay.stand_in_store import StandInStore
+from sharedgraph.porting.replay.visit import Visit
+from sharedgraph.porting.replay.walk import CutShort, Diverged, Walk
 from sharedgraph.porting.sandbox import Sandbox
-from sharedgraph.porting.stand_in_store import StandInStore
-from sharedgraph.porting.visit import Visit
-from sharedgraph.porting.walk import CutShort, Diverged, Walk
 
 _VISIT: ContextVar[Visit | None] = ContextVar("sharedgraph_visit", default=None)
 

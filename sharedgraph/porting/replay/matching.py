@@ -11,9 +11,9 @@ from pydantic_core import from_json, to_json
 from sharedgraph.errors import InvalidMessageError
 from sharedgraph.messages import BaseMessage, to_message
 from sharedgraph.models.media import blocks_of, media_url
-from sharedgraph.porting.fresh import UUID, Fresh
-from sharedgraph.porting.jsonjs import as_js, json_stringify
 from sharedgraph.porting.renames import Renames
+from sharedgraph.porting.replay.fresh import UUID, Fresh
+from sharedgraph.porting.stringify import as_js, json_stringify
 from sharedgraph.state.reducers import Overwrite
 
 Path: TypeAlias = "str | tuple[Path, str | int]"  # Linked, so that it costs nothing until it is shown.

@@ -13,9 +13,9 @@ from sharedgraph.errors import InvalidMessageError
 from sharedgraph.messages import to_messages
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.matching import MISSING, Mismatch
-from sharedgraph.porting.pending import Pending
-from sharedgraph.porting.walk import Walk, compare_errors
+from sharedgraph.porting.replay.matching import MISSING, Mismatch
+from sharedgraph.porting.replay.pending import Pending
+from sharedgraph.porting.replay.walk import Walk, compare_errors
 
 
 class Visit:

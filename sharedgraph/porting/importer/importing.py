@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from sharedgraph.engine.snapshot import saver_of
 from sharedgraph.errors import ConfigError, SharedGraphError
-from sharedgraph.porting.js_channels import Channels
-from sharedgraph.porting.js_items import Entry, LatestEntries, copy_item, read_item, shared_keys
-from sharedgraph.porting.js_owners import Owners, find_scope, owner_within
-from sharedgraph.porting.js_rows import ThreadRows
-from sharedgraph.porting.js_source import Source, SourceError, ThreadError, open_source
-from sharedgraph.porting.js_steps import JsThread
+from sharedgraph.porting.importer.channels import Channels
+from sharedgraph.porting.importer.items import Entry, LatestEntries, copy_item, read_item, shared_keys
+from sharedgraph.porting.importer.owners import Owners, find_scope, owner_within
+from sharedgraph.porting.importer.rows import ThreadRows
+from sharedgraph.porting.importer.source import Source, SourceError, ThreadError, open_source
+from sharedgraph.porting.importer.steps import JsThread
 from sharedgraph.porting.renames import Renames
-from sharedgraph.porting.results import count_of
+from sharedgraph.porting.replay.results import count_of
 from sharedgraph.scope import id_text
 from sharedgraph.storage.deltas import read
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, TaskRow

@@ -7,8 +7,8 @@ from uuid import NAMESPACE_OID, uuid5
 from sharedgraph.codec import encode
 from sharedgraph.engine.plan import Node, Program
 from sharedgraph.messages import to_messages
-from sharedgraph.porting.js_source import ThreadError
-from sharedgraph.porting.js_types import fit
+from sharedgraph.porting.importer.source import ThreadError
+from sharedgraph.porting.importer.typed import fit
 from sharedgraph.porting.js_values import UNDEFINED, from_js
 from sharedgraph.porting.renames import Renames
 from sharedgraph.state.reducers import Overwrite

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from sharedgraph.errors import SharedGraphError
 
-_PRELOAD = Path(__file__).with_name("recorder") / "preload.mjs"
+_PRELOAD = Path(__file__).with_name("preload.mjs")
 HEADER = {"type": "sharedgraph-trace", "format": 1}
 
 

@@ -13,8 +13,8 @@ from sharedgraph.engine.task import Task
 from sharedgraph.errors import ScopeMismatchError
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.models.hooks import Hook, ModelCall, ToolCall
-from sharedgraph.porting.replay import fields_of_context, replay
-from sharedgraph.porting.results import ReplayResult
+from sharedgraph.porting.replay.replayer import fields_of_context, replay
+from sharedgraph.porting.replay.results import ReplayResult
 from sharedgraph.porting.sandbox import Sandbox, complete
 from sharedgraph.program.config import combine
 from sharedgraph.storage.memory_saver import MemorySaver

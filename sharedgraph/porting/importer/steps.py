@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from sharedgraph.control import END, START
 from sharedgraph.engine.plan import Program, gate_name
-from sharedgraph.porting.js_channels import Channels
-from sharedgraph.porting.js_source import JsCheckpoint, JsWrite, Source, ThreadError
+from sharedgraph.porting.importer.channels import Channels
+from sharedgraph.porting.importer.source import JsCheckpoint, JsWrite, Source, ThreadError
 from sharedgraph.porting.js_values import UNDEFINED, from_js
 from sharedgraph.storage.addresses import checkpoint_number
 from sharedgraph.storage.deltas import Ref

@@ -13,11 +13,11 @@ from sharedgraph.engine.task import Task
 from sharedgraph.errors import SharedGraphError
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.matching import MISSING, Matcher, Mismatch
+from sharedgraph.porting.replay.matching import MISSING, Matcher, Mismatch
 from sharedgraph.storage.addresses import checkpoint_text
 
 if TYPE_CHECKING:
-    from sharedgraph.porting.follower import Follower
+    from sharedgraph.porting.replay.follower import Follower
 
 
 class Diverged(BaseException):

@@ -7,8 +7,8 @@ from sharedgraph.control import Interrupt
 from sharedgraph.engine.snapshot import StateSnapshot
 from sharedgraph.errors import MissingExtraError
 from sharedgraph.messages import BaseMessage
-from sharedgraph.porting.fresh import FORMS, is_recent, seconds_of
-from sharedgraph.porting.jsonjs import as_js
+from sharedgraph.porting.replay.fresh import FORMS, is_recent, seconds_of
+from sharedgraph.porting.stringify import as_js
 from sharedgraph.storage.items import Item
 from sharedgraph.storage.store import BaseStore
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from sharedgraph.codec import decode
-from sharedgraph.porting.js_source import ThreadError
-from sharedgraph.porting.js_steps import JsThread
+from sharedgraph.porting.importer.source import ThreadError
+from sharedgraph.porting.importer.steps import JsThread
 from sharedgraph.scope import read_scope
 from sharedgraph.storage.deltas import Ref, read
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 from sharedgraph.codec import decode, encode
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.matching import MISSING, Mismatch
-from sharedgraph.porting.pending import claim
-from sharedgraph.porting.visit import describe_write
+from sharedgraph.porting.replay.matching import MISSING, Mismatch
+from sharedgraph.porting.replay.pending import claim
+from sharedgraph.porting.replay.visit import describe_write
 from sharedgraph.storage.items import Item, Labels, key_of, labels_of
 from sharedgraph.storage.memory_store import MemoryStore
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import Change, Place
 
 if TYPE_CHECKING:
-    from sharedgraph.porting.follower import Follower
+    from sharedgraph.porting.replay.follower import Follower
 
 
 class StandInStore(MemoryStore):

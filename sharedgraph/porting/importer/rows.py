@@ -16,9 +16,9 @@ from sharedgraph.engine.parts import make_label
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.resume import is_answer_map
 from sharedgraph.engine.task import Recorded, load_writes
-from sharedgraph.porting.js_items import Entry, read_entries
-from sharedgraph.porting.js_source import ThreadError
-from sharedgraph.porting.js_steps import JsTask, JsThread, Step, last_nodes, split_ns
+from sharedgraph.porting.importer.items import Entry, read_entries
+from sharedgraph.porting.importer.source import ThreadError
+from sharedgraph.porting.importer.steps import JsTask, JsThread, Step, last_nodes, split_ns
 from sharedgraph.porting.renames import MissingNameError
 from sharedgraph.state.merge import Rejected, State
 from sharedgraph.storage.addresses import checkpoint_text

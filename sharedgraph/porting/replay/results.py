@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from sharedgraph.messages import BaseMessage
-from sharedgraph.porting.jsonjs import as_js
-from sharedgraph.porting.matching import MISSING
+from sharedgraph.porting.replay.matching import MISSING
+from sharedgraph.porting.stringify import as_js
 
 _BEFORE, _AFTER = 60, 240
 _LIBRARIES = (
-    f"{Path(__file__).parent.parent}{os.sep}",
+    f"{Path(__file__).parents[2]}{os.sep}",
     sysconfig.get_path("stdlib"),
     sysconfig.get_path("purelib"),
 )

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.engine.plan import Program
-from sharedgraph.porting.js_source import JsItem, ThreadError
-from sharedgraph.porting.js_types import respell
+from sharedgraph.porting.importer.source import JsItem, ThreadError
+from sharedgraph.porting.importer.typed import respell
 from sharedgraph.porting.js_values import from_js, parse
 from sharedgraph.porting.renames import Renames
 from sharedgraph.state.entries import load_entry

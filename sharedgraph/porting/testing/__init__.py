@@ -1,0 +1,1 @@
+"""Assertions and snapshots for a user's own tests."""
