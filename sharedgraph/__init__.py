@@ -90,8 +90,8 @@ if TYPE_CHECKING:
     from sharedgraph.models.scripted import ScriptedModel as ScriptedModel
     from sharedgraph.porting.importer.importing import ImportReport as ImportReport
     from sharedgraph.porting.importer.importing import import_js as import_js
-    from sharedgraph.porting.replay.replayer import ReplayResult as ReplayResult
     from sharedgraph.porting.replay.replayer import replay as replay
+    from sharedgraph.porting.replay.results import ReplayResult as ReplayResult
     from sharedgraph.porting.stringify import json_stringify as json_stringify
     from sharedgraph.porting.testing.assertions import assert_no_leaks as assert_no_leaks
     from sharedgraph.porting.testing.assertions import assert_replays as assert_replays
@@ -198,7 +198,8 @@ _NAMES_BY_MODULE = {
     "models.scripted": ["ScriptedModel"],
     "porting.importer.importing": ["ImportReport", "import_js"],
     "porting.stringify": ["json_stringify"],
-    "porting.replay.replayer": ["ReplayResult", "replay"],
+    "porting.replay.replayer": ["replay"],
+    "porting.replay.results": ["ReplayResult"],
     "porting.testing.snapshots": ["GraphSnapshotExtension"],
     "porting.testing.assertions": ["assert_no_leaks", "assert_replays"],
     "program.config": ["RunnableConfig"],

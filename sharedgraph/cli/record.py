@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
 
 def _record(args: argparse.Namespace) -> int:
     from sharedgraph.porting.recorder.recording import record
-    from sharedgraph.porting.replay.results import count_of
+    from sharedgraph.porting.wording import count_of
 
     runs, status = record(args.command, args.output)
     ending = f", but the app then exited with status {status}" if status else ""

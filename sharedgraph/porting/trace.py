@@ -11,8 +11,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from sharedgraph.porting.recorder.recording import HEADER, TraceError
+from sharedgraph.errors import SharedGraphError
 from sharedgraph.state.schema import describe_invalid
+
+HEADER = {"type": "sharedgraph-trace", "format": 1}
+
+
+class TraceError(SharedGraphError, ValueError):
+    """An app could not be recorded, or a trace cannot be replayed."""
 
 
 class _Part(BaseModel):

@@ -16,7 +16,7 @@ from sharedgraph.porting.importer.rows import ThreadRows
 from sharedgraph.porting.importer.source import Source, SourceError, ThreadError, open_source
 from sharedgraph.porting.importer.steps import JsThread
 from sharedgraph.porting.renames import Renames
-from sharedgraph.porting.replay.results import count_of
+from sharedgraph.porting.wording import count_of
 from sharedgraph.scope import id_text
 from sharedgraph.storage.deltas import read
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, TaskRow

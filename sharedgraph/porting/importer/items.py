@@ -97,7 +97,7 @@ def read_item(item: JsItem, keys: list[Key], renames: Renames) -> Change:
                         f'The port shares "{key.name}" by {key.shared.scope}, and JS by one key.'
                     )
                 # The id may hold a colon, which early JS stores did not escape.
-                labels = ["scoped", *key.shared.scope, key.name, ":".join(labels[3:])]
+                labels = list(key.shared.namespace(key.name, {key.shared.scope[0]: ":".join(labels[3:])}))
                 data = _entry(key, item.key, value, renames)
                 break
     change = Change(namespace_of(labels), key_of(item.key), data or encode(value, "the item"), ttl=None)

@@ -11,14 +11,9 @@ from shutil import which
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from sharedgraph.errors import SharedGraphError
+from sharedgraph.porting.trace import HEADER, TraceError
 
 _PRELOAD = Path(__file__).with_name("preload.mjs")
-HEADER = {"type": "sharedgraph-trace", "format": 1}
-
-
-class TraceError(SharedGraphError, ValueError):
-    """An app could not be recorded, or a trace cannot be replayed."""
 
 
 class Recording(NamedTuple):

@@ -13,30 +13,28 @@ from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.recorder.recording import TraceError
+from sharedgraph.porting.replay.findings import CutShort, Diverged, Findings
 from sharedgraph.porting.replay.matching import Matcher, Mismatch
-from sharedgraph.porting.replay.pending import Pending, claim, unanswerable
+from sharedgraph.porting.replay.pending import claim, unanswerable
 from sharedgraph.porting.replay.results import ReplayResult
 from sharedgraph.porting.replay.stand_in_store import StandInStore
 from sharedgraph.porting.replay.visit import Visit
-from sharedgraph.porting.replay.walk import CutShort, Diverged, Walk
+from sharedgraph.porting.replay.walk import Walk
 from sharedgraph.porting.sandbox import Sandbox
+from sharedgraph.porting.trace import TraceError
 
 _VISIT: ContextVar[Visit | None] = ContextVar("sharedgraph_visit", default=None)
 
 
 class Follower(Sandbox):
-    """`found` holds the differences of the current run, each with its order, its step and its node."""
+    """The sandbox of a replay, which knows the walk and the visit that running code belongs to."""
 
     def __init__(self, matcher: Matcher, tools_run: bool) -> None:
         self.matcher, self.tools_run, self.result = matcher, tools_run, ReplayResult()
-        self.store = StandInStore(self)
+        self.findings = Findings()
+        self.store = StandInStore(matcher, self.visiting)
         super().__init__(self.store)
-        self.found: list[tuple[tuple[int, ...], int | None, str | None, Mismatch]] = []
-        self.unsettled: list[Pending[Any]] = []  # Each holds a difference that is not yet in `found`.
         self.fault: Exception | None = None  # What kept the two sides from being compared.
-        self.places: dict[str, str] = {}  # The port's id for each JS checkpoint, task and interrupt.
-        self.finished: dict[str, trace.Task] = {}
         self.expected: trace.Call | None = None
         self.root: Walk | None = None
         self._walks: dict[Run, Walk] = {}
@@ -44,8 +42,8 @@ class Follower(Sandbox):
 
     def settle(self) -> None:
         with self.lock:
-            while self.unsettled:
-                self.unsettled.pop().settle()
+            while self.findings.unsettled:
+                self.findings.unsettled.pop()()
 
     @contextmanager
     def _comparing(self) -> Iterator[None]:
@@ -72,7 +70,7 @@ class Follower(Sandbox):
             outermost = self.root is None
             self.confine(run, outermost)
             if self.expected and outermost:
-                walk = self.root = Walk(self, run, self.expected)
+                walk = self.root = Walk(self.findings, self.store, run, self.expected)
             else:
                 walk = self._nested(run, visits)
             self._walks[run] = walk
@@ -118,7 +116,14 @@ class Follower(Sandbox):
         if claimed is None:
             raise unanswerable(visits, "subgraph")
         visit, record = claimed
-        return Walk(self, run, record, visit.next_order(), f"{visit.walk.prefix}{visit.task.node.name}/")
+        return Walk(
+            self.findings,
+            self.store,
+            run,
+            record,
+            visit.next_order(),
+            f"{visit.walk.prefix}{visit.task.node.name}/",
+        )
 
     @contextmanager
     def job(self, job: Job) -> Iterator[None]:
@@ -154,8 +159,8 @@ class Follower(Sandbox):
         if command is None:
             return update(given.value) if as_update else carry(given.value)
         resume = command.resume if "resume" in command.model_fields_set else UNSET
-        if isinstance(resume, dict) and resume and resume.keys() <= self.places.keys():
-            resume = {self.places[id]: carry(answer) for id, answer in resume.items()}
+        if isinstance(resume, dict) and resume and resume.keys() <= self.findings.places.keys():
+            resume = {self.findings.places[id]: carry(answer) for id, answer in resume.items()}
         else:
             resume = carry(resume)
         if command.graph and (visit := _VISIT.get()) and visit.task.run.parent:

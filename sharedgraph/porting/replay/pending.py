@@ -3,18 +3,28 @@
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from sharedgraph.porting.recorder.recording import TraceError
-from sharedgraph.porting.replay.matching import MISSING, Mismatch
-from sharedgraph.porting.replay.walk import Diverged
+from sharedgraph.porting.replay.findings import Diverged, Findings
+from sharedgraph.porting.replay.matching import MISSING, Matcher, Mismatch
+from sharedgraph.porting.trace import TraceError
 
-if TYPE_CHECKING:
-    from sharedgraph.porting.replay.visit import Visit
+
+class Reporter(Protocol):
+    """What pending calls need of the visit that they belong to."""
+
+    matcher: Matcher
+    findings: Findings
+
+    def next_order(self) -> tuple[int, ...]: ...
+
+    def report(self, found: Mismatch | None, order: tuple[int, ...] = ()) -> None: ...
+
 
 T = TypeVar("T")
+V = TypeVar("V", bound=Reporter)
 
 
 class Stray(NamedTuple):
@@ -22,14 +32,14 @@ class Stray(NamedTuple):
 
     python: Any
     differs: Callable[[Any], Mismatch | None]
-    homes: list["Pending[Any]"]
+    homes: list["Pending[Any, Any]"]
     thread: int
 
 
-class Pending(Generic[T]):
+class Pending(Generic[V, T]):
     """`items` is what JS did of one kind in one task, and the port has yet to do."""
 
-    def __init__(self, visit: "Visit", kind: str, items: Iterable[T], describe: Callable[[T], Any]) -> None:
+    def __init__(self, visit: V, kind: str, items: Iterable[T], describe: Callable[[T], Any]) -> None:
         self.visit, self.kind, self.items, self.describe = visit, kind, list(items), describe
         self.strays: list[Stray] = []
         self._order: tuple[int, ...] = ()
@@ -52,7 +62,7 @@ class Pending(Generic[T]):
     def add(self, stray: Stray) -> None:
         if not self.strays:
             self._order = self.visit.next_order()
-            self.visit.walk.follower.unsettled.append(self)
+            self.visit.findings.unsettled.append(self.settle)
         self.strays.append(stray)
 
     def omissions(self) -> Iterator[Mismatch | None]:
@@ -82,8 +92,8 @@ class Pending(Generic[T]):
 
 
 def claim(
-    homes: list[Pending[T]], python: Any, differs: Callable[[T], Mismatch | None]
-) -> tuple["Visit", T] | None:
+    homes: list[Pending[V, T]], python: Any, differs: Callable[[T], Mismatch | None]
+) -> tuple[V, T] | None:
     """Take what JS did that equals what the port is doing. Failing that, borrow the next, if any is left.
 
     There are several `homes` to choose from only if a node has started a thread without its context.
@@ -97,7 +107,7 @@ def claim(
     return next(((home.visit, item) for home in homes if (item := home.lend()) is not None), None)
 
 
-def unanswerable(visits: list["Visit"], kind: str) -> BaseException:
+def unanswerable(visits: Sequence[Reporter], kind: str) -> BaseException:
     """What to raise for a call that nothing recorded can answer."""
     if visits:
         return Diverged()

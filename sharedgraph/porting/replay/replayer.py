@@ -15,17 +15,16 @@ from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.recorder.recording import TraceError
 from sharedgraph.porting.renames import Renames, snake_case
+from sharedgraph.porting.replay.findings import Diverged, Finding
 from sharedgraph.porting.replay.follower import Follower
 from sharedgraph.porting.replay.fresh import Clock, Fresh
 from sharedgraph.porting.replay.matching import Matcher, Mismatch
-from sharedgraph.porting.replay.results import Difference
-from sharedgraph.porting.replay.results import ReplayResult as ReplayResult
+from sharedgraph.porting.replay.results import Difference, ReplayResult
 from sharedgraph.porting.replay.stand_in_calls import StandInCalls
-from sharedgraph.porting.replay.walk import Diverged, compare_errors, compare_values
+from sharedgraph.porting.replay.walk import compare_errors, compare_values
 from sharedgraph.porting.sandbox import complete
-from sharedgraph.porting.trace import read_trace
+from sharedgraph.porting.trace import TraceError, read_trace
 from sharedgraph.program.config import POSITION
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.memory_saver import MemorySaver
@@ -81,8 +80,8 @@ class _Replayer:
                     raise follower.fault
                 result.runs += 1
                 follower.settle()
-                if follower.found:
-                    _, step, node, found = min(follower.found, key=lambda each: each[0])
+                if follower.findings.found:
+                    _, step, node, found = min(follower.findings.found, key=lambda each: each.order)
                     result.difference = Difference(number, thread_id, step, node, *found)
                     return result
         if not result.nodes:
@@ -160,7 +159,7 @@ class _Replayer:
         except Exception as error:
             return self._report(node, compare_errors(self._matcher, call, error))
         self._report(node, compare_errors(self._matcher, call, None))
-        self._follower.places[str(call.checkpoint)] = saved["configurable"]["checkpoint_id"]
+        self._follower.findings.places[str(call.checkpoint)] = saved["configurable"]["checkpoint_id"]
         for _, found in compare_values(
             self._matcher, program, call.after or {}, graph.get_state(saved).values
         ):
@@ -177,7 +176,7 @@ class _Replayer:
 
     def _report(self, node: str | None, found: Mismatch | None) -> None:
         if found:
-            self._follower.found.append(((sys.maxsize,), None, node, found))
+            self._follower.findings.found.append(Finding((sys.maxsize,), None, node, found))
 
     def _config(self, number: int, recorded: trace.Config) -> dict[str, Any]:
         program, settings = self._program, from_js(recorded.configurable)
@@ -217,12 +216,12 @@ class _Replayer:
         """The port's spelling of a checkpoint's id, of its namespace, or of a map from one to the other."""
         if isinstance(js, dict):
             return {ns and self._locate(number, ns): self._locate(number, id) for ns, id in js.items()}
-        if js not in self._follower.places:
+        if js not in self._follower.findings.places:
             raise TraceError(
                 f"Run {number} starts from {js}, a checkpoint that the recording did not see being made. "
                 "Record the thread from its start."
             )
-        return self._follower.places[js]
+        return self._follower.findings.places[js]
 
 
 def fields_of_context(schema: Any) -> Collection[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from sharedgraph.messages import BaseMessage
 from sharedgraph.porting.replay.matching import MISSING
 from sharedgraph.porting.stringify import as_js
+from sharedgraph.porting.wording import count_of
 
 _BEFORE, _AFTER = 60, 240
 _LIBRARIES = (
@@ -82,10 +83,6 @@ class ReplayResult:
             if name != "parting" and value is not MISSING
         }
         return json.dumps({"ok": bool(self), **vars(self), "difference": _data(found)}, indent=2)
-
-
-def count_of(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 def _origin(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharedgraph.control import Command
 from sharedgraph.engine.runtime import interrupt
@@ -10,15 +10,13 @@ from sharedgraph.messages import AIMessage, ToolMessage
 from sharedgraph.models.hooks import Hook, ModelCall, ToolCall
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
+from sharedgraph.porting.replay.findings import CutShort
+from sharedgraph.porting.replay.follower import Follower
 from sharedgraph.porting.replay.json_schemas import canonical
 from sharedgraph.porting.replay.matching import Mismatch
 from sharedgraph.porting.replay.pending import claim, unanswerable
 from sharedgraph.porting.replay.visit import describe_tool_use
-from sharedgraph.porting.replay.walk import CutShort
 from sharedgraph.porting.stringify import json_stringify
-
-if TYPE_CHECKING:
-    from sharedgraph.porting.replay.follower import Follower
 
 
 class RecordedError(Exception):
@@ -30,7 +28,7 @@ class RecordedError(Exception):
 
 
 class StandInCalls(Hook):
-    def __init__(self, follower: "Follower") -> None:
+    def __init__(self, follower: Follower) -> None:
         self._follower, self._matcher = follower, follower.matcher
 
     @contextmanager

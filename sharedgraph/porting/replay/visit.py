@@ -23,6 +23,7 @@ class Visit:
 
     def __init__(self, walk: Walk, task: Task, record: trace.Task, position: int, tools_run: bool) -> None:
         self.walk, self.task, self.record, self.matcher = walk, task, record, walk.matcher
+        self.findings = walk.findings
         self.step, self.order, self._events = walk.number, (*walk.order, walk.index, position), count()
         scopes = list(record.with_tools()) if tools_run else [record]
         requests = enumerate(request for scope in scopes for request in scope.models)
@@ -56,7 +57,7 @@ class Visit:
             values = [from_js(each.value) for each in record.interrupts]
             yield matcher.compare("interrupts", values, [each.value for each in asked])
             for theirs, ours in zip(record.interrupts, asked, strict=False):
-                self.walk.follower.places[str(theirs.id)] = ours.id
+                self.findings.places[str(theirs.id)] = ours.id
         if record.status == "failed":
             return
         for index, request in self.models.items:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharedgraph.codec import decode
 from sharedgraph.control import START
@@ -10,32 +10,33 @@ from sharedgraph.engine.job import Paused
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
-from sharedgraph.errors import SharedGraphError
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
+from sharedgraph.porting.replay.findings import CutShort, Diverged, Finding, Findings
 from sharedgraph.porting.replay.matching import MISSING, Matcher, Mismatch
+from sharedgraph.porting.replay.recorded_store import RecordedStore
 from sharedgraph.storage.addresses import checkpoint_text
-
-if TYPE_CHECKING:
-    from sharedgraph.porting.replay.follower import Follower
-
-
-class Diverged(BaseException):
-    """Ends a replay that has found a difference. It is no `Exception`, so the port's handlers let it pass."""
-
-
-class CutShort(SharedGraphError):
-    """Stands for work that JS did not finish, because a sibling failed or the caller went away."""
 
 
 class Walk:
     """Differences are sorted by `order`, so the first is the same however parallel tasks interleave."""
 
     def __init__(
-        self, follower: "Follower", run: Run, record: trace.Run, order: tuple[int, ...] = (), prefix: str = ""
+        self,
+        findings: Findings,
+        store: RecordedStore,
+        run: Run,
+        record: trace.Run,
+        order: tuple[int, ...] = (),
+        prefix: str = "",
     ) -> None:
-        self.follower, self.matcher, self.run, self.record = follower, follower.matcher, run, record
-        self.order, self.prefix = order, prefix
+        self.findings = findings
+        self.store = store
+        self.matcher = store.matcher
+        self.run = run
+        self.record = record
+        self.order = order
+        self.prefix = prefix
         self.nodes = {
             node: self.matcher.renames.node(run.program, node) for node in (START, *record.graph.nodes)
         }
@@ -49,7 +50,7 @@ class Walk:
         self._records: dict[Task, tuple[trace.Task, int]] = {}
         alone = all(len(each.tasks) <= 1 for each in run.lineage())
         for key, shared in record.shared.items():
-            follower.store.load_shared(self._namespace(key, shared), shared.entries, alone)
+            store.load_shared(self._namespace(key, shared), shared.entries, alone)
 
     def report(
         self, found: Mismatch | None, node: str | None, step: int | None = None, order: tuple[int, ...] = ()
@@ -57,7 +58,7 @@ class Walk:
         if found:
             name = self.prefix + node if node else self.prefix.removesuffix("/") or None
             place = order or (*self.order, self.index, len(self._tasks))
-            self.follower.found.append((place, self.number if step is None else step, name, found))
+            self.findings.found.append(Finding(place, self.number if step is None else step, name, found))
 
     def record_of(self, task: Task) -> tuple[trace.Task, int]:
         """What JS did in this task, and the task's place in its step."""
@@ -69,7 +70,7 @@ class Walk:
         record, position = self._records[task]
         if record.status is None:
             # JS may have finished it before a failure that, in the port, came too soon for it.
-            record = self.follower.finished.get(record.id, record)
+            record = self.findings.finished.get(record.id, record)
         if record.status in (None, "stopped") and not (self._open and self._open.state is not None):
             raise CutShort("JS did not finish this task.")
         return record, position
@@ -82,10 +83,10 @@ class Walk:
             return
         if step is None or self._names(step) != names:
             self._report_other_nodes(step, names)
-        differs = self.follower.found or self.follower.unsettled
+        differs = self.findings.found or self.findings.unsettled
         if step is None or (differs and not self.prefix) or self._names(step) != names:
             return
-        self._open, places = step, self.follower.places
+        self._open, places = step, self.findings.places
         places.setdefault(step.checkpoint, checkpoint_text(self.run.id))
         waiting: dict[str, deque[trace.Task]] = defaultdict(deque)
         for record in sorted(step.tasks, key=lambda record: record.sent):
@@ -95,7 +96,7 @@ class Walk:
             self._records[task] = record, position
             places[record.ns] = task.ns
             if record.status == "done":
-                self.follower.finished[record.id] = record
+                self.findings.finished[record.id] = record
 
     def _next_step(self, names: list[str]) -> trace.Step | None:
         """Pass over the steps that run nothing in the port: the input, and one that a pause had finished."""
@@ -107,7 +108,7 @@ class Walk:
             if ran or self._names(step) == names:
                 return step
             if is_input and self.run.parent_id:
-                self.follower.places.setdefault(step.checkpoint, checkpoint_text(self.run.parent_id))
+                self.findings.places.setdefault(step.checkpoint, checkpoint_text(self.run.parent_id))
             self._compare_state(step, ())
         self.index = len(self.record.steps)
         return None
@@ -148,7 +149,7 @@ class Walk:
             python = entries.namespace if entries else MISSING
             return self.matcher.mismatch(f"store.{key}.namespace", namespace, python)
         # Any further entry is from a subgraph or a sibling, whose writes a JS run does not see.
-        stored = self.follower.store.entries(namespace)
+        stored = self.store.entries(namespace)
         names = [
             self.matcher.renames.find(self.matcher.fresh.translate(name), stored) for name in shared.entries
         ]
@@ -165,7 +166,7 @@ class Walk:
         record, paused = self.record, isinstance(error, Paused)
         self._close_step()
         if record.checkpoint:
-            self.follower.places.setdefault(record.checkpoint, checkpoint_text(self.run.id))
+            self.findings.places.setdefault(record.checkpoint, checkpoint_text(self.run.id))
         if record.status == "stopped" and (error is None or isinstance(error, CutShort)):
             return
         culprits = [task.node.name for task in self._tasks if task.status == "failed"]
