@@ -44,6 +44,7 @@ def register(commands: Commands) -> None:
 def _import(args: argparse.Namespace) -> int:
     import json
 
+    from sharedgraph.cli._owners import read_owners
     from sharedgraph.porting.importer.importing import import_js
     from sharedgraph.storage.memory_saver import MemorySaver
     from sharedgraph.storage.memory_store import MemoryStore
@@ -62,7 +63,7 @@ def _import(args: argparse.Namespace) -> int:
         graph,
         args.thread,
         rename=dict(args.rename),
-        owners=_read_owners(args.owners) if args.owners else _from_state(args.owner_from_state or []),
+        owners=read_owners(args.owners) if args.owners else _from_state(args.owner_from_state or []),
         allow_unowned=args.allow_unowned,
         items=not args.no_items,
         schema=args.schema,
@@ -71,36 +72,6 @@ def _import(args: argparse.Namespace) -> int:
     )
     print(json.dumps(vars(report)) if args.json else report)
     return 0 if report.ok else 1
-
-
-def _read_owners(path: str) -> dict[str, dict[str, str]]:
-    import csv
-
-    from sharedgraph.porting.renames import snake_case
-
-    owners: dict[str, dict[str, str]] = {}
-    try:
-        with open(path, encoding="utf-8-sig", newline="") as file:
-            table = csv.reader(file, strict=True)
-            rows = ([cell.strip() for cell in row] for row in table if "".join(row).strip())
-            header = ["thread_id" if snake_case(name) == "thread_id" else name for name in next(rows, [])]
-            if "thread_id" not in header or len(set(header)) < max(2, len(header)):
-                raise ConfigError(
-                    f"{path} must begin with a header such as thread_id,user_id, with commas between its "
-                    f"cells, not {header}."
-                )
-            for row in rows:
-                where = f"Line {table.line_num} of {path}"
-                if len(row) != len(header):
-                    raise ConfigError(f"{where} has {len(row)} cells, but the header has {len(header)}.")
-                owner = {name: cell for name, cell in zip(header, row, strict=True) if cell}
-                if "thread_id" not in owner:
-                    raise ConfigError(f"{where} has no thread_id.")
-                if owners.setdefault(owner.pop("thread_id"), owner) != owner:
-                    raise ConfigError(f"{where} gives its thread a second owner.")
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise ConfigError(f"Cannot read {path} as CSV in UTF-8: {error}.") from error
-    return owners
 
 
 def _from_state(specs: list[str]) -> Callable[[str, dict[str, Any]], dict[str, Any]] | None:

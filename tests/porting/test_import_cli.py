@@ -68,7 +68,8 @@ def test_an_owner_from_the_state_and_a_progress_bar(run, monkeypatch):
     ("table", "reason"),
     [
         (b"", "must begin with a header"),
-        (b"thread_id;user_id\nasked;ann\n", "with commas between its cells"),
+        (b"thread_id,user_id\nasked,1.23457E+15\n", "an id that a spreadsheet has rounded"),
+        (b"thread_id,,user_id\nasked,bob,ann\n", "a column with no name"),
         (b"thread_id,user_id\n,ann\n", "Line 2 of owners.csv has no thread_id"),
         (b"thread_id,user_id\nasked,ann,bob\n", "Line 2 of owners.csv has 3 cells"),
         (
@@ -84,9 +85,18 @@ def test_a_bad_table_of_owners_is_named(run, tmp_path, table, reason):
     assert status == 2 and reason in error
 
 
-@pytest.mark.parametrize("header", ["threadId,userId", "THREAD_ID,USER_ID"])
-def test_a_header_as_js_or_a_database_spells_it(run, tmp_path, header):
-    (tmp_path / "owners.csv").write_text(f"{header}\nasked,ann\n")
+@pytest.mark.parametrize(
+    "table",
+    [
+        b"threadId,userId\nasked,ann",
+        b"THREAD_ID,USER_ID\rasked,ann\r",
+        b"Thread ID;User ID;;\r\nasked;ann;;\r\nother;Doe, Jo;;\r\n;;;\r\n",
+        b'sep=;\r\n"thread_id";"user_id"\r\n"asked"; "ann"\r\n',
+        "thread_id\tuser_id\r\nasked\tann\u00a0\r\n".encode("utf-16"),
+    ],
+)
+def test_a_table_as_a_spreadsheet_or_a_database_saves_it(run, tmp_path, table):
+    (tmp_path / "owners.csv").write_bytes(table)
     assert run("--owners", "owners.csv")[0] == 0
     with SqliteSaver("port.db") as saver:
         assert saver.owner("asked") == {"user_id": "ann"}
