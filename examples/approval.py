@@ -11,7 +11,8 @@ class Refund(TypedDict, total=False):
 
 
 def review(state: Refund) -> Command[Literal["pay", "decline"]]:
-    approved = state["amount"] <= 50 or interrupt(f"Refund {state['amount']} euros?")
+    # Only True approves. An answer such as "no" is truthy too.
+    approved = state["amount"] <= 50 or interrupt(f"Refund {state['amount']} euros?") is True
     return Command(goto="pay" if approved else "decline")
 
 

@@ -24,6 +24,9 @@ def trim_messages(
 ) -> list[Any]:
     """The last (or first) whole messages that fit in `max_tokens`. No tool result is kept without its call.
 
+    The "last" strategy always keeps the user's latest message, and the latest reply to it with its tool
+    results, even if those alone are over the budget.
+
     `token_counter` takes a list of messages, so `len` counts messages. `include_system` keeps a leading
     system message. `start_on` and `end_on` are types, such as "human", at which the result starts and ends.
     """
@@ -36,30 +39,62 @@ def trim_messages(
         raise ConfigError(f'strategy is "first" or "last", not {strategy!r}.')
     rest = to_messages(list(messages))
     head = [rest.pop(0)] if include_system and rest and rest[0].type == "system" else []
-    starts, ends = _kinds(start_on) or MESSAGE_CLASSES, _kinds(end_on)
+    starts = _kinds(start_on)
+    ends = _kinds(end_on)
 
-    def part(size: int) -> list[BaseMessage]:
-        return rest[:size] if strategy == "first" else rest[len(rest) - size :]
+    def fits(messages: list[BaseMessage]) -> bool:
+        return count(head + messages) <= max_tokens
 
-    def end_well() -> None:
-        while ends and rest and rest[-1].type not in ends:
-            rest.pop()
+    if strategy == "first":
+        size = _longest(len(rest), lambda size: fits(rest[:size]))
+        kept = _starting_on(starts, _ending_on(ends, rest[:size]))
+    else:
+        kept = _latest(_ending_on(ends, rest), starts, fits)
+    asked = {call["id"] for message in kept for call in calls_of(message)}
+    return head + [each for each in kept if not isinstance(each, ToolMessage) or each.tool_call_id in asked]
 
-    if strategy == "last":
-        end_well()
-    rest = part(bisect_right(range(1, len(rest) + 1), max_tokens, key=lambda size: count(head + part(size))))
-    end_well()
-    rest = list(dropwhile(lambda message: message.type not in starts, rest))
-    asked = {call["id"] for message in rest for call in calls_of(message)}
-    return head + [each for each in rest if not isinstance(each, ToolMessage) or each.tool_call_id in asked]
+
+def _latest(
+    messages: list[BaseMessage], starts: set[str], fits: Callable[[list[BaseMessage]], bool]
+) -> list[BaseMessage]:
+    size = _longest(len(messages), lambda size: fits(messages[-size:]))
+    start = len(messages) - size
+    asked_at = _last_index("human", messages)
+    if asked_at is None or start <= asked_at or "human" not in starts:
+        return _starting_on(starts, messages[start:])
+    # The latest turn is too long, so its middle goes. Without the question the model has no task, and
+    # without the latest results it would make the same calls again.
+    question = messages[asked_at]
+    work = messages[asked_at + 1 :]
+    size = _longest(len(work), lambda size: fits([question, *work[-size:]]))
+    replied_at = _last_index("ai", work) or 0
+    return [question, *work[min(len(work) - size, replied_at) :]]
+
+
+def _longest(limit: int, fits: Callable[[int], bool]) -> int:
+    """The greatest size up to `limit` that fits, or 0."""
+    return bisect_right(range(1, limit + 1), False, key=lambda size: not fits(size))
+
+
+def _last_index(kind: str, messages: list[BaseMessage]) -> int | None:
+    return next((index for index in reversed(range(len(messages))) if messages[index].type == kind), None)
+
+
+def _starting_on(kinds: set[str], messages: list[BaseMessage]) -> list[BaseMessage]:
+    return list(dropwhile(lambda message: message.type not in kinds, messages))
+
+
+def _ending_on(kinds: set[str], messages: list[BaseMessage]) -> list[BaseMessage]:
+    return _starting_on(kinds, messages[::-1])[::-1]
 
 
 def _kinds(given: Kind | Sequence[Kind] | None) -> set[str]:
+    """The message types that were named, or all of them if none was."""
     listed = [given] if isinstance(given, (str, type)) else given or ()
     kinds = {kind if isinstance(kind, str) else kind.type for kind in listed}
     for kind in kinds - MESSAGE_CLASSES.keys():
         raise ConfigError(f'A message\'s type is "human", "ai", "system" or "tool", not "{kind}".')
-    return kinds
+    return kinds or set(MESSAGE_CLASSES)
 
 
 def _approximate(messages: list[BaseMessage]) -> int:

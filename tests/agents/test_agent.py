@@ -289,10 +289,10 @@ CHAT = [
     [
         ({"max_tokens": 4}, [2, 3, 4, 5]),
         ({"max_tokens": 3}, [4, 5]),
-        ({"max_tokens": 0}, []),
+        ({"max_tokens": 0}, [5]),
         ({"max_tokens": 3, "include_system": True}, [0, 4, 5]),
         ({"max_tokens": 5, "include_system": True, "start_on": HumanMessage}, [0, 5]),
-        ({"max_tokens": 3, "end_on": ("tool", "ai")}, [2, 3, 4]),
+        ({"max_tokens": 3, "end_on": ("tool", "ai")}, [1, 4]),
         ({"max_tokens": 3, "strategy": "first", "end_on": "human"}, [0, 1]),
         ({"max_tokens": 10, "token_counter": "approximate"}, [4, 5]),
     ],
@@ -318,6 +318,18 @@ def test_a_partial_is_a_hook_or_a_bound_tool():
     assert [message.text for message in agent.invoke({"messages": "hi"})["messages"]] == ["hi", "Ann", "a"]
     model.bind_tools([partial(greet, "Ann")]).invoke("hi")
     assert model.calls[-1].tools[0]["name"] == "greet"
+
+
+@pytest.mark.parametrize("start_on", [None, "human"])
+def test_trimming_keeps_the_question_and_the_latest_result_however_long(start_on):
+    turn = [
+        HumanMessage("q"),
+        calls(ADD),
+        ToolMessage("old", "c0"),
+        calls(ADD),
+        ToolMessage("x" * 9000, "c0"),
+    ]
+    assert trim_messages([*CHAT, *turn], max_tokens=2000, start_on=start_on) == [turn[0], *turn[3:]]
 
 
 def test_trimming_drops_a_late_result_with_its_call():

@@ -19,7 +19,7 @@ function askManager({ ticketId, request, draftReply }) {
   if (answer.feedback) return new Command({ goto: "revise", update: { verdict: answer.feedback } });
   return new Command({
     goto: END,
-    update: { verdict: answer.approved ? "approved" : "refused", auditLog: ["reviewed"] },
+    update: { verdict: answer.approved === true ? "approved" : "refused", auditLog: ["reviewed"] },
   });
 }
 
