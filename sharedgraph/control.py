@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, ClassVar, Final, Generic, TypeVar
 
 from sharedgraph.codec.types import Form, add_form
-from sharedgraph.errors import SharedGraphError
+from sharedgraph.errors import SharedGraphError, is_time_limit
 
 N = TypeVar("N")
 
@@ -80,6 +80,8 @@ class RetryPolicy:
     retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = _worth_retrying
 
     def covers(self, error: Exception) -> bool:
+        if is_time_limit(error):
+            return False
         if isinstance(self.retry_on, type):
             return isinstance(error, self.retry_on)
         return (

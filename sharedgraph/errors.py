@@ -75,6 +75,19 @@ class LeaseLostError(StorageError):
     """A run tried to save after it had lost its thread. Nothing was saved."""
 
 
+def is_time_limit(error: BaseException) -> bool:
+    """Whether a worker's time limit caused this error. It ends the run, so nothing may handle or retry it.
+
+    Celery raises it in whatever code is running, which may wrap it. It is known by name, to spare the import.
+    """
+    causes: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in causes:
+        causes.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return any(type(cause).__name__ == "SoftTimeLimitExceeded" for cause in causes)
+
+
 def nearest(name: object, known: Iterable[str]) -> str:
     """A sentence that points from a misspelt name to the known one most like it."""
     from difflib import get_close_matches

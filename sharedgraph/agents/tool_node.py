@@ -1,5 +1,6 @@
 """`ToolNode`: runs the tool calls of the latest reply, side by side."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -13,13 +14,15 @@ from sharedgraph.engine.batch import run_all
 from sharedgraph.engine.job import Job
 from sharedgraph.engine.runtime import CURRENT_JOB, blocking_host
 from sharedgraph.engine.subtasks import Part, gather
-from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError
+from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError, is_time_limit
 from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Action, Native
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import fields_of
+
+_log = logging.getLogger("sharedgraph")
 
 Call: TypeAlias = Mapping[str, Any]
 ErrorPolicy: TypeAlias = (
@@ -130,13 +133,19 @@ class ToolNode(Native):
             text = None if self._hooks and error not in raised else self._report(error)
             if text is None:
                 raise
+            # A model's bad arguments are routine. Anything else may be a bug that only the model would see.
+            level = logging.INFO if isinstance(error, ToolArgumentsError) else logging.WARNING
+            _log.log(level, "Tool %r failed, and the model is told so.", call["name"], exc_info=error)
             return ToolMessage(text, call["id"] or "", name=call["name"], status="error")
         return self._checked(call, result)
 
     def _report(self, error: Exception) -> str | None:
         """What to tell the model, or None to raise. A fault in the program's set-up is not its to fix."""
-        policy, mistake = self._policy, isinstance(error, ToolArgumentsError)
-        if not policy or (isinstance(error, SharedGraphError) and not mistake):
+        policy = self._policy
+        if not policy or is_time_limit(error):
+            return None
+        mistake = isinstance(error, ToolArgumentsError)
+        if isinstance(error, SharedGraphError) and not mistake:
             return None
         if isinstance(policy, str):
             return policy
