@@ -100,7 +100,7 @@ def register_graph(
 
 def _check_storage(program: Program) -> None:
     for kept in (program.saver, program.config.get("store", program.store)):
-        if not getattr(kept, "blocking", True):
+        if not getattr(kept, "durable", True):
             raise ConfigError(
                 f"A {type(kept).__name__} would be different in each worker, and gone with it. "
                 "Compile the graph with PostgresSaver and PostgresStore."

@@ -51,9 +51,9 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
         if not saver.threads_of(scope, 0, 1):
             break
     if isinstance(saver, BaseSaver) and not any(map(saver.shares_database, stores)):
-        saver.vacuum()
+        saver.scrub()
     for store in stores:
-        store.vacuum()
+        store.scrub()
 
 
 def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What savers and stores have in common: `close`, `with` and `vacuum`."""
+"""What savers and stores have in common: `blocking`, `durable`, `close`, `with` and `vacuum`."""
 
 from typing import TypeVar
 
@@ -8,8 +8,19 @@ C = TypeVar("C", bound="Closing")
 
 
 class Closing:
+    """The base of savers and stores."""
+
+    blocking = True
+    """Whether a call may wait, so that async code must move it off the event loop."""
+
+    durable = True
+    """Whether what it keeps outlives the process."""
+
     def close(self) -> None:
         """Give up its connections, if it has any."""
+
+    def scrub(self) -> None:
+        """Clear what deleted data has left on disk, without holding up other calls."""
 
     def vacuum(self) -> None:
         """Rebuild a SQLite file, so that it shrinks and keeps no scrap of what was deleted."""

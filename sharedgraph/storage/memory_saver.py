@@ -31,6 +31,7 @@ class MemorySaver(BaseSaver):
     """Keeps threads in memory, encoded as a database would, so a test on it predicts production."""
 
     blocking = False
+    durable = False
 
     def __init__(self) -> None:
         self._threads: dict[str, _Thread] = {}

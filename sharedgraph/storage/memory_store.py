@@ -27,11 +27,13 @@ class _Kept(NamedTuple):
 class MemoryStore(BaseStore):
     """Keeps items in memory, encoded as a database would. `index` and `ttl` are as for `BaseStore`."""
 
+    durable = False
+
     def __init__(
         self, *, index: Mapping[str, Any] | None = None, ttl: Mapping[str, Any] | None = None
     ) -> None:
         super().__init__(index=index, ttl=ttl)
-        self.blocking = index is not None
+        self.blocking = index is not None  # Embedding calls a model.
         self._items: dict[Namespace, dict[str, _Kept]] = {}
         self._sorted: list[Namespace] = []
         self._mortal: set[Place] = set()

@@ -9,13 +9,19 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from sharedgraph.errors import CheckpointNotFoundError, ConfigError, LeaseLostError, ThreadBusyError
+from sharedgraph.errors import (
+    CheckpointNotFoundError,
+    ConfigError,
+    LeaseLostError,
+    MissingScopeError,
+    ThreadBusyError,
+)
 from sharedgraph.scope import read_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.items import name_of
 from sharedgraph.storage.pruning import detached, pruned
-from sharedgraph.storage.rows import Checkpoint, Row, RunRow, Saved
+from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved
 from sharedgraph.storage.store import BaseStore, Change, Receipt, page_end
 
 BUSY_TIMEOUT = 30.0
@@ -52,8 +58,6 @@ class BaseSaver(Closing, ABC):
 
     Under `ainvoke` the engine moves calls off the event loop if the saver is `blocking`.
     """
-
-    blocking = True
 
     @abstractmethod
     def acquire(self, thread_id: str) -> Lease | None:
@@ -144,6 +148,16 @@ class BaseSaver(Closing, ABC):
                 raise ConfigError(f'Thread "{lease.thread_id}" exists already. Copy to a new thread_id.')
             self.commit(lease, rows, last=True)
 
+    def set_owner(self, thread_id: object, /, *, busy_timeout: float = BUSY_TIMEOUT, **scope: object) -> None:
+        """Give a thread to an owner such as `user_id="1"`. Its owner's other keys stay as they are."""
+        owner = read_scope(scope, scope, None)
+        if not owner:
+            raise MissingScopeError('Name the owner, such as user_id="1".')
+        with self.hold(thread_id, busy_timeout) as lease:
+            if not (lease.owner or self.load(lease.thread_id, "")):
+                raise CheckpointNotFoundError(f'There is no thread "{lease.thread_id}" to give an owner.')
+            self.commit(lease, [OwnerRow({**lease.owner, **owner})], last=True)
+
     def prune(self, thread_id: object, *, keep: int = 1, busy_timeout: float = BUSY_TIMEOUT) -> int:
         """Remove all but a thread's newest `keep` checkpoints, and say how many went. It can still go on."""
         if type(keep) is not int or keep < 1:
@@ -158,6 +172,7 @@ class BaseSaver(Closing, ABC):
     alist_threads = awaitable(list_threads)
     adelete_thread = awaitable(delete_thread, waits=True)
     acopy_thread = awaitable(copy_thread, waits=True)
+    aset_owner = awaitable(set_owner, waits=True)
     aprune = awaitable(prune, waits=True)
 
 

@@ -92,8 +92,6 @@ class BaseStore(Closing, ABC):
     `ttl={"default_ttl": minutes, "refresh_on_read": True}` makes items expire once they go unused.
     """
 
-    blocking = True
-
     def __init__(
         self, *, index: Mapping[str, Any] | None = None, ttl: Mapping[str, Any] | None = None
     ) -> None:

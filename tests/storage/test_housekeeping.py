@@ -70,6 +70,21 @@ def test_a_copy_has_the_history_and_the_owner_and_goes_its_own_way(backend, thro
     assert contents(graph, thread("copy")) == ["hi " * 50, "no"]
 
 
+def test_set_owner_adds_and_sets_keys_of_a_thread_that_exists(backend, through):
+    graph, saver = chat(**backend), through(backend["checkpointer"])
+    graph.invoke(say("hi"), ANN)
+    saver.set_owner("t", org=7)
+    saver.set_owner("t", user_id="bob")
+    assert [each.owner for each in saver.list_threads(org=7)] == [{"user_id": "bob", "org": "7"}]
+    assert saver.list_threads(user_id="ann") == []
+    with pytest.raises(ScopeMismatchError):
+        graph.invoke(say("mine?"), ANN)
+    with pytest.raises(CheckpointNotFoundError, match="missing"):
+        saver.set_owner("missing", user_id="ann")
+    with pytest.raises(MissingScopeError):
+        saver.set_owner("t")
+
+
 def test_a_pruned_thread_resumes_inside_its_subgraph_and_remembers_its_runs(backend, through):
     graph, saver = asking(**backend), backend["checkpointer"]
     graph.invoke(say("one " * 80), ANN)

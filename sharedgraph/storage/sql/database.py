@@ -83,9 +83,21 @@ class Database(ABC):
     def prepare(self, transaction: Transaction) -> None:
         """Make room for the tables."""
 
+    def erase(self, transaction: Transaction, table: str, where: str, *params: Any) -> None:
+        """Delete rows that hold users' data."""
+        transaction.add(f"DELETE FROM {{{table}}} WHERE {where}", *params)
+
     @abstractmethod
-    def scrub(self, rebuild: bool = False) -> None:
-        """Clear what deleted rows have left on disk, as far as the database allows."""
+    def clear_log(self) -> None:
+        """Drop the earlier versions of deleted rows, now or soon. It keeps no other caller waiting."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Clear what deleted rows have left on disk, at a cost that does not grow with the database."""
+
+    @abstractmethod
+    def vacuum(self) -> None:
+        """Rebuild the database without anything that was deleted."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -184,8 +196,11 @@ class Client(Closing):
                 if not database.users:
                     database.close()
 
+    def scrub(self) -> None:
+        self._db.scrub()
+
     def vacuum(self) -> None:
-        self._db.scrub(rebuild=True)
+        self._db.vacuum()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {self._name}>"

@@ -249,7 +249,13 @@ class _Postgres(Database):
             ) from None
         return transaction.rows
 
-    def scrub(self, rebuild: bool = False) -> None:
+    def clear_log(self) -> None:
+        """The server's log is its operator's to keep or drop."""
+
+    def scrub(self) -> None:
+        """Autovacuum does this."""
+
+    def vacuum(self) -> None:
         """Autovacuum does this."""
 
     def close(self) -> None:

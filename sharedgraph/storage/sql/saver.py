@@ -167,9 +167,9 @@ class SqlSaver(Client, BaseSaver):
         try:
             with lease.lock, self._db.transaction() as transaction:
                 _disown(transaction, lease)
-                transaction.add("DELETE FROM {records} WHERE thread = ?", lease.shelf.thread)
-                transaction.add("DELETE FROM {pieces} WHERE thread = ?", lease.shelf.thread)
-                transaction.add("DELETE FROM {threads} WHERE slot = ?", lease.slot)
+                self._db.erase(transaction, "records", "thread = ?", lease.shelf.thread)
+                self._db.erase(transaction, "pieces", "thread = ?", lease.shelf.thread)
+                self._db.erase(transaction, "threads", "slot = ?", lease.slot)
                 self._write(transaction, fresh, packer, rows)
                 if not rows:
                     transaction.add("DELETE FROM {threads} WHERE slot = ?", lease.slot)
@@ -178,7 +178,7 @@ class SqlSaver(Client, BaseSaver):
             raise lost(lease) from None
         self._heartbeat.remove(lease)
         self._shelves.drop(lease.shelf.thread)
-        self._db.scrub()
+        self._db.clear_log()
 
     def owner(self, thread_id: str) -> Mapping[str, str]:
         found = self._db.read("SELECT body FROM {threads} WHERE slot = ?", slot(thread_id))

@@ -21,6 +21,11 @@ from sharedgraph.storage.sql.saver import SqlSaver
 from sharedgraph.storage.sql.store import SqlStore
 
 _BUSY_SECONDS = 30
+_READERS = 64  # Each opens only once all before it have been busy together.
+_SMALL_FILE_BYTES = 8 << 20  # Rebuilding this much takes about a tenth of a second.
+_TRUNCATE_MILLISECONDS = 20  # How long emptying the log may keep writers waiting for a reader.
+_SCRUB_SECONDS = 2.0
+_RETRY_SECONDS = 0.1
 _WORDS = {
     **{table: f"sharedgraph_{table}" for table in TABLES},
     "bytes": "BLOB",
@@ -31,6 +36,12 @@ _WORDS = {
     "holds_label": "instr(namespace, ?) > 0",
     "locked": "",
     "unless_locked": "",
+}
+_PRIVATE_COLUMNS = {
+    "threads": ["body"],
+    "records": ["body"],
+    "pieces": ["body"],
+    "items": ["key", "value", "vectors"],
 }
 
 
@@ -98,8 +109,13 @@ class _Sqlite(Database):
             raise StorageError(f"{self.name} cannot be opened: it is a folder.")
         if not os.path.isdir(file.parent) or (read_only and not os.path.exists(file)):
             raise StorageError(f"{self.name} cannot be opened: no such {'file' if read_only else 'folder'}.")
-        self._file, self._read_only = file, read_only
-        self._reader, self._writer = _Line(), _Line()
+        self._file = file
+        self._read_only = read_only
+        self._writer = _Line()
+        self._readers = [_Line() for _ in range(_READERS)]
+        self.lines = [self._writer, *self._readers]
+        self._log_is_due = False
+        self._log_clearer: threading.Thread | None = None
         _databases.add(self)
 
     def _open(self, writes: bool) -> sqlite3.Connection:
@@ -118,8 +134,8 @@ class _Sqlite(Database):
 
     @contextmanager
     def connection(self, writes: bool) -> Iterator[Execute]:
-        line = self._writer if writes else self._reader
-        with line.lock:
+        line = self._take_line(writes)
+        try:
             if line.connection and line.connection.in_transaction:
                 # Collecting a dropped stream frees its thread, and can happen in the midst of anything.
                 raise StorageError(f"{self.name} is in the middle of a transaction on this thread.")
@@ -129,10 +145,24 @@ class _Sqlite(Database):
                 if line.connection and line.connection.in_transaction:
                     with suppress(sqlite3.Error):
                         line.connection.rollback()
+        finally:
+            line.lock.release()
+
+    def _take_line(self, writes: bool) -> _Line:
+        """Lock the writer, or the first reader that is free, so that a long search holds up no other read."""
+        line = self._writer
+        if not writes:
+            for line in self._readers:
+                if line.lock.acquire(blocking=False):
+                    return line
+        line.lock.acquire()
+        return line
 
     def _execute(self, line: _Line, statements: Sequence[Statement]) -> Rows:
         rows: Rows = []
         try:
+            if not self.users:  # A background thread must not open the file again.
+                raise StorageError(f"{self.name} has been closed.")
             connection = line.connection = line.connection or self._open(line is self._writer)
             for sql, params in statements:
                 cursor = connection.execute(_spell(sql), params)
@@ -161,17 +191,76 @@ class _Sqlite(Database):
     def similarity(self) -> str:
         return "similarity(vectors, ?)"
 
-    def scrub(self, rebuild: bool = False) -> None:
-        # `secure_delete` has zeroed the rows, but the log still has earlier versions of their pages, and
-        # only a rebuild clears the copies that were left in spare room when rows moved between pages.
+    def erase(self, transaction: Transaction, table: str, where: str, *params: Any) -> None:
+        # A delete shuffles the rows that it has not reached yet, and leaves copies of them in the spare
+        # room of pages, which `secure_delete` does not clear. An update of equal length moves nothing.
+        zeros = ", ".join(f"{column} = zeroblob(length({column}))" for column in _PRIVATE_COLUMNS[table])
+        transaction.add(f"UPDATE {{{table}}} SET {zeros} WHERE {where}", *params)
+        super().erase(transaction, table, where, *params)
+
+    def clear_log(self) -> None:
+        if self._truncate_log():
+            return
+        # A reader, such as a backup, still needs the log. A thread empties it once that reader is done.
+        with self._writer.lock:
+            self._log_is_due = True
+            if not (self._log_clearer and self._log_clearer.is_alive()):
+                self._log_clearer = threading.Thread(
+                    target=self._clear_log_later, name="sharedgraph-log", daemon=True
+                )
+                self._log_clearer.start()
+
+    def _clear_log_later(self) -> None:
+        while True:
+            time.sleep(_RETRY_SECONDS)
+            with self._writer.lock:
+                if not (self._log_is_due and self.users):
+                    self._log_clearer = None
+                    return
+            with suppress(StorageError):
+                self._truncate_log()
+
+    def _truncate_log(self) -> bool:
+        """Move the log into the file and empty it, or say that a reader is in the way."""
+        # This first pass does the copying, and takes no lock that a writer needs.
+        [(_, pages, copied)] = self.read("PRAGMA wal_checkpoint(PASSIVE)")
+        if copied < pages:
+            return False
         with self.connection(writes=True) as execute:
-            if rebuild:
-                execute([("PRAGMA synchronous = FULL", ()), ("VACUUM", ())])
-            execute([("PRAGMA wal_checkpoint(TRUNCATE)", ())])
+            execute([(f"PRAGMA busy_timeout = {_TRUNCATE_MILLISECONDS}", ())])
+            try:
+                [(busy, _, _)] = execute([("PRAGMA wal_checkpoint(TRUNCATE)", ())])
+            finally:
+                execute([(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}", ())])
+            if not busy:
+                self._log_is_due = False
+            return not busy
+
+    def scrub(self) -> None:
+        # Rows that SQLite once moved between pages can have left copies in spare room, which no
+        # statement reaches. Only a rebuild clears those, so do one while it is too quick to notice.
+        [(size,)] = self.read("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        if size <= _SMALL_FILE_BYTES:
+            self._rebuild()
+        self._await_clear_log()
+
+    def vacuum(self) -> None:
+        self._rebuild()
+        self._await_clear_log()
+
+    def _rebuild(self) -> None:
+        with self.connection(writes=True) as execute:
+            execute([("PRAGMA synchronous = FULL", ()), ("VACUUM", ())])
+
+    def _await_clear_log(self) -> None:
+        """Outwait ordinary reads, but not a backup."""
+        self.clear_log()
+        if clearer := self._log_clearer:
+            clearer.join(_SCRUB_SECONDS)
 
     def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+        for line in reversed(self.lines):
+            line.close()
 
 
 @lru_cache(256)
@@ -204,7 +293,7 @@ _forking = threading.local()
 
 
 def _before_fork() -> None:
-    _forking.lines = [line for each in list(_databases) for line in (each._writer, each._reader)]
+    _forking.lines = [line for each in list(_databases) for line in each.lines]
     for line in _forking.lines:
         line.lock.acquire()
         line.close()

@@ -84,7 +84,7 @@ class SqlStore(Client, BaseStore):
         with self._db.transaction() as transaction:
             self._db.lock(transaction, None)
             for chunk in chunks(map(path_of, namespaces)):
-                transaction.add(f"DELETE FROM {{items}} WHERE namespace IN ({marks(chunk)})", *chunk)
+                self._db.erase(transaction, "items", f"namespace IN ({marks(chunk)})", *chunk)
             for chunk in chunks(map(slot, thread_ids)):
                 transaction.add(f"DELETE FROM {{receipts}} WHERE thread IN ({marks(chunk)})", *chunk)
 
