@@ -5,7 +5,7 @@ rebuilt on every turn, so a message must cost little more than the dict it was d
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 from sharedgraph.errors import InvalidMessageError
@@ -36,6 +36,18 @@ class _Empty(Generic[T]):
         def __set__(self, message: object, value: T) -> None: ...
 
 
+class _Serializer:
+    """How pydantic writes a message that is typed as `Any`. It is made on first use, as pydantic is heavy."""
+
+    def __get__(self, message: object, owner: type) -> Any:
+        if message is None:
+            raise AttributeError("__pydantic_serializer__")  # Or pydantic takes the class for one of its own.
+        from pydantic_core import SchemaSerializer, core_schema
+
+        dump = core_schema.plain_serializer_function_ser_schema(BaseMessage.model_dump)
+        return SchemaSerializer(core_schema.any_schema(serialization=dump))
+
+
 class BaseMessage:
     """What all messages have. `content` is text or a list of blocks, and `text` is the text in it."""
 
@@ -46,6 +58,7 @@ class BaseMessage:
     additional_kwargs = _Empty[dict[str, Any]](dict)
     response_metadata = _Empty[dict[str, Any]](dict)
     _optional: ClassVar[frozenset[str]] = frozenset({"id", "name", "additional_kwargs", "response_metadata"})
+    __pydantic_serializer__ = _Serializer()
 
     def __init__(self, content: Content = "", **fields: Any) -> None:
         if not isinstance(content, (str, list)):
@@ -76,10 +89,13 @@ class BaseMessage:
     def fields(self) -> dict[str, Any]:
         """The fields that differ from their defaults: `type(m)(**m.fields()) == m`."""
         cls = type(self)
+        # Testing for truth is the quick way, but an artifact may be an array, which refuses that.
         return {
             name: value
             for name, value in vars(self).items()
-            if value or name == "content" or not _is_default(value, getattr(cls, name, ...))
+            if name == "content"
+            or (name != "artifact" and value)
+            or not _is_default(value, getattr(cls, name, ...))
         }
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None) -> "Self":
@@ -89,6 +105,10 @@ class BaseMessage:
     def model_dump(self) -> dict[str, Any]:
         """A plain dict, which is accepted wherever a message is."""
         return {"type": self.type, **self.fields()}
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """The items of `model_dump`. FastAPI writes an object that it does not know as `dict(object)`."""
+        return iter(self.model_dump().items())
 
     def pretty_print(self) -> None:
         """Print the speaker, the text and any tool calls."""
@@ -214,38 +234,82 @@ _ROLES: dict[str, type[BaseMessage]] = {
     "user": HumanMessage,
     "assistant": AIMessage,
     "developer": SystemMessage,
-    "AIMessageChunk": AIMessage,
+    # LangChain's class names, which are also the types of its chunks.
+    **{cls.__name__ + suffix: cls for cls in MESSAGE_CLASSES.values() for suffix in ("", "Chunk")},
 }
+# What LangChain and LangChain.js keep on a message for their own use.
+_BOOKKEEPING = ("chunk_position", "lc_serializable", "lc_kwargs", "lc_namespace", "lc_direct_tool_output")
 
 
 def to_message(value: Any) -> BaseMessage:
-    """Read a message, a role/content dict, a `(role, content)` pair, text or a LangChain message."""
+    """Read a message, a role/content dict, a `(role, content)` pair, text or a LangChain message.
+
+    A dict may be in any form in which LangChain or LangChain.js writes one. A chunk becomes a whole message.
+    """
     if isinstance(value, BaseMessage):
-        return value
+        return _from_fields(value.model_dump()) if hasattr(value, "tool_call_chunks") else value
     if isinstance(value, str):
         return HumanMessage(value)
     if isinstance(value, (dict, Mapping)):
-        fields = dict(value)
-    elif isinstance(value, (tuple, list)) and len(value) == 2:
-        fields = {"role": value[0], "content": value[1]}
-    elif hasattr(value, "type") and hasattr(value, "additional_kwargs"):
-        fields = {k: v for k, v in vars(value).items() if k not in ("tool_call_chunks", "chunk_position")}
-    else:
-        raise InvalidMessageError(
-            f"Cannot read {type(value).__name__} as a message. "
-            'Pass a message or a dict such as {"role": "user", "content": "hi"}.'
-        )
-    role = fields.pop("role", fields.pop("type", None))
+        return _from_fields(_unwrapped(value))
+    if isinstance(value, (tuple, list)) and len(value) == 2:
+        return _from_fields({"role": value[0], "content": value[1]})
+    if hasattr(value, "type") and hasattr(value, "additional_kwargs"):
+        return _from_fields(dict(vars(value)))
+    raise InvalidMessageError(
+        f"Cannot read {type(value).__name__} as a message. "
+        'Pass a message or a dict such as {"role": "user", "content": "hi"}.'
+    )
+
+
+def _unwrapped(data: Mapping[str, Any]) -> dict[str, Any]:
+    """A new dict of a message's fields, out of the envelope that LangChain may have put them in."""
+    if "content" in data:
+        return dict(data)
+    match data:
+        case {"lc": 1, "id": [*_, class_name], "kwargs": dict(fields)}:  # `dumpd`, or JS's `JSON.stringify`.
+            return {"type": class_name, **fields}
+        case {"type": kind, "data": dict(fields)}:  # `message_to_dict`, or JS's `toDict`.
+            return {"type": kind, **fields}
+    return dict(data)
+
+
+def _from_fields(fields: dict[str, Any]) -> BaseMessage:
+    kind = fields.pop("type", None)
+    role = fields.pop("role", None) or kind
     cls = _ROLES.get(role) if isinstance(role, str) else None
     if cls is None:
         raise InvalidMessageError(f"A message's role is user, assistant, system or tool, not {role!r}.")
-    if cls is HumanMessage and "content" not in fields:
-        raise InvalidMessageError(f'A user message needs "content", but this one has only {sorted(fields)}.')
+    if "content" not in fields:
+        _find_content(cls, role, fields)
     content = fields.pop("content", None)
-    if fields and (extra := fields.keys() - cls._optional):
-        kept = {name: fields.pop(name) for name in sorted(extra)}
-        fields["additional_kwargs"] = {**(fields.get("additional_kwargs") or {}), **kept}
+    if not fields.keys() <= cls._optional:
+        _place_extras(cls, fields)
     return cls(content="" if content is None else content, **fields)
+
+
+def _find_content(cls: type[BaseMessage], role: str, fields: dict[str, Any]) -> None:
+    """Refuse a message that would be read as empty because its content goes by a name that is not known."""
+    if "content_blocks" in fields:
+        fields["content"] = fields.pop("content_blocks")
+        return
+    has_unknown = any(fields[name] for name in fields.keys() - cls._optional)
+    has_calls = fields.get("tool_calls") or fields.get("tool_call_chunks")
+    if cls is HumanMessage or (has_unknown and not has_calls):
+        raise InvalidMessageError(
+            f'A {role} message needs "content", but this one has only {sorted(fields)}.'
+        )
+
+
+def _place_extras(cls: type[BaseMessage], fields: dict[str, Any]) -> None:
+    """Move the fields that `cls` lacks to `additional_kwargs`, and read the pieces of calls as calls."""
+    for name in _BOOKKEEPING:
+        fields.pop(name, None)
+    pieces = fields.pop("tool_call_chunks", None)
+    if pieces and not (fields.get("tool_calls") or fields.get("invalid_tool_calls")):
+        fields["tool_calls"] = [piece for piece in pieces if piece.get("name")]
+    if extras := {name: fields.pop(name) for name in sorted(fields.keys() - cls._optional)}:
+        fields["additional_kwargs"] = {**(fields.get("additional_kwargs") or {}), **extras}
 
 
 def to_messages(value: MessageLike | Iterable[MessageLike]) -> list[BaseMessage]:
@@ -256,4 +320,6 @@ def to_messages(value: MessageLike | Iterable[MessageLike]) -> list[BaseMessage]
         len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES
     ):
         return [to_message(item) for item in value]
+    if read_prompt := getattr(value, "to_messages", None):  # What a LangChain prompt template returns.
+        return to_messages(read_prompt())
     return [to_message(value)]

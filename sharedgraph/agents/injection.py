@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from inspect import isroutine
 from typing import Any, Generic
 
+from pydantic_core import PydanticOmit, core_schema
 from typing_extensions import TypeVar
 
 from sharedgraph.engine.runtime import CURRENT_JOB, StreamWriter, get_stream_writer
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.models.signature import Signature
 from sharedgraph.program.config import RunnableConfig
+from sharedgraph.storage.store import BaseStore
 
 ContextT = TypeVar("ContextT", default=Any)
 StateT = TypeVar("StateT", default=Any)
@@ -18,7 +20,19 @@ StateT = TypeVar("StateT", default=Any)
 _MISSING: Any = object()
 
 
-class InjectedToolArg:
+class _Hidden:
+    """Keeps a parameter out of the schemas that pydantic makes for others, such as LangChain's `@tool`."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
+        return core_schema.any_schema()
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        raise PydanticOmit
+
+
+class InjectedToolArg(_Hidden):
     """`Annotated[str, InjectedToolArg]` gets the value of its name in the context or `configurable`."""
 
 
@@ -40,12 +54,12 @@ class InjectedToolCallId(InjectedToolArg):
 
 
 @dataclass(frozen=True)
-class ToolRuntime(Generic[ContextT, StateT]):
+class ToolRuntime(_Hidden, Generic[ContextT, StateT]):
     """What a tool gets in a parameter of this type. `store` is None if the graph has none."""
 
     state: StateT
     context: ContextT
-    store: Any
+    store: BaseStore | None
     config: RunnableConfig
     tool_call_id: str
     stream_writer: StreamWriter
@@ -116,7 +130,11 @@ def _remedy(tool: str, name: str, kind: str, marker: Any, runtime: ToolRuntime) 
                 f"a store. Pass store= to create_agent or compile, or call {tool}.invoke(args, store=store)."
             )
         case "InjectedState":
-            keys = runtime.state if isinstance(runtime.state, Mapping) else vars(runtime.state)
+            keys = (
+                runtime.state
+                if isinstance(runtime.state, Mapping)
+                else getattr(runtime.state, "__dict__", ())
+            )
             return f'the state key "{marker.field}", which has no value. {nearest(marker.field, keys)}'
         case "InjectedToolCallId":
             return f"the id of its call. Pass the whole call, or use {tool}.invoke(args, tool_call_id=...)."

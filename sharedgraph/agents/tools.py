@@ -1,33 +1,27 @@
 """`@tool`: a function that a model can call."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
+from inspect import isasyncgenfunction, iscoroutinefunction, isfunction, isgeneratorfunction
+from types import MethodType
 from typing import Any, Literal, TypeAlias, TypedDict, overload
 
-from pydantic_core import to_json
 from typing_extensions import Unpack
 
 from sharedgraph.agents.injection import injected
+from sharedgraph.agents.results import content_of
 from sharedgraph.concurrency.host import AsyncHost, Host, call_user, run_sync
 from sharedgraph.control import UNSET, Command
 from sharedgraph.engine.runtime import blocking_host
 from sharedgraph.errors import ConfigError, SharedGraphError
-from sharedgraph.messages import Content, ToolMessage
+from sharedgraph.messages import ToolMessage
 from sharedgraph.models.hooks import HOOKS, ToolCall
 from sharedgraph.models.signature import Signature, name_of
 from sharedgraph.state.schema import describe_invalid
 
 ResponseFormat: TypeAlias = Literal["content", "content_and_artifact"]
-
-# What marks a dict in a returned list as a content block, and not as the tool's own data.
-_BLOCK_KEYS = {
-    "text": {"text"},
-    "image_url": {"image_url"},
-    "image": {"source", "base64", "source_type", "mime_type", "mimeType"},
-    "document": {"source"},
-}
 
 
 class ToolArgumentsError(SharedGraphError, ValueError):
@@ -137,7 +131,9 @@ class Tool:
                     f'Tool "{self.name}" must return (content, artifact), not {type(result).__name__}.'
                 )
             result, artifact = result
-        return result if id is None else ToolMessage(_content(result), id, name=self.name, artifact=artifact)
+        return (
+            result if id is None else ToolMessage(content_of(result), id, name=self.name, artifact=artifact)
+        )
 
     async def apply(
         self, host: Host, args: Mapping[str, Any], keywords: dict[str, Any], id: str | None
@@ -146,14 +142,30 @@ class Tool:
         return await call_user(host, f'Tool "{self.name}"', self.func, **keywords)
 
 
-def _content(result: Any) -> Content:
-    if isinstance(result, str) or (isinstance(result, list) and result and all(map(_is_block, result))):
-        return result
-    return to_json(result, fallback=str, bytes_mode="base64").decode()
+class _MethodTool(Tool):
+    """A tool that was made of a method. Each instance of its class gives one that is bound to it."""
+
+    def __get__(self, instance: object, owner: type) -> Tool:
+        if instance is None:
+            return self
+        bound = MethodType(self.func, instance)
+        return Tool(
+            bound, self.name, self._signature, self.description, self.return_direct, self.response_format
+        )
+
+    async def apply(
+        self, host: Host, args: Mapping[str, Any], keywords: dict[str, Any], id: str | None
+    ) -> Any:
+        raise ConfigError(f'Tool "{self.name}" is a method. Take it from an instance, not from the class.')
 
 
-def _is_block(item: Any) -> bool:
-    return isinstance(item, dict) and not _BLOCK_KEYS.get(str(item.get("type")), set()).isdisjoint(item)
+def _is_method(fn: Callable[..., Any]) -> bool:
+    """Whether this is a function in the body of a class, and so takes `self` first."""
+    if not isfunction(fn):
+        return False
+    scope = fn.__qualname__.rpartition(".")[0]
+    in_class = bool(scope) and not scope.endswith("<locals>")
+    return in_class and list(inspect.signature(fn).parameters)[:1] == ["self"]
 
 
 class _Options(TypedDict, total=False):
@@ -189,6 +201,9 @@ def tool(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
                 f'Tool "{name}" yields, so its body would never run. Return its result, and report '
                 "progress with get_stream_writer()."
             )
+        if _is_method(fn):
+            without_self = MethodType(fn, object())
+            return _MethodTool(fn, name, Signature(without_self, name, args_schema, caller), **options)
         return Tool(fn, name, Signature(fn, name, args_schema, caller), **options)
 
     return make(target, name) if callable(target) else lambda fn: make(fn, target or name)

@@ -91,7 +91,9 @@ def portable(hint: Any, within: tuple[Any, ...] = ()) -> Any:
 
 def json_schema(cls: Any) -> dict[str, Any]:
     """The JSON schema of a type, without titles, and with references only where it is recursive."""
-    schema = adapter_for(cls).json_schema()
+    from sharedgraph.models.field_notes import SchemaWithNotes
+
+    schema = adapter_for(cls).json_schema(schema_generator=SchemaWithNotes)
     definitions = schema.pop("$defs", {})
     recursive = False
 

@@ -1,6 +1,7 @@
 """Reads a function's parameters: which the model fills, with what schema, and which it must never see."""
 
 import inspect
+import json
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -8,10 +9,11 @@ from functools import partial
 from types import FrameType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, Field, PydanticUserError, create_model
+from pydantic import BaseModel, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from sharedgraph.errors import ConfigError
+from sharedgraph.models.field_notes import note_in
 from sharedgraph.models.schemas import json_schema, portable
 
 # Known by name, so that LangChain's marker for one of these hides a parameter just as ours does.
@@ -85,6 +87,9 @@ class Signature:
         self.description = self.description or schema.get("description", "")
         schema.pop("description", None)
         schema["properties"] = self._shown(schema.get("properties", {}))
+        for key, note in notes.items():
+            if isinstance(field := schema["properties"].get(key), Mapping):
+                schema["properties"][key] = {**field, "description": field.get("description", note)}
         if "required" in schema:
             schema["required"] = list(self._shown(dict.fromkeys(schema["required"])))
         self.schema = schema
@@ -96,7 +101,7 @@ class Signature:
         for field, key in self._names.items():
             hint, default = fields[key]
             hint, *marks = get_args(hint) if get_origin(hint) is Annotated else [hint]
-            note = next((mark for mark in marks if isinstance(mark, str)), notes.get(key))
+            note = note_in(marks) or notes.get(key)
             described = Annotated[(portable(hint), Field(alias=key, description=note), *marks)]  # type: ignore[valid-type]
             numbered[field] = described, ... if default is inspect.Parameter.empty else default
             if any(isinstance(each, FieldInfo) for each in (default, *marks)):
@@ -116,13 +121,25 @@ class Signature:
             listed = self.schema["properties"]
             takes_any = self.schema.get("additionalProperties", not listed)
             return {key: value for key, value in self._shown(args).items() if takes_any or key in listed}
-        valid = self._model.model_validate(self._shown(args))
+        valid = _validated(self._model, self._shown(args))
         given, values = valid.model_fields_set, vars(valid)
         return {
             key: values[field]
             for field, key in self._names.items()
             if field in given or field in self._passes_default
         }
+
+
+def _validated(model: type[BaseModel], args: dict[str, Any]) -> BaseModel:
+    """A model can send a date or an enum only as text, which a strict field takes only from JSON."""
+    try:
+        return model.model_validate(args)
+    except ValidationError as error:
+        try:
+            text = json.dumps(args)
+        except (TypeError, ValueError):
+            raise error from None
+    return model.model_validate_json(text)
 
 
 def name_of(fn: Callable[..., Any]) -> str:
