@@ -16,7 +16,7 @@ from sharedgraph.storage.store import BaseStore
 
 T = TypeVar("T")
 
-_ENTRANCES = ("get", "search", "list_namespaces", "_write")  # A user's every call goes through these.
+_ENTRANCES = ("get", "search", "list_namespaces", "write")  # A user's every call goes through these.
 _ONE_AT_A_TIME = threading.Lock()
 
 

@@ -6,8 +6,10 @@ once reading its chain would cost much more than its size, which keeps reads in 
 and the total in line with what changed.
 """
 
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 from weakref import WeakKeyDictionary
+
+from sharedgraph.errors import SerializationError
 
 Edit: TypeAlias = tuple[int, int, bytes]  # Replace `[start:end]` of the base with these bytes.
 
@@ -23,7 +25,7 @@ class Delta:
     """An immutable value: `edits`, applied in order to `base`, or to no bytes if there is none.
 
     `cost` is the work of reading the whole chain, in bytes. `id` is for a saver to note where it put
-    the piece; many rows may refer to one piece, which is stored once.
+    the delta; many rows may refer to one delta, which is stored once.
     """
 
     __slots__ = ("__weakref__", "base", "cost", "edits", "id")
@@ -35,6 +37,13 @@ class Delta:
         self.edits = edits
         self.cost = cost
         self.id = id
+
+    def __deepcopy__(self, memo: object) -> "Delta":
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        # Pickle would recurse along the chain, and store all of it again with each row.
+        raise SerializationError("A saver's rows cannot be pickled. Turn them into bytes with RowSerializer.")
 
 
 Ref: TypeAlias = bytes | Delta  # A short value stands in its row as it is.
@@ -53,10 +62,10 @@ def read(ref: Ref) -> bytes:
     if whole := _tips.get(ref):
         return whole
     chain = []
-    piece: Delta | None = ref
-    while piece is not None:
-        chain.append(piece.edits)
-        piece = piece.base
+    delta: Delta | None = ref
+    while delta is not None:
+        chain.append(delta.edits)
+        delta = delta.base
     data = bytearray()
     for edits in reversed(chain):
         for start, end, new in edits:

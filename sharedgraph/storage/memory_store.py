@@ -53,12 +53,12 @@ class MemoryStore(BaseStore):
             return {key: kept.record.value for key, kept in items.items() if not self._mortal or kept.live()}
 
     def apply(self, changes: Sequence[Change], receipt: Receipt | None = None) -> bool:
-        self._sweep_if_due()
-        embedded = self._embed(changes)
+        self.sweep_if_due()
+        embedded = self.embed_changes(changes)
         with self._lock:
             if receipt and receipt.step <= self._receipts.get(receipt.thread_id, {}).get(receipt.ns, -inf):
                 return False
-            for place, record, vectors in self._resolve(changes, embedded, self._fetch):
+            for place, record, vectors in self.resolve(changes, embedded, self.fetch):
                 if record:
                     self._keep(place, record, vectors)
                 else:
@@ -97,28 +97,28 @@ class MemoryStore(BaseStore):
 
     def sweep_ttl(self) -> int:
         with self._lock:
-            expired = [place for place in self._mortal if not self._fetch(*place)]
+            expired = [place for place in self._mortal if not self.fetch(*place)]
             for place in expired:
                 self._remove(place)
             return len(expired)
 
-    def _fetch(self, namespace: Namespace, key: str) -> Record | None:
+    def fetch(self, namespace: Namespace, key: str) -> Record | None:
         with self._lock:
             kept = self._items.get(namespace, {}).get(key)
             return kept.record if kept and kept.live() else None
 
     def _under(self, prefix: Namespace) -> list[_Kept]:
         with self._lock:
-            found = self._namespaces(prefix, None, expired=True)
+            found = self.namespaces(prefix, None, expired=True)
             return sorted([kept for each in found for kept in self._items[each].values() if kept.live()])
 
-    def _scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
+    def scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         return [kept.record for kept in self._under(prefix)[start:end]]
 
-    def _candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
+    def candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
         found: list[_Kept] = []
         with self._lock:
-            for namespace in self._namespaces(prefix, None, expired=True):
+            for namespace in self.namespaces(prefix, None, expired=True):
                 items, fields = self._items[namespace], self._by_text.setdefault(namespace, {})
                 if (keys := fields.get(field)) is None:
                     keys = fields[field] = {}
@@ -130,7 +130,7 @@ class MemoryStore(BaseStore):
                 found += [items[key] for key in (*keys.get(text, ()), *keys.get(None, ()))]
         return [kept.record for kept in sorted(found) if kept.live()]
 
-    def _rank(
+    def rank(
         self, prefix: Namespace, query: Vector, start: int, end: int | None
     ) -> Iterable[tuple[Record, float]]:
         scored = [
@@ -138,7 +138,7 @@ class MemoryStore(BaseStore):
         ]
         return sorted(scored, key=lambda pair: -pair[1])[start:end]
 
-    def _namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
+    def namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
         with self._lock:
             end = bisect_left(self._sorted, (*prefix[:-1], prefix[-1] + "\0")) if prefix else None
             found = self._sorted[bisect_left(self._sorted, prefix) : end]
@@ -146,10 +146,10 @@ class MemoryStore(BaseStore):
                 return found
             return [each for each in found if any(kept.live() for kept in self._items[each].values())]
 
-    def _restart_ttl(self, places: Sequence[Place], time: int) -> None:
+    def restart_ttl(self, places: Sequence[Place], time: int) -> None:
         with self._lock:
             for namespace, key in places:
-                if (record := self._fetch(namespace, key)) and record.ttl:
+                if (record := self.fetch(namespace, key)) and record.ttl:
                     items = self._items[namespace]
                     items[key] = items[key]._replace(record=record._replace(expires=time + record.ttl))
 

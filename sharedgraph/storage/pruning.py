@@ -1,4 +1,4 @@
-"""Chooses the rows that outlast a prune, and frees them from the pieces of those that do not."""
+"""Chooses the rows that outlast a prune, and frees them from the deltas of those that do not."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -42,15 +42,15 @@ def detached(rows: Sequence[Row]) -> list[Row]:
     for row in rows:
         with_refs(row, note)
     new: dict[Ref, Ref] = {}
-    for piece in sorted(used, key=lambda piece: piece.cost):  # A base costs less than what is built on it.
-        base = piece.base
+    for delta in sorted(used, key=lambda delta: delta.cost):  # A base costs less than what is built on it.
+        base = delta.base
         while base and base not in used:
             base = base.base
         like = new[base] if base else None
-        if base is piece.base and isinstance(like, Delta):
-            new[piece] = Delta(like, piece.edits, like.cost + piece.cost - (base.cost if base else 0))
+        if base is delta.base and isinstance(like, Delta):
+            new[delta] = Delta(like, delta.edits, like.cost + delta.cost - (base.cost if base else 0))
         else:
-            new[piece] = pack(read(piece), (like, read(like)) if like else None)[0]
+            new[delta] = pack(read(delta), (like, read(like)) if like else None)[0]
     return [with_refs(row, lambda ref: new.get(ref, ref)) for row in rows]
 
 

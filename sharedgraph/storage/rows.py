@@ -4,7 +4,7 @@ Rows hold only plain data and encoded values, and nobody changes one after makin
 memory keeps them as they are. Writing a row replaces any earlier one with the same key.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -97,3 +97,13 @@ class OwnerRow:
 
 Row: TypeAlias = Checkpoint | TaskRow | RunRow | OwnerRow
 Saved: TypeAlias = tuple[Checkpoint, dict[str, TaskRow]]  # With its task rows by key, in a dict of its own.
+
+
+def group_rows(rows: Sequence[Row]) -> list[Saved]:
+    """The checkpoints among one namespace's rows, newest first, each with its task rows."""
+    checkpoints = {row.id: row for row in rows if isinstance(row, Checkpoint)}
+    tasks: dict[int, dict[str, TaskRow]] = {id: {} for id in checkpoints}
+    for row in rows:
+        if isinstance(row, TaskRow) and row.checkpoint in tasks:
+            tasks[row.checkpoint][row.key] = row
+    return [(checkpoints[id], tasks[id]) for id in sorted(checkpoints, reverse=True)]

@@ -57,6 +57,7 @@ class BaseSaver(Closing, ABC):
     """Keeps threads. Every method is synchronous and may be called from any thread.
 
     Under `ainvoke` the engine moves calls off the event loop if the saver is `blocking`.
+    A backend supplies the abstract methods, as `docs/backends.md` describes.
     """
 
     @abstractmethod
@@ -114,7 +115,8 @@ class BaseSaver(Closing, ABC):
     @contextmanager
     def hold(self, thread_id: object, busy_timeout: float = BUSY_TIMEOUT) -> Iterator[Lease]:
         """Wait until no run has the thread, and keep runs out for the length of a `with` block."""
-        name, deadline = name_of(thread_id, "A thread_id"), time.monotonic() + busy_timeout
+        name = name_of(thread_id, "A thread_id")
+        deadline = time.monotonic() + busy_timeout
         while (lease := self.acquire(name)) is None:
             if time.monotonic() >= deadline:
                 raise ThreadBusyError(
@@ -181,6 +183,7 @@ def _count_checkpoints(rows: Sequence[Row]) -> int:
 
 
 def token() -> int:
+    """A random number that fits a signed 64-bit column."""
     return int.from_bytes(os.urandom(8), "big") >> 1
 
 

@@ -1,157 +1,220 @@
-"""Turns a thread's rows and pieces into the checksummed bytes that a database keeps, and back.
+"""Turns a thread's rows into bytes for any database, and back.
 
-In a body a short value stands as its text and a piece as its number.
+A row refers to its long values, and a value is a chain of deltas that many rows share. So each delta
+is stored once, apart from the rows, under a number. Invariants:
+
+- Within a thread, a number never changes its meaning, and a delta's number is above its base's.
+- `Delta.id` is only a hint. A delta counts as stored if the serializer holds that very object.
+- The serializer learns of new deltas after their commit, so one that fails leaves nothing behind.
+- Nothing recurses along a chain, which can have thousands of links.
 """
 
-import struct
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
-from zlib import crc32
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.storage.deltas import Delta, Ref
-from sharedgraph.storage.rows import Checkpoint, RunRow, TaskRow
+from sharedgraph.storage import bodies
+from sharedgraph.storage.bodies import Flat
+from sharedgraph.storage.deltas import Blob, Delta, Ref, pack, read
+from sharedgraph.storage.rows import Checkpoint, Row, RunRow, TaskRow
 
-Flat: TypeAlias = str | int
-Dump: TypeAlias = Callable[[Ref], Flat]
-Load: TypeAlias = Callable[[Flat], Ref]
+Fetch: TypeAlias = Callable[[list[int]], Iterable[tuple[int, Any]]]
 
-_PIECE = struct.Struct("<III")  # Its number, its base's or 0, and its cost.
-_EDIT = struct.Struct("<III")  # Start, end, and the length of the new bytes, which follow.
-
-
-class Damaged(Exception):
-    """Stored bytes are not those that were written."""
+_WIDE = 8  # With more keys than this, the map of a state's values is itself stored as a delta.
 
 
-def seal(data: bytes) -> bytes:
-    return crc32(data).to_bytes(4, "little") + data
+class PackedRow(NamedTuple):
+    """A row as bytes, to be stored under its first three fields.
+
+    A checkpoint's `key` is None. A run has `ns` "", `checkpoint` `RowSerializer.RUNS` and its id as `key`.
+    """
+
+    ns: str
+    checkpoint: int
+    key: str | None
+    body: bytes
 
 
-def unseal(body: object) -> bytes:
-    if type(body) is not bytes or len(body) <= 4 or crc32(data := body[4:]).to_bytes(4, "little") != body[:4]:
-        raise Damaged
-    return data
+class PackedDelta(NamedTuple):
+    """A delta as bytes, to be stored under its `number`. `base` lets a database fetch a chain at once."""
+
+    number: int
+    base: int | None
+    body: bytes
 
 
-def dump_piece(piece: Delta, number: int, base: int | None) -> bytes:
-    parts = [_PIECE.pack(number, base or 0, piece.cost)]
-    for start, end, new in piece.edits:
-        parts += _EDIT.pack(start, end, len(new)), new
-    return seal(b"".join(parts))
+class RowSerializer:
+    """Packs and unpacks the rows of one thread, and remembers which of its deltas are stored.
+
+    Keep it between calls, so that a commit writes only what is new. Make another once the thread has
+    been rewritten or deleted, since its numbers then mean something else.
+    """
+
+    RUNS = -1
+
+    def __init__(self) -> None:
+        self._stored: WeakValueDictionary[int, Delta] = WeakValueDictionary()
+        self._maps: dict[str, Blob] = {}  # By graph, the latest map of a wide state.
+        self._head: Checkpoint | None = None  # Keeps alive the deltas that the next run will need.
+
+    def dump(self, rows: Iterable[Row], count: int) -> "PackedCommit":
+        """Pack all but an `OwnerRow`. `count` is the highest number that the thread has given a delta."""
+        return PackedCommit(self, rows, count)
+
+    def load(self, rows: Sequence[PackedRow], fetch: Fetch) -> list[Row]:
+        """Unpack rows, or raise `StorageError` if they are damaged.
+
+        `fetch(numbers)` gives a `(number, body)` pair for each of those deltas. It may add others, such
+        as their bases, to save later calls.
+        """
+        reading = _Reading(self)
+        unpacked = reading.unpack(rows)
+        while reading.missing:
+            reading.fetch_missing(fetch)
+            unpacked = reading.unpack(rows)
+        return unpacked
 
 
-def load_piece(body: object, number: int, earlier: Mapping[int, Delta]) -> Delta:
-    data = unseal(body)
-    own, base, cost = _PIECE.unpack_from(data)
-    if own != number or (base and base not in earlier):
-        raise Damaged
-    edits, at = [], _PIECE.size
-    while at < len(data):
-        start, end, size = _EDIT.unpack_from(data, at)
-        at += _EDIT.size + size
-        edits.append((start, end, data[at - size : at]))
-    return Delta(earlier.get(base), tuple(edits), cost, number)
+class PackedCommit:
+    """What one commit must store: its `rows`, its new `deltas`, and the thread's new `count` of deltas."""
+
+    def __init__(self, serializer: RowSerializer, rows: Iterable[Row], count: int) -> None:
+        self.count = count
+        self.deltas: list[PackedDelta] = []
+        self._serializer = serializer
+        self._numbers: dict[Delta, int] = {}
+        self._appended: dict[bytes, int] = {}  # The new deltas that only add to a list, by what they add.
+        self._maps: dict[str, Blob] = {}
+        self._head: Checkpoint | None = None
+        checkpoints: dict[tuple[str, int, str | None], Row] = {}
+        others: dict[tuple[str, int, str | None], Row] = {}
+        for row in rows:
+            if isinstance(row, Checkpoint):
+                checkpoints[row.ns, row.id, None] = row
+                if not row.ns:
+                    self._head = row
+            elif isinstance(row, TaskRow):
+                others[row.ns, row.checkpoint, row.key] = row
+            elif isinstance(row, RunRow):
+                others["", RowSerializer.RUNS, row.id] = row
+        # Checkpoints go first, so that an update can refer to what it appended to the state.
+        self.rows = [PackedRow(*key, self._body(row)) for key, row in (checkpoints | others).items()]
+
+    def confirm(self) -> None:
+        """Tell the serializer that the database has it all, so that later commits build on it."""
+        serializer = self._serializer
+        for delta, number in self._numbers.items():
+            delta.id = number
+            serializer._stored[number] = delta
+        serializer._maps.update(self._maps)
+        if self._head:
+            serializer._head = self._head
+
+    def _body(self, row: Row) -> bytes:
+        if isinstance(row, TaskRow):
+            return bodies.dump_task(row, self._flatten)
+        if isinstance(row, RunRow):
+            return bodies.dump_run(row, self._flatten)
+        assert isinstance(row, Checkpoint)
+        values: Any = {name: self._flatten(ref) for name, ref in row.values.items()}
+        if len(values) > _WIDE:
+            graph = _graph_of(row.ns)
+            earlier = self._maps.get(graph) or self._serializer._maps.get(graph)
+            blob = self._maps[graph] = pack(encode(values), earlier)
+            values = self._flatten(blob[0])
+        return bodies.dump_checkpoint(row, values, self._flatten)
+
+    def _number_of(self, delta: Delta) -> int | None:
+        if delta.id and self._serializer._stored.get(delta.id) is delta:
+            return delta.id
+        return self._numbers.get(delta)
+
+    def _flatten(self, ref: Ref) -> Flat:
+        """What stands for a value in a row. Its deltas that have no number get one."""
+        if isinstance(ref, bytes):
+            return ref.decode()
+        if number := self._number_of(ref):
+            return number
+        if ref.base is None and self._appended:
+            data = read(ref)
+            if data[:1] + data[-1:] == b"[]" and (number := self._appended.get(b"," + data[1:-1])):
+                return -number
+        chain = [ref]
+        base_number = None
+        while (base := chain[-1].base) and not (base_number := self._number_of(base)):
+            chain.append(base)
+        for delta in reversed(chain):
+            self.count += 1
+            self._numbers[delta] = self.count
+            body = bodies.dump_delta(delta, self.count, base_number)
+            self.deltas.append(PackedDelta(self.count, base_number, body))
+            if delta.base and len(delta.edits) == 1:
+                self._appended[delta.edits[0][2]] = self.count
+            base_number = self.count
+        return self.count
 
 
-def _dump_pairs(pairs: Iterable[tuple[str, Ref]], dump: Dump) -> list[Any]:
-    return [[name, dump(ref)] for name, ref in pairs]
+class _Reading:
+    """One load. A pass over its rows notes the deltas that are `missing`, and the next pass has them."""
+
+    def __init__(self, serializer: RowSerializer) -> None:
+        self.missing: set[int] = set()
+        self._serializer = serializer
+        self._found: dict[int, Delta] = {}  # Keeps them alive, which the serializer does not.
+
+    def unpack(self, rows: Sequence[PackedRow]) -> list[Row]:
+        unpacked: list[Row] = []
+        for _, checkpoint, key, body in rows:
+            if checkpoint == RowSerializer.RUNS:
+                unpacked.append(bodies.load_run(body, self._ref))
+            elif key is None:
+                unpacked.append(bodies.load_checkpoint(body, checkpoint, self._values, self._ref))
+            else:
+                unpacked.append(bodies.load_task(body, checkpoint, self._ref))
+        return unpacked
+
+    def fetch_missing(self, fetch: Fetch) -> None:
+        fetched: dict[int, Any] = {}
+        links: dict[int, bodies.Link] = {}
+        while self.missing:
+            if wanted := sorted(self.missing - fetched.keys()):
+                fetched.update(fetch(wanted))
+            links.update({number: bodies.load_link(fetched.get(number), number) for number in self.missing})
+            bases = [links[number].base for number in self.missing]
+            self.missing = {base for base in bases if base and base not in links and not self._known(base)}
+        for number in sorted(links):
+            link = links[number]
+            delta = Delta(self._found.get(link.base), link.edits, link.cost, number)
+            self._found[number] = self._serializer._stored.setdefault(number, delta)
+
+    def _known(self, number: int) -> Delta | None:
+        delta = self._found.get(number) or self._serializer._stored.get(number)
+        if delta:
+            self._found[number] = delta
+        return delta
+
+    def _ref(self, flat: Flat) -> Ref:
+        if isinstance(flat, str):
+            return flat.encode()
+        delta = self._known(abs(flat))
+        if delta is None:
+            self.missing.add(abs(flat))
+            return b"{}"
+        if flat > 0:
+            return delta
+        appended = delta.edits[0][2]
+        return pack(b"[" + appended[1:] + b"]")[0]
+
+    def _values(self, ns: str, values: Any) -> Any:
+        if isinstance(values, dict):
+            return values
+        ref = self._ref(values)
+        data = read(ref)
+        self._serializer._maps[_graph_of(ns)] = ref, data
+        return decode(data)
 
 
-def _load_pairs(pairs: list[Any], load: Load) -> tuple[tuple[str, Ref], ...]:
-    return tuple([(name, load(flat)) for name, flat in pairs])
-
-
-def _dump(always: list[Any], rare: dict[str, Any]) -> bytes:
-    return seal(
-        encode([*always, {name: field for name, field in rare.items() if field not in (None, [], {})}])
-    )
-
-
-def dump_checkpoint(row: Checkpoint, values: Any, dump: Dump) -> bytes:
-    """`values` is the map from state keys to values, or the piece that holds that map."""
-    rare = {
-        "ns": row.ns or None,
-        "sends": _dump_pairs(row.sends, dump),
-        "gates": {name: [list(arrived), released] for name, (arrived, released) in row.gates.items()},
-        "parents": dict(row.parents),
-        "metadata": row.metadata and dump(row.metadata),
-        "run_id": row.run_id,
-        "origin": row.origin,
-    }
-    age = None if row.parent is None else row.id - row.parent
-    return _dump([age, row.step, row.source, values, list(row.nodes), list(row.last)], rare)
-
-
-def load_checkpoint(body: object, id: int, load_values: Callable[[str, Any], Any], load: Load) -> Checkpoint:
-    age, step, source, values, nodes, last, rare = decode(unseal(body))
-    ns = rare.get("ns", "")
-    return Checkpoint(
-        ns,
-        id,
-        None if age is None else id - age,
-        step,
-        source,
-        {name: load(flat) for name, flat in load_values(ns, values).items()},
-        tuple(nodes),
-        _load_pairs(rare.get("sends", ()), load),
-        {name: (tuple(arrived), released) for name, (arrived, released) in rare.get("gates", {}).items()},
-        tuple(last),
-        rare.get("parents", {}),
-        load(rare["metadata"]) if "metadata" in rare else None,
-        rare.get("run_id"),
-        rare.get("origin"),
-    )
-
-
-def dump_task(row: TaskRow, dump: Dump) -> bytes:
-    rare = {
-        "ns": row.ns or None,
-        "questions": _dump_pairs(row.questions, dump),
-        "error": row.error,
-        "goto": list(row.goto),
-        "sends": _dump_pairs(row.sends, dump),
-        "shared": [[name, list(namespace), dump(ref)] for name, namespace, ref in row.shared],
-        "answers": [dump(ref) for ref in row.answers],
-        "asked": row.asked,
-    }
-    return _dump([row.key, row.status, _dump_pairs(row.update, dump)], rare)
-
-
-def load_task(body: object, checkpoint: int, load: Load) -> TaskRow:
-    key, status, update, rare = decode(unseal(body))
-    return TaskRow(
-        rare.get("ns", ""),
-        checkpoint,
-        key,
-        status,
-        _load_pairs(update, load),
-        _load_pairs(rare.get("questions", ()), load),
-        rare.get("error"),
-        tuple(rare.get("goto", ())),
-        _load_pairs(rare.get("sends", ()), load),
-        tuple([(name, tuple(namespace), load(flat)) for name, namespace, flat in rare.get("shared", ())]),
-        tuple([load(flat) for flat in rare.get("answers", ())]),
-        rare.get("asked"),
-    )
-
-
-def dump_run(row: RunRow, dump: Dump) -> bytes:
-    result = None if row.result is None else _dump_pairs(row.result.items(), dump)
-    questions = None if row.questions is None else _dump_pairs(row.questions, dump)
-    return seal(
-        encode([row.id, row.digest, row.status, list(row.answered), row.checkpoint, result, questions])
-    )
-
-
-def load_run(body: object, load: Load) -> RunRow:
-    id, digest, status, answered, checkpoint, result, questions = decode(unseal(body))
-    return RunRow(
-        id,
-        digest,
-        status,
-        tuple(answered),
-        checkpoint,
-        None if result is None else dict(_load_pairs(result, load)),
-        None if questions is None else _load_pairs(questions, load),
-    )
+def _graph_of(ns: str) -> str:
+    """A namespace less its task ids."""
+    return ns and "|".join([part.partition(":")[0] for part in ns.split("|")])

@@ -90,14 +90,19 @@ class BaseStore(Closing, ABC):
 
     `index={"embed": fn, "dims": n, "fields": [...]}` turns on semantic search.
     `ttl={"default_ttl": minutes, "refresh_on_read": True}` makes items expire once they go unused.
+
+    A backend supplies the abstract methods, as `docs/backends.md` describes.
     """
+
+    read_only = False
+    """Whether it cannot write, in which case a read does not restart an item's time."""
 
     def __init__(
         self, *, index: Mapping[str, Any] | None = None, ttl: Mapping[str, Any] | None = None
     ) -> None:
         if ttl and not (isinstance(ttl, Mapping) and ttl.keys() <= {"default_ttl", "refresh_on_read"}):
             raise ConfigError(f'ttl= takes {{"default_ttl": minutes, "refresh_on_read": bool}}, not {ttl!r}.')
-        self._index = None if index is None else Index(index)
+        self.index = None if index is None else Index(index)
         self._default_ttl = _duration(ttl.get("default_ttl")) if ttl else None
         self._refreshes = bool(ttl and ttl.get("refresh_on_read", True))
         self._next_sweep = 0
@@ -105,7 +110,7 @@ class BaseStore(Closing, ABC):
     def get(self, namespace: Labels, key: object, *, refresh_ttl: bool | None = None) -> Item | None:
         """The item, or None if there is none or it has expired."""
         _check_not_computing()
-        record = self._fetch(namespace_of(namespace), key_of(key))
+        record = self.fetch(namespace_of(namespace), key_of(key))
         return self._items_of([(record, record.decoded(), None)], refresh_ttl)[0] if record else None
 
     def put(
@@ -115,7 +120,7 @@ class BaseStore(Closing, ABC):
 
         `index` names the fields to embed in place of the store's, or is False for none.
         """
-        self._write([self._change(PutOp(namespace, key, value, index, ttl))])
+        self.write([self._change(PutOp(namespace, key, value, index, ttl))])
 
     def delete(self, namespace: Labels, key: object) -> None:
         """Remove the item, if there is one."""
@@ -138,7 +143,8 @@ class BaseStore(Closing, ABC):
         if not callable(fn) or iscoroutinefunction(fn):
             raise ConfigError(f"update takes a sync function from the old value to the new, not {fn!r}.")
         change = self._change(PutOp(namespace, key, None, index, ttl))
-        what, result = describe(change.namespace, change.key), None
+        what = describe(change.namespace, change.key)
+        result = None
 
         def compute(stored: bytes | None) -> bytes | None:
             nonlocal result
@@ -146,7 +152,7 @@ class BaseStore(Closing, ABC):
             return None if result is None else encode(result, what)
 
         change.compute = compute
-        self._write([change])
+        self.write([change])
         return result
 
     def search(
@@ -161,20 +167,21 @@ class BaseStore(Closing, ABC):
     ) -> list[Item]:
         """Items at or under a namespace: in the order first written, or those most like `query` first."""
         _check_not_computing()
-        prefix, end = labels_of(namespace_prefix), page_end(limit, offset)
+        prefix = labels_of(namespace_prefix)
+        end = page_end(limit, offset)
         test = compile_filter(filter) if filter else None
         window = (0, None) if test else (offset, end)
         found: Iterable[tuple[Record, float | None]]
         if not query:
             required = required_text(filter) if filter else None
-            records = self._candidates(prefix, *required) if required else self._scan(prefix, *window)
+            records = self.candidates(prefix, *required) if required else self.scan(prefix, *window)
             found = ((record, None) for record in records)
-        elif self._index is None:
+        elif self.index is None:
             raise ConfigError('query= needs a store that was made with index={"embed": fn, "dims": n}.')
         elif not isinstance(query, str):
             raise ConfigError(f"A query is text, not {query!r}.")
         else:
-            found = self._rank(prefix, self._index.embed_query(query), *window)
+            found = self.rank(prefix, self.index.embed_query(query), *window)
         hits: Iterable[_Hit] = ((record, record.decoded(), score) for record, score in found)
         if test:
             hits = islice((hit for hit in hits if test(hit[1])), offset, end)
@@ -191,13 +198,15 @@ class BaseStore(Closing, ABC):
     ) -> list[Namespace]:
         """The namespaces that hold items, sorted and cut to `max_depth`. `"*"` stands for any one label."""
         _check_not_computing()
-        start, finish, end = labels_of(prefix or ()), labels_of(suffix or ()), page_end(limit, offset)
+        start = labels_of(prefix or ())
+        finish = labels_of(suffix or ())
+        end = page_end(limit, offset)
         if max_depth is not None and (type(max_depth) is not int or max_depth < 1):
             raise ConfigError(f"max_depth is a whole number, 1 or more, not {max_depth!r}.")
         needed = next((label for label in finish if label != "*"), None)
         found = (
             namespace[:max_depth]
-            for namespace in self._namespaces(tuple(takewhile("*".__ne__, start)), needed)
+            for namespace in self.namespaces(tuple(takewhile("*".__ne__, start)), needed)
             if _fits(namespace, start) and _fits(namespace[::-1], finish[::-1])
         )
         return [namespace for namespace, _ in islice(groupby(found), offset, end)]
@@ -209,7 +218,7 @@ class BaseStore(Closing, ABC):
         for writes, group in groupby(steps, lambda step: isinstance(step, Change)):
             run: list[Any] = list(group)
             if writes:
-                self._write(run)
+                self.write(run)
             results += [None if writes else step() for step in run]
         return results
 
@@ -240,7 +249,7 @@ class BaseStore(Closing, ABC):
 
     def rehearse(self, changes: Sequence[Change]) -> None:
         """Raise what `apply` would, and change nothing."""
-        self._resolve(changes, self._embed(changes), self._fetch)
+        self.resolve(changes, self.embed_changes(changes), self.fetch)
 
     @abstractmethod
     def erase(self, namespaces: Sequence[Namespace], thread_ids: Sequence[str]) -> None:
@@ -248,49 +257,47 @@ class BaseStore(Closing, ABC):
 
     def shared_namespaces(self, scope: Mapping[str, str], expired: bool = False) -> list[Namespace]:
         """The namespaces of the shared keys whose scope has these values, whichever graph wrote them."""
-        found = self._namespaces(("scoped",), max(scope.values(), key=len, default=None), expired)
+        found = self.namespaces(("scoped",), max(scope.values(), key=len, default=None), expired)
         return [each for each in found if (own := scope_of(each)) and scope.items() <= own.items()]
 
     def shared_records(self, scope: Mapping[str, str]) -> Iterator[Record]:
         """The entries in `shared_namespaces`, still encoded."""
         for namespace in self.shared_namespaces(scope):
-            yield from (record for record in self._scan(namespace, 0, None) if record.namespace == namespace)
+            yield from (record for record in self.scan(namespace, 0, None) if record.namespace == namespace)
 
     @abstractmethod
-    def _fetch(self, namespace: Namespace, key: str) -> Record | None:
+    def fetch(self, namespace: Namespace, key: str) -> Record | None:
         """The item, if it is live."""
 
     @abstractmethod
-    def _scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
+    def scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         """A slice of the live items under a prefix, in the order first written."""
 
-    def _candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
-        """All of `_scan`, less some whose `field` cannot equal `text`. A tagged value might."""
+    def candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
+        """All of `scan`, less some whose `field` cannot equal `text`. A tagged value might."""
         encoded = encode(text)
-        return (
-            each for each in self._scan(prefix, 0, None) if encoded in each.value or is_tagged(each.value)
-        )
+        return (each for each in self.scan(prefix, 0, None) if encoded in each.value or is_tagged(each.value))
 
-    @abstractmethod
-    def _rank(
+    def rank(
         self, prefix: Namespace, query: Vector, start: int, end: int | None
     ) -> Iterable[tuple[Record, float]]:
         """A slice of the live, embedded items under a prefix, with their scores, best first."""
+        raise ConfigError(f"A {type(self).__name__} has no semantic search, so it takes no query=.")
 
     @abstractmethod
-    def _namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
+    def namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
         """The sorted namespaces under a prefix that hold live items, or any if `expired` ones count.
 
         Those that lack `label` may be left out.
         """
 
     @abstractmethod
-    def _restart_ttl(self, places: Sequence[Place], time: int) -> None:
+    def restart_ttl(self, places: Sequence[Place], time: int) -> None:
         """Let those of these items that are live and have a `ttl` count it from `time`."""
 
-    def _embed(self, changes: Sequence[Change]) -> Sequence[Sequence[Vector]]:
+    def embed_changes(self, changes: Sequence[Change]) -> Sequence[Sequence[Vector]]:
         """The vectors of the changes whose values are known. This is slow, so it precedes any lock."""
-        index = self._index
+        index = self.index
         if index is None:
             return [()] * len(changes)
         return index.embed(
@@ -302,17 +309,20 @@ class BaseStore(Closing, ABC):
             ]
         )
 
-    def _resolve(
+    def resolve(
         self,
         changes: Sequence[Change],
         embedded: Sequence[Sequence[Vector]],
         fetch: Callable[[Namespace, str], Record | None],
     ) -> list[Write]:
-        """What to write, worked out while the items are locked."""
-        time, writes = now(), list[Write]()
+        """What `apply` must write, in order. Call it with the items locked, and a `fetch` that sees them."""
+        time = now()
+        writes: list[Write] = []
         staged: dict[Place, Record | None] = {}
         for change, vectors in zip(changes, embedded, strict=True):
-            place, before, record = (change.namespace, change.key), None, None
+            place = change.namespace, change.key
+            before = None
+            record = None
             if change.compute:
                 before = staged[place] if place in staged else fetch(*place)
                 token = _COMPUTING.set(True)
@@ -320,7 +330,7 @@ class BaseStore(Closing, ABC):
                     change.value = change.compute(before.value if before else None)
                 finally:
                     _COMPUTING.reset(token)
-                [vectors] = self._embed([change])
+                [vectors] = self.embed_changes([change])
             if change.value is not None:
                 created = microseconds(change.created_at) if change.created_at else time
                 updated = microseconds(change.updated_at) if change.updated_at else time
@@ -338,18 +348,21 @@ class BaseStore(Closing, ABC):
         return ttl and time + ttl, ttl
 
     def _change(self, op: PutOp) -> Change:
-        namespace, key = namespace_of(op.namespace), key_of(op.key)
+        namespace = namespace_of(op.namespace)
+        key = key_of(op.key)
         if op.ttl is not Default.TTL:
             _duration(op.ttl)
         index: Fields = None if op.index is None else check_fields(op.index or ()) or False
         value = None if op.value is None else encode(op.value, describe(namespace, key))
         return Change(namespace, key, value, ttl=op.ttl, index=index)
 
-    def _write(self, changes: Sequence[Change]) -> None:
+    def write(self, changes: Sequence[Change]) -> None:
+        """`apply`, for `put`, `delete`, `update` and `batch`. The writes of shared keys do not pass here."""
         _check_not_computing()
         self.apply(changes)
 
-    def _sweep_if_due(self) -> None:
+    def sweep_if_due(self) -> None:
+        """Sweep once a minute at most. `apply` calls it before it takes any lock."""
         if now() > self._next_sweep:
             self._next_sweep = now() + _MINUTE
             self.sweep_ttl()
@@ -366,8 +379,12 @@ class BaseStore(Closing, ABC):
 
     def _items_of(self, hits: list[_Hit], refresh: bool | None) -> list[Item]:
         wanted = self._refreshes if refresh is None else refresh
-        if wanted and (places := [(record.namespace, record.key) for record, _, _ in hits if record.ttl]):
-            self._restart_ttl(places, time := now())
+        if (
+            wanted
+            and not self.read_only
+            and (places := [(record.namespace, record.key) for record, _, _ in hits if record.ttl])
+        ):
+            self.restart_ttl(places, time := now())
             hits = [
                 (each._replace(expires=time + each.ttl) if each.ttl else each, value, score)
                 for each, value, score in hits

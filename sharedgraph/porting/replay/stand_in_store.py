@@ -46,11 +46,11 @@ class StandInStore(RecordedStore):
         found = [(self._peek(self._place(item)), item.score) for item in (use.items if use else ())]
         return [replace(item, score=score) for item, score in found if item]
 
-    def _write(self, changes: Sequence[Change]) -> None:
+    def write(self, changes: Sequence[Change]) -> None:
         for change in changes:
             if change.compute:
                 self._read("get", change.namespace, {"key": change.key}, expected=False)
-        super()._write(changes)
+        super().write(changes)
         for change in changes:
             value = change.value and decode(change.value)
             self._check_write({"namespace": list(change.namespace), "key": change.key, "value": value})

@@ -92,7 +92,7 @@ class _LeakCheck(Sandbox):
     ) -> None:
         program = graph.program
         self._memory = MemoryStore()
-        self._memory._index = program.store._index if program.store else None
+        self._memory.index = program.store.index if program.store else None
         super().__init__(self._memory)
         saver = MemorySaver() if program.saver else None
         self._graph: CompiledStateGraph = CompiledStateGraph(dataclasses.replace(program, saver=saver))

@@ -32,10 +32,13 @@ class Fenced(StorageError):
 
 
 class Transaction:
+    """Statements that commit together. They are held back until one needs an answer."""
+
     rows: Rows  # Once it is committed, the last rows that it selected.
 
     def __init__(self, execute: Execute, opening: list[Statement]) -> None:
-        self._execute, self._held = execute, opening
+        self._execute = execute
+        self._held = opening
 
     def add(self, sql: str, *params: Any) -> None:
         self._held.append((sql, params))
@@ -174,7 +177,9 @@ class Client(Closing):
             if not (database and database.users):
                 database = _open[address, read_only] = connect()
             database.users += 1
-            self._database, self._name = database, database.name
+            self._database = database
+            self._name = database.name
+            self.read_only = read_only
         try:
             database.migrate(read_only)
         except BaseException:

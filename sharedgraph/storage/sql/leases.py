@@ -13,7 +13,7 @@ from weakref import WeakSet
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.saver import Lease
 from sharedgraph.storage.sql.database import Database, chunks, marks
-from sharedgraph.storage.sql.delta_cache import Shelf
+from sharedgraph.storage.sql.delta_cache import CachedThread
 
 LEASE_SECONDS = 10.0
 _BEATS = 5  # In the life of a lease, so that it survives a few that are late.
@@ -29,15 +29,19 @@ class SqlLease(Lease):
         birth: int,
         slot: bytes,
         holder: int,
-        shelf: Shelf,
-        pieces: int,
+        cached: CachedThread,
+        delta_count: int,
         updated: int,
     ) -> None:
         super().__init__(thread_id, owner, birth)
-        self.slot, self.holder, self.shelf, self.pieces, self.updated = slot, holder, shelf, pieces, updated
+        self.slot = slot
+        self.holder = holder
+        self.cached = cached
+        self.delta_count = delta_count
+        self.updated = updated
         self.saved_owner = owner
         self.since = time.monotonic()
-        self.lock = threading.Lock()  # Nested runs commit side by side, and must not number pieces alike.
+        self.lock = threading.Lock()  # Nested runs commit side by side, and must not number deltas alike.
 
 
 def lifetime() -> int:

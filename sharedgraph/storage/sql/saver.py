@@ -3,17 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.errors import StorageError
+from sharedgraph.storage.bodies import Damaged, seal, unseal
 from sharedgraph.storage.items import moment
-from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow
+from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow, group_rows
 from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost, token
-from sharedgraph.storage.serialize import Damaged, seal, unseal
-from sharedgraph.storage.sql.database import Client, Database, Fenced, Transaction, slot
-from sharedgraph.storage.sql.delta_cache import RUNS, Packer, Shelf, Shelves, Unpacker
+from sharedgraph.storage.serialize import PackedCommit, PackedRow, RowSerializer
+from sharedgraph.storage.sql.database import Client, Fenced, Rows, Transaction, slot
+from sharedgraph.storage.sql.delta_cache import CachedThread, DeltaCache
 from sharedgraph.storage.sql.leases import Heartbeat, SqlLease, lifetime
 from sharedgraph.storage.sql.store import SqlStore
 from sharedgraph.storage.store import BaseStore, Change
@@ -63,30 +65,32 @@ if hasattr(os, "register_at_fork"):
 
 
 class SqlSaver(Client, BaseSaver):
-    """A subclass connects, and then calls `_start`."""
+    """A saver on a SQL database. A subclass connects, and then calls `_start`."""
 
     def _start(self) -> None:
-        self._heartbeat, self._shelves = Heartbeat(self._db), Shelves()
+        self._heartbeat = Heartbeat(self._db)
+        self._cache = DeltaCache()
         _savers.add(self)
 
     def shares_database(self, store: BaseStore) -> bool:
         return isinstance(store, SqlStore) and store._database is self._database
 
     def acquire(self, thread_id: str) -> Lease | None:
-        place, holder = slot(thread_id), token()
+        place = slot(thread_id)
+        holder = token()
         with self._db.transaction(durable=False) as transaction:
             transaction.add(_TAKE, place, holder, lifetime())
             transaction.add(_TAKEN, place, holder)
         if not transaction.rows:
             return None
-        [(thread, writer, pieces, updated, body)] = transaction.rows
-        shelf = self._shelves.of(thread or token(), writer)
-        shelf.writers = {writer, holder}
+        [(thread, writer, delta_count, updated, body)] = transaction.rows
+        cached = self._cache.of(thread or token(), writer)
+        cached.writers = {writer, holder}
         identity: Identity = thread_id, {}, holder
         with suppress(StorageError):  # Any load names the damage, and the thread can still be deleted.
             identity = self._identity(body) if thread else identity
-        lease = SqlLease(*identity, place, holder, shelf, pieces or 0, updated or 0)
-        lease.head = shelf.newest.pop(writer, None)
+        lease = SqlLease(*identity, place, holder, cached, delta_count or 0, updated or 0)
+        lease.head = cached.newest.pop(writer, None)
         self._heartbeat.add(lease)
         return lease
 
@@ -108,33 +112,35 @@ class SqlSaver(Client, BaseSaver):
             write_items = store.writer(changes)
         try:
             with lease.lock:
-                packer, before = Packer(lease.shelf, lease.pieces, rows), lease.updated
+                packed = lease.cached.serializer.dump(rows, lease.delta_count)
+                before = lease.updated
                 lease.head = None
-                lease.pieces = packer.count  # Even if this commit fails: it may have landed unheard.
+                lease.delta_count = packed.count  # Even if this commit fails: it may have landed unheard.
                 with self._db.transaction() as transaction:
                     # Items come first. They may need answers, and no run must stall with its lease locked.
                     if write_items:
                         write_items(transaction)
-                    owner = self._write(transaction, lease, packer, rows)
+                    owner = self._write(transaction, lease, packed, rows)
                     if last:
                         transaction.add(_FREE, lease.slot, lease.holder)
                 lease.saved_owner = owner
-                packer.committed()
+                packed.confirm()
         except Fenced:
             raise lost(lease) from None
         if last:
             self._heartbeat.remove(lease)
         if heads := [row for row in rows if isinstance(row, Checkpoint) and not row.ns]:
-            self._shelves.keep(lease.shelf, heads[-1])
+            self._cache.keep(lease.cached, heads[-1])
             if last and heads[-1].id == lease.updated > before:
                 # It is new, so these rows hold all of its tasks, and the next run need not read them back.
                 own = [row for row in rows if isinstance(row, (Checkpoint, TaskRow)) and not row.ns]
-                lease.shelf.newest = {lease.holder: _grouped(own)[0]}
+                lease.cached.newest = {lease.holder: group_rows(own)[0]}
 
     def _write(
-        self, transaction: Transaction, lease: SqlLease, packer: Packer, rows: Sequence[Row]
+        self, transaction: Transaction, lease: SqlLease, packed: PackedCommit, rows: Sequence[Row]
     ) -> Mapping[str, str]:
-        owner, thread = lease.saved_owner, lease.shelf.thread
+        owner = lease.saved_owner
+        thread = lease.cached.id
         for row in rows:
             if isinstance(row, OwnerRow):
                 owner = row.owner
@@ -142,42 +148,45 @@ class SqlSaver(Client, BaseSaver):
                 lease.updated = max(lease.updated, row.id)
         body = seal(encode([lease.thread_id, dict(owner), lease.birth]))
         transaction.add(
-            _STAMP, lease.slot, thread, lease.slot, lease.holder, packer.count, lease.updated, body
+            _STAMP, lease.slot, thread, lease.slot, lease.holder, packed.count, lease.updated, body
         )
         if owner != lease.saved_owner:
             _disown(transaction, lease)
             transaction.insert(
                 "{owners}", [(_tag(*pair), thread) for pair in owner.items()], "ON CONFLICT DO NOTHING"
             )
-        transaction.insert("{pieces}", packer.pieces)
+        transaction.insert("{pieces}", [(thread, *delta) for delta in packed.deltas])
         transaction.insert(
             "{records}",
-            packer.records,
+            [
+                (thread, slot(ns), checkpoint, _key_slot(key), body)
+                for ns, checkpoint, key, body in packed.rows
+            ],
             "ON CONFLICT (thread, ns, checkpoint, slot) DO UPDATE SET body = excluded.body",
         )
         return owner
 
     def rewrite(self, lease: Lease, rows: Sequence[Row]) -> None:
         assert isinstance(lease, SqlLease)
-        # Under a new number, so that no reader and no cache can mix the old pieces with the new.
+        # Under a new number, so that no reader and no cache can mix the old deltas with the new.
         fresh = SqlLease(
-            lease.thread_id, {}, lease.birth, lease.slot, lease.holder, Shelf(token(), None), 0, 0
+            lease.thread_id, {}, lease.birth, lease.slot, lease.holder, CachedThread(token(), None), 0, 0
         )
-        packer = Packer(fresh.shelf, 0, rows)
+        packed = fresh.cached.serializer.dump(rows, 0)
         try:
             with lease.lock, self._db.transaction() as transaction:
                 _disown(transaction, lease)
-                self._db.erase(transaction, "records", "thread = ?", lease.shelf.thread)
-                self._db.erase(transaction, "pieces", "thread = ?", lease.shelf.thread)
+                self._db.erase(transaction, "records", "thread = ?", lease.cached.id)
+                self._db.erase(transaction, "pieces", "thread = ?", lease.cached.id)
                 self._db.erase(transaction, "threads", "slot = ?", lease.slot)
-                self._write(transaction, fresh, packer, rows)
+                self._write(transaction, fresh, packed, rows)
                 if not rows:
                     transaction.add("DELETE FROM {threads} WHERE slot = ?", lease.slot)
                 transaction.add(_FREE, lease.slot, lease.holder)
         except Fenced:
             raise lost(lease) from None
         self._heartbeat.remove(lease)
-        self._shelves.drop(lease.shelf.thread)
+        self._cache.drop(lease.cached.id)
         self._db.clear_log()
 
     def owner(self, thread_id: str) -> Mapping[str, str]:
@@ -196,16 +205,20 @@ class SqlSaver(Client, BaseSaver):
             found = self._select(thread_id, _NEWEST, slot(ns), slot(ns), b"", _NEVER)
         else:
             found = self._select(thread_id, "AND r.ns = ? AND r.checkpoint = ?", slot(ns), checkpoint)
-        return next(iter(_grouped(found)), None)
+        return next(iter(group_rows(found)), None)
 
     def history(self, thread_id: str, ns: str, before: int | None, limit: int) -> list[Saved]:
         before = _NEVER if before is None else before
         found = self._select(thread_id, _PAGE, slot(ns), before, slot(ns), b"", before, max(limit - 1, 0))
-        return _grouped(found)[:limit]
+        return group_rows(found)[:limit]
 
     def find_run(self, thread_id: str, run_id: str) -> RunRow | None:
         found = self._select(
-            thread_id, "AND r.ns = ? AND r.checkpoint = ? AND r.slot = ?", b"", RUNS, slot(run_id)
+            thread_id,
+            "AND r.ns = ? AND r.checkpoint = ? AND r.slot = ?",
+            b"",
+            RowSerializer.RUNS,
+            slot(run_id),
         )
         return next((row for row in found if isinstance(row, RunRow)), None)
 
@@ -213,21 +226,26 @@ class SqlSaver(Client, BaseSaver):
         return self._select(thread_id, "ORDER BY r.checkpoint", apart=True)
 
     def _select(self, thread_id: str, clause: str, *params: Any, apart: bool = False) -> list[Row]:
-        """The rows that match, and the owner. Rows read `apart` share no pieces with those of runs."""
-        database, failed = self._db, None
-        while found := database.read(_RECORDS + clause, slot(thread_id), *params):
+        """The rows that match. Read `apart`, they come with the owner and share no deltas with runs."""
+        failed = None
+        while found := self._db.read(_RECORDS + clause, slot(thread_id), *params):
             thread, writer, body = found[0][:3]
             owner = self._identity(body, thread_id)[1]
             if thread == failed:
-                raise database.damaged(f'a row of thread "{thread_id}"')
-            unpacker = Unpacker(Shelf(thread, writer) if apart else self._shelves.of(thread, writer))
+                raise self._db.damaged(f'a row of thread "{thread_id}"')
+            serializer = RowSerializer() if apart else self._cache.of(thread, writer).serializer
+            # A body has its row's namespace and key, so it is enough to say which rows have a key.
+            packed = [PackedRow("", row[3], "" if row[4] else None, row[5]) for row in found]
             try:
-                rows = _complete(database, thread, unpacker, [row[3:] for row in found])
+                rows = serializer.load(packed, partial(self._chains, thread))
             except Damaged:
                 failed = thread  # It may only have been pruned or deleted between two queries.
                 continue
             return [OwnerRow(owner), *rows] if apart else rows
         return []
+
+    def _chains(self, thread: int, numbers: list[int]) -> Rows:
+        return self._db.read(_CHAINS % ",".join(map(str, numbers)), thread, thread, thread)
 
     def threads_of(
         self, scope: Mapping[str, str], start: int = 0, end: int | None = None
@@ -243,20 +261,11 @@ class SqlSaver(Client, BaseSaver):
         return [ThreadInfo(*self._identity(body)[:2], moment(updated // 1000)) for body, updated in found]
 
 
-def _complete(database: Database, thread: int, unpacker: Unpacker, records: list[Any]) -> list[Row]:
-    rows = unpacker.rows(records)
-    while unpacker.missing:
-        unpacker.add(database.read(_CHAINS % ",".join(map(str, unpacker.missing)), thread, thread, thread))
-        rows = unpacker.rows(records)
-    return rows
-
-
-def _grouped(rows: Sequence[Row]) -> list[Saved]:
-    saved: dict[int, Saved] = {row.id: (row, {}) for row in rows if isinstance(row, Checkpoint)}
-    for row in rows:
-        if isinstance(row, TaskRow) and row.checkpoint in saved:
-            saved[row.checkpoint][1][row.key] = row
-    return [saved[id] for id in sorted(saved, reverse=True)]
+def _key_slot(key: str | None) -> bytes:
+    """The empty slot is a checkpoint's, so a task with the empty key needs another."""
+    if key is None:
+        return b""
+    return slot(key) or b"\0"
 
 
 def _tag(key: str, value: str) -> bytes:
@@ -265,4 +274,4 @@ def _tag(key: str, value: str) -> bytes:
 
 def _disown(transaction: Transaction, lease: SqlLease) -> None:
     for pair in lease.saved_owner.items():
-        transaction.add("DELETE FROM {owners} WHERE slot = ? AND thread = ?", _tag(*pair), lease.shelf.thread)
+        transaction.add("DELETE FROM {owners} WHERE slot = ? AND thread = ?", _tag(*pair), lease.cached.id)

@@ -22,6 +22,8 @@ _OVERWRITE = """ON CONFLICT (slot) DO UPDATE SET value = excluded.value, updated
 
 
 class SqlStore(Client, BaseStore):
+    """A store on a SQL database. A subclass connects."""
+
     def entries(self, namespace: Namespace) -> dict[str, bytes]:
         check_size(namespace)
         # Sorted here, because ORDER BY could tempt a planner to walk the whole table in that order.
@@ -39,8 +41,8 @@ class SqlStore(Client, BaseStore):
 
     def writer(self, changes: Sequence[Change]) -> Callable[..., bool]:
         """Do what must precede a transaction, and return the function that makes the changes in one."""
-        self._sweep_if_due()
-        return partial(self._write_in, changes, self._embed(changes))
+        self.sweep_if_due()
+        return partial(self._write_in, changes, self.embed_changes(changes))
 
     def _write_in(
         self,
@@ -56,7 +58,7 @@ class SqlStore(Client, BaseStore):
                 return False
             transaction.add("DELETE FROM {receipts} WHERE thread = ? AND ns = ? AND step < ?", *row)
             transaction.insert("{receipts}", [row])
-        self._write_items(transaction, self._resolve(changes, embedded, partial(_fetch, transaction.ask)))
+        self._write_items(transaction, self.resolve(changes, embedded, partial(_fetch, transaction.ask)))
         return True
 
     def _write_items(self, transaction: Transaction, writes: Sequence[Write]) -> None:
@@ -99,10 +101,10 @@ class SqlStore(Client, BaseStore):
             count += len(found)
         return count
 
-    def _fetch(self, namespace: Namespace, key: str) -> Record | None:
+    def fetch(self, namespace: Namespace, key: str) -> Record | None:
         return _fetch(self._db.read, namespace, key)
 
-    def _scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
+    def scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         # The sum keeps a planner from walking the whole table in order to find one user's few items.
         numbers = (
             f"SELECT seq FROM {{items}} WHERE {_UNDER} ORDER BY seq{' + 0' * bool(prefix)} LIMIT ? OFFSET ?"
@@ -113,7 +115,7 @@ class SqlStore(Client, BaseStore):
         found = self._db.read(f"SELECT seq, {_COLUMNS} FROM {{items}} WHERE seq IN ({numbers})", *params)
         return [_record(row[1:]) for row in sorted(found)]
 
-    def _rank(
+    def rank(
         self, prefix: Namespace, query: Vector, start: int, end: int | None
     ) -> Iterable[tuple[Record, float]]:
         ranked = self._db.read(
@@ -144,7 +146,7 @@ class SqlStore(Client, BaseStore):
                 if (record := records.get(row[0])) and record.namespace[: len(prefix)] == prefix:
                     yield row, record
 
-    def _namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
+    def namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
         low, high = _bounds(prefix)
         while True:
             found = self._db.read(
@@ -160,7 +162,7 @@ class SqlStore(Client, BaseStore):
                 return
             low = found[-1][0] + b"\0"
 
-    def _restart_ttl(self, places: Sequence[Place], time: int) -> None:
+    def restart_ttl(self, places: Sequence[Place], time: int) -> None:
         with self._db.transaction(durable=False) as transaction:
             for chunk in chunks([_slot(*place) for place in places]):
                 transaction.add(
