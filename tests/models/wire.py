@@ -1,47 +1,108 @@
-"""A loopback server for what a small real model cannot be made to do.
+"""A strict loopback server for each protocol, for what a small real model cannot be made to do.
 
-Each reply is checked against the SDK's own type before it is sent, so it cannot drift from the protocol.
+with Server() as server:
+    server.replies = [Reply(calls=[("add", '{"a": 1}')]), Reply("Done.")]
+    create_agent(server.model("anthropic"), [add]).invoke({"messages": "hi"})
 """
 
 import json
 import threading
+from array import array
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
-from anthropic.types import Message, RawMessageStreamEvent
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from pydantic import TypeAdapter
+from sharedgraph import init_chat_model
+from tests.models import rules
+from tests.models.replies import Reply
+from tests.models.rules import Refusal
 
-EVENT = TypeAdapter(RawMessageStreamEvent)
+__all__ = ["MODELS", "Refusal", "Reply", "Server"]
+
+# A current model for each protocol and dialect, with the options that select it away from its provider.
+MODELS = {
+    "responses": ("openai:gpt-6.2-sol", {"use_responses_api": True}),
+    "completions": ("openai:gpt-5.5", {}),
+    "anthropic": ("anthropic:claude-sonnet-5-6", {}),
+    "gemini": ("gemini-3.8-flash", {}),
+    "deepseek": ("deepseek:deepseek-flash", {}),
+}
 
 
 class Server(ThreadingHTTPServer):
-    """Answers with `replies` in turn: a `Reply`, an HTTP status, or a content type and text."""
+    """Refuses what the provider would, and otherwise answers with `replies` in turn.
+
+    A reply is a `Reply`, `Items` or `Blocks`, a `Refusal`, an HTTP status, or a content type and text.
+    `answer` may be replaced with another function from the request's body to a reply.
+    """
 
     framed = False  # Whether HTTP itself shows that a stream was cut.
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.replies, self.bodies, self.headers = [], [], []
+        self.replies = []
+        self.paths = []
+        self.bodies = []
+        self.headers = []
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def model(self, kind, **options):
+        """One of `MODELS`, at this server."""
+        name, selecting = MODELS[kind]
+        return init_chat_model(name, **{"base_url": self.url, "api_key": "key", **selecting, **options})
+
+    def answer(self, body):
+        return self.replies.pop(0)
+
+    def embed(self, text):
+        return [text.count(vowel) for vowel in "aeiou"]
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self.server.paths.append(self.path)
         self.server.bodies.append(body)
-        self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
-        reply = self.server.replies.pop(0)
+        self.server.headers.append(headers)
+        protocol = urlsplit(self.path).path.rpartition("/")[2]
+        try:
+            getattr(rules, f"check_{protocol}")(body, headers)
+            if protocol == "embeddings" and not self.server.replies:
+                self.send_vectors(body)
+            else:
+                self.send_reply(self.server.answer(body), protocol, body)
+        except Refusal as refusal:
+            error = {"type": "invalid_request_error", "message": str(refusal)}
+            self.send(refusal.status, "application/json", json.dumps({"type": "error", "error": error}))
+
+    def send_reply(self, reply, protocol, body):
         if isinstance(reply, int):
-            return self.send(reply, "application/json", json.dumps({"error": {"message": "No."}}))
+            raise Refusal("No.", reply)
+        if isinstance(reply, Refusal):
+            raise reply
         if isinstance(reply, tuple):
             return self.send(200, *reply)
-        whole, events = reply.anthropic() if self.path.endswith("/messages") else reply.openai()
+        whole, events = getattr(reply, protocol)(body)
         if not body.get("stream"):
             return self.send(200, "application/json", json.dumps(whole))
-        lines = [f"event: {e.get('type', 'message')}\ndata: {json.dumps(e)}\n\n" for e in events]
-        length = len("".join(lines)) if self.server.framed else None
-        self.send(200, "text/event-stream", "".join(lines[: reply.cut_after]), length)
+        length = len(sse(events)) if self.server.framed else None
+        self.send(200, "text/event-stream", sse(events[: reply.cut_after]), length)
+
+    def send_vectors(self, body):
+        data = []
+        for index, text in enumerate(body["input"]):
+            vector = self.server.embed(text)
+            if body.get("encoding_format") == "base64":
+                vector = b64encode(array("f", vector)).decode()
+            data.append({"object": "embedding", "index": index, "embedding": vector})
+        # Only its index says which text a vector belongs to.
+        self.send(200, "application/json", json.dumps({"object": "list", "data": data[::-1]}))
 
     def send(self, status, kind, text, length=None):
         self.send_response(status)
@@ -56,94 +117,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def halves(text):
-    return [text[: len(text) // 2], text[len(text) // 2 :]] if text else []
-
-
-class Reply:
-    """One reply in both protocols. `calls` are (name, JSON text); `end` is "stop", "length" or "refusal"."""
-
-    def __init__(self, text="", calls=(), reasoning="", end="stop", cut_after=None):
-        self.text, self.calls, self.reasoning, self.end, self.cut_after = (
-            text,
-            calls,
-            reasoning,
-            end,
-            cut_after,
-        )
-
-    def openai(self):
-        head = {"id": "same-every-time", "created": 0, "model": "m"}
-        usage = {"prompt_tokens": 10, "completion_tokens": 4, "total_tokens": 14}
-        usage["prompt_tokens_details"] = {"cached_tokens": 3}
-        reason = "length" if self.end == "length" else "tool_calls" if self.calls else "stop"
-        field = "refusal" if self.end == "refusal" else "content"
-        calls = [
-            {"id": f"call_{i}", "type": "function", "function": {"name": name, "arguments": args}}
-            for i, (name, args) in enumerate(self.calls)
-        ]
-        message = {"role": "assistant", field: self.text or None, "tool_calls": calls or None}
-        message["reasoning_content"] = self.reasoning
-        choice = {"index": 0, "finish_reason": reason}
-        whole = {
-            **head,
-            "object": "chat.completion",
-            "choices": [{**choice, "message": message}],
-            "usage": usage,
-        }
-
-        deltas = [{"reasoning_content": half} for half in halves(self.reasoning)]
-        deltas += [{field: half} for half in halves(self.text)]
-        for i, call in enumerate(calls):
-            deltas.append(
-                {"tool_calls": [{**call, "index": i, "function": {**call["function"], "arguments": ""}}]}
-            )
-        for part in 0, 1:  # The arguments of parallel calls take turns.
-            for i, (_, args) in enumerate(self.calls):
-                deltas += [
-                    {"tool_calls": [{"index": i, "function": {"arguments": half}}]}
-                    for half in halves(args)[part : part + 1]
-                ]
-        events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-        events += [{"choices": [{**choice, "delta": {}}]}, {"choices": [], "usage": usage}]
-        events = [{**head, "object": "chat.completion.chunk", **event} for event in events]
-        ChatCompletion.model_validate(whole)
-        for event in events:
-            ChatCompletionChunk.model_validate(event)
-        return whole, events
-
-    def anthropic(self):
-        blocks = []  # Each as it starts, its deltas, and as it ends.
-        if self.reasoning:
-            deltas = [{"type": "thinking_delta", "thinking": half} for half in halves(self.reasoning)]
-            deltas.append({"type": "signature_delta", "signature": "signed"})
-            start = {"type": "thinking", "thinking": "", "signature": ""}
-            blocks.append((start, deltas, {"thinking": self.reasoning, "signature": "signed"}))
-        if self.text:
-            deltas = [{"type": "text_delta", "text": half} for half in halves(self.text)]
-            blocks.append(({"type": "text", "text": ""}, deltas, {"text": self.text}))
-        for i, (name, args) in enumerate(self.calls):
-            deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves(args)]
-            start = {"type": "tool_use", "id": f"call_{i}", "name": name, "input": {}}
-            blocks.append((start, deltas, {"input": json.loads(args) if args.endswith("}") else {}}))
-        reason = {"length": "max_tokens", "refusal": "refusal"}.get(
-            self.end, "tool_use" if self.calls else "end_turn"
-        )
-        usage = {"input_tokens": 7, "cache_read_input_tokens": 3, "output_tokens": 1}
-        head = {"id": "same-every-time", "type": "message", "role": "assistant", "model": "m", "usage": usage}
-        whole = {**head, "content": [{**start, **end} for start, _, end in blocks], "stop_reason": reason}
-        whole["usage"] = {**usage, "output_tokens": 4}
-
-        events = [{"type": "message_start", "message": {**head, "content": []}}]
-        for index, (start, deltas, _) in enumerate(blocks):
-            events.append({"type": "content_block_start", "index": index, "content_block": start})
-            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-            events.append({"type": "content_block_stop", "index": index})
-        events.append(
-            {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 4}}
-        )
-        events.append({"type": "message_stop"})
-        Message.model_validate(whole)
-        for event in events:
-            EVENT.validate_python(event)
-        return whole, events
+def sse(events):
+    return "".join(
+        f"event: {event.get('type', 'message')}\ndata: {json.dumps(event)}\n\n" for event in events
+    )
