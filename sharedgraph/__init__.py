@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from sharedgraph.agents.injection import InjectedToolArg as InjectedToolArg
     from sharedgraph.agents.injection import InjectedToolCallId as InjectedToolCallId
     from sharedgraph.agents.injection import ToolRuntime as ToolRuntime
+    from sharedgraph.agents.mcp.tools import MCPTools as MCPTools
+    from sharedgraph.agents.mcp.tools import amcp_tools as amcp_tools
+    from sharedgraph.agents.mcp.tools import mcp_tools as mcp_tools
     from sharedgraph.agents.middleware import AgentMiddleware as AgentMiddleware
     from sharedgraph.agents.middleware import ModelRequest as ModelRequest
     from sharedgraph.agents.middleware import ToolCallRequest as ToolCallRequest
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from sharedgraph.agents.tool_node import tools_condition as tools_condition
     from sharedgraph.agents.tools import Tool as Tool
     from sharedgraph.agents.tools import ToolArgumentsError as ToolArgumentsError
+    from sharedgraph.agents.tools import ToolServerError as ToolServerError
     from sharedgraph.agents.tools import tool as tool
     from sharedgraph.agents.trim import trim_messages as trim_messages
     from sharedgraph.codec import register_type as register_type
@@ -130,9 +134,10 @@ _NAMES_BY_MODULE = {
         "InjectedToolCallId",
         "ToolRuntime",
     ],
+    "agents.mcp.tools": ["MCPTools", "amcp_tools", "mcp_tools"],
     "agents.middleware": ["AgentMiddleware", "ModelRequest", "ToolCallRequest"],
     "agents.tool_node": ["ToolNode", "tools_condition"],
-    "agents.tools": ["Tool", "ToolArgumentsError", "tool"],
+    "agents.tools": ["Tool", "ToolArgumentsError", "ToolServerError", "tool"],
     "agents.trim": ["trim_messages"],
     "codec": ["register_type"],
     "control": ["END", "START", "CachePolicy", "Command", "Interrupt", "RetryPolicy", "Send"],
@@ -217,6 +222,7 @@ _NAMES_BY_MODULE = {
     "storage.store": ["BaseStore", "Item"],
 }
 _NEED_AN_EXTRA = {
+    "agents.mcp.tools",
     "deploy.celery",
     "deploy.following",
     "deploy.tracing",

@@ -89,7 +89,7 @@ def test_a_first_run_loads_nothing_heavy():
 
 
 def test_import_star_needs_no_extra():
-    blocked = ("psycopg", "celery", "opentelemetry", "syrupy", "openai", "anthropic")
+    blocked = ("mcp", "psycopg", "celery", "opentelemetry", "syrupy", "openai", "anthropic")
     code = f"import sys; sys.modules.update(dict.fromkeys({blocked})); from sharedgraph import *; print(END)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "__end__\n"
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from sharedgraph.agents.injection import runtime_for
 from sharedgraph.agents.middleware import AgentMiddleware, ToolCallRequest, hooks_named, wrapped
-from sharedgraph.agents.tools import Tool, ToolArgumentsError, as_tool
+from sharedgraph.agents.tools import Tool, ToolArgumentsError, ToolServerError, as_tool
 from sharedgraph.concurrency.host import AsyncHost, Host, run_sync
 from sharedgraph.control import END, Command
 from sharedgraph.engine.batch import run_all
@@ -145,7 +145,7 @@ class ToolNode(Native):
         if not policy or is_time_limit(error):
             return None
         mistake = isinstance(error, ToolArgumentsError)
-        if isinstance(error, SharedGraphError) and not mistake:
+        if isinstance(error, SharedGraphError) and not (mistake or isinstance(error, ToolServerError)):
             return None
         if isinstance(policy, str):
             return policy

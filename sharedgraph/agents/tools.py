@@ -28,6 +28,10 @@ class ToolArgumentsError(SharedGraphError, ValueError):
     """A call names no tool that exists, or its arguments do not fit. `ToolNode` tells the model so."""
 
 
+class ToolServerError(SharedGraphError):
+    """A tool's server reported a failure, was too slow or was out of reach. `ToolNode` tells the model."""
+
+
 class Tool:
     """A function with the name, description and schema that a model is shown. `@tool` makes one."""
 
