@@ -13,11 +13,13 @@ import os
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from uuid import uuid4
 
 from benchmarks.load_app import audit, build, connect, plan
 from benchmarks.load_servers import Worker, servers, together, wait_until
-from sharedgraph import AIMessage, PostgresSaver, PostgresStore, SqliteSaver, SqliteStore
+from sharedgraph import AIMessage, PostgresSaver, PostgresStore, SqliteSaver, SqliteStore, StorageError
 
 LIMIT_SECONDS = 600
 LATENCY = 0.05
@@ -31,7 +33,13 @@ def drive(chat, calls, callers, done=None, seconds=LIMIT_SECONDS):
         left = start + seconds - time.monotonic()
         if left < 0:
             raise TimeoutError(f"The load took more than {seconds} s.")
-        reply = chat.submit(*call).result(left)["messages"][-1]
+        run_id = uuid4().hex
+
+        def submit():
+            with suppress(StorageError):  # Postgres is restarting. The `run_id` makes a repeat safe.
+                return chat.submit(*call, run_id=run_id)
+
+        reply = wait_until(submit, "Postgres", left).result(left)["messages"][-1]
         assert (reply.text, reply.name) == (call[0]["messages"], call[1]["configurable"]["user_id"])
         if done is not None:
             done.append(call)

@@ -129,12 +129,12 @@ class Postgres(Service):
 
 
 class Redis(Service):
-    """It keeps an append-only file, as the deployment page advises."""
+    """It keeps an append-only file, so that messages outlast a restart."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *settings):
         port = free_port()
         options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--appendonly", "yes"]
-        super().__init__(["redis-server", *options], f"{folder}/redis.log", cwd=folder)
+        super().__init__(["redis-server", *options, *settings], f"{folder}/redis.log", cwd=folder)
         self.url = f"redis://127.0.0.1:{port}/0"
         self.client = redis.Redis.from_url(self.url)
 

@@ -36,14 +36,10 @@ if TYPE_CHECKING:
     from sharedgraph.control import Interrupt as Interrupt
     from sharedgraph.control import RetryPolicy as RetryPolicy
     from sharedgraph.control import Send as Send
-    from sharedgraph.deploy.celery import RemoteGraph as RemoteGraph
-    from sharedgraph.deploy.celery import register_graph as register_graph
-    from sharedgraph.deploy.failures import BrokerError as BrokerError
-    from sharedgraph.deploy.failures import DeliveryError as DeliveryError
-    from sharedgraph.deploy.failures import RemoteError as RemoteError
-    from sharedgraph.deploy.failures import RunNotFoundError as RunNotFoundError
-    from sharedgraph.deploy.failures import StillRunningError as StillRunningError
-    from sharedgraph.deploy.following import RemoteRun as RemoteRun
+    from sharedgraph.deploy.celery.register import RemoteGraph as RemoteGraph
+    from sharedgraph.deploy.celery.register import register_graph as register_graph
+    from sharedgraph.deploy.celery.remote_run import RemoteRun as RemoteRun
+    from sharedgraph.deploy.celery.waking import BrokerError as BrokerError
     from sharedgraph.deploy.tracing import enable_tracing as enable_tracing
     from sharedgraph.engine.runtime import Runtime as Runtime
     from sharedgraph.engine.runtime import StreamWriter as StreamWriter
@@ -101,6 +97,11 @@ if TYPE_CHECKING:
     from sharedgraph.porting.testing.assertions import assert_replays as assert_replays
     from sharedgraph.porting.testing.snapshots import GraphSnapshotExtension as GraphSnapshotExtension
     from sharedgraph.program.config import RunnableConfig as RunnableConfig
+    from sharedgraph.runs.failures import DeliveryError as DeliveryError
+    from sharedgraph.runs.failures import RemoteError as RemoteError
+    from sharedgraph.runs.failures import RunCancelledError as RunCancelledError
+    from sharedgraph.runs.failures import RunNotFoundError as RunNotFoundError
+    from sharedgraph.runs.failures import StillRunningError as StillRunningError
     from sharedgraph.state.annotation import Annotation as Annotation
     from sharedgraph.state.chat import MessagesAnnotation as MessagesAnnotation
     from sharedgraph.state.chat import MessagesState as MessagesState
@@ -141,15 +142,16 @@ _NAMES_BY_MODULE = {
     "agents.trim": ["trim_messages"],
     "codec": ["register_type"],
     "control": ["END", "START", "CachePolicy", "Command", "Interrupt", "RetryPolicy", "Send"],
-    "deploy.celery": ["RemoteGraph", "register_graph"],
-    "deploy.failures": [
-        "BrokerError",
+    "deploy.celery.register": ["RemoteGraph", "register_graph"],
+    "runs.failures": [
         "DeliveryError",
         "RemoteError",
+        "RunCancelledError",
         "RunNotFoundError",
         "StillRunningError",
     ],
-    "deploy.following": ["RemoteRun"],
+    "deploy.celery.waking": ["BrokerError"],
+    "deploy.celery.remote_run": ["RemoteRun"],
     "deploy.tracing": ["enable_tracing"],
     "engine.runtime": [
         "Runtime",
@@ -223,8 +225,9 @@ _NAMES_BY_MODULE = {
 }
 _NEED_AN_EXTRA = {
     "agents.mcp.tools",
-    "deploy.celery",
-    "deploy.following",
+    "deploy.celery.register",
+    "deploy.celery.remote_run",
+    "deploy.celery.waking",
     "deploy.tracing",
     "porting.testing.snapshots",
     "storage.sql.postgres",

@@ -16,7 +16,7 @@ LAYERS = [
     {"state", "storage"},
     {"program", "engine"},
     {"graph"},
-    {"models"},
+    {"models", "runs"},
     {"agents"},
     {"porting", "deploy", "cli", "__main__"},
 ]

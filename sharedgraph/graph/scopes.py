@@ -11,9 +11,11 @@ from sharedgraph.scope import read_scope, scope_of
 from sharedgraph.storage.addresses import checkpoint_text
 from sharedgraph.storage.cache import MemoryCache
 from sharedgraph.storage.deltas import Ref, read
-from sharedgraph.storage.items import shared_entry
+from sharedgraph.storage.items import moment, shared_entry
 from sharedgraph.storage.rows import Checkpoint, TaskRow
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, ThreadInfo
+from sharedgraph.storage.sql.run_records import Request, RunRecord
+from sharedgraph.storage.sql.saver import SqlSaver
 from sharedgraph.storage.store import BaseStore
 
 
@@ -24,7 +26,10 @@ def export_scope(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
     threads = []
     if isinstance(saver, BaseSaver):
         threads = [found for info in saver.threads_of(scope) if (found := _export(saver, info, scope))]
-    return {"scope": scope, "entries": entries, "threads": threads}
+    exported = {"scope": scope, "entries": entries, "threads": threads}
+    if runs := _export_runs(saver, scope):
+        exported["runs"] = runs
+    return exported
 
 
 def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
@@ -33,11 +38,14 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
     while True:
         with ExitStack() as held:
             leases = []
+            runs = []
             if isinstance(saver, BaseSaver):
                 # A run that is under way would write back what it has read, so all must end first.
                 # Taking the threads in order keeps two of these calls from waiting for each other.
-                names = sorted(info.thread_id for info in saver.threads_of(scope))
-                leases = [held.enter_context(saver.hold(name, timeout)) for name in names]
+                names = {info.thread_id for info in saver.threads_of(scope)}
+                runs = _stop_runs(saver, scope, names)
+                names.update(run.thread_id for run in runs)
+                leases = [held.enter_context(saver.hold(name, timeout)) for name in sorted(names)]
                 leases = [lease for lease in leases if scope.items() <= lease.owner.items()]
             for store in stores:
                 store.erase(store.shared_namespaces(scope, expired=True), [each.thread_id for each in leases])
@@ -45,15 +53,56 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
                 cache.clear(scope)
             if not isinstance(saver, BaseSaver):
                 break
+            if isinstance(saver, SqlSaver):
+                saver.runs.forget(runs, scope)
             for lease in leases:
                 saver.rewrite(lease, ())
-        # A thread that began meanwhile may have read the old entries, so look again.
-        if not saver.threads_of(scope, 0, 1):
+        # A thread or a run that began meanwhile may have read the old entries, so look again.
+        if not (saver.threads_of(scope, 0, 1) or _runs_of(saver, scope)):
             break
     if isinstance(saver, BaseSaver) and not any(map(saver.shares_database, stores)):
         saver.scrub()
     for store in stores:
         store.scrub()
+
+
+def _runs_of(saver: object, scope: Mapping[str, str]) -> list[RunRecord]:
+    if isinstance(saver, SqlSaver):
+        return saver.runs.of_scope(scope)
+    return []
+
+
+def _stop_runs(saver: BaseSaver, scope: Mapping[str, str], thread_ids: Iterable[str]) -> list[RunRecord]:
+    """Cancel the recorded runs of the scope and of its threads, and return the scope's."""
+    runs = _runs_of(saver, scope)
+    if isinstance(saver, SqlSaver):
+        for run in runs:
+            if not run.ended:
+                saver.runs.stop_for_deletion(run.thread_id, run.key)
+        for thread_id in thread_ids:
+            saver.runs.stop_for_deletion(thread_id)
+    return runs
+
+
+def _export_runs(saver: object, scope: Mapping[str, str]) -> list[dict[str, Any]]:
+    """A run's events and result repeat its thread. Its config and context may hold the server's keys."""
+    if not isinstance(saver, SqlSaver):
+        return []
+    exported = []
+    for run in saver.runs.of_scope(scope):
+        submission = run.submission
+        fields = {
+            "run_id": submission.id,
+            "thread_id": submission.thread_id,
+            "graph": submission.graph,
+            "status": run.status,
+            "metadata": submission.metadata,
+            "created_at": moment(run.created * 1000).isoformat(),
+        }
+        if request := saver.runs.request(run.key):
+            fields["input"] = Request.load(request).input
+        exported.append(fields)
+    return exported
 
 
 def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:

@@ -28,7 +28,6 @@ from sharedgraph import (
     interrupt,
     register_graph,
 )
-from sharedgraph.deploy import delivery
 from sharedgraph.storage.sql import leases
 from tests.support import chain
 
@@ -63,16 +62,13 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def connect(postgres, redis, folder=None, visibility_timeout=60):
+def connect(postgres, redis, folder=None, visibility_timeout=60, backend=None):
     """Workers get a `folder`, where each thread has a file with a line for each time that `act` began."""
-    app = Celery(broker=redis, backend=redis)
-    app.conf.broker_transport_options = {
-        "visibility_timeout": visibility_timeout,
-        "unacked_restore_interval": 0.5,
-    }
+    app = Celery(broker=redis, backend=backend or redis)
+    app.conf.broker_transport_options = {"visibility_timeout": visibility_timeout}
     app.conf.task_routes = {"unserved": {"queue": "nobody"}}
     if folder:
-        leases.LEASE_SECONDS, delivery.PATIENCE_SECONDS, delivery.DUPLICATES = 1, 6, 2
+        leases.LEASE_SECONDS = 1
         spans = Path(folder, "spans").open("a")  # noqa: SIM115
         exporter = ConsoleSpanExporter(out=spans, formatter=lambda span: span.to_json(indent=None) + "\n")
         provider = TracerProvider()

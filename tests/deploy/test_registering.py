@@ -45,10 +45,12 @@ def test_the_task_is_acknowledged_late_whatever_the_app_says(make_app, saver):
 
 def test_storage_in_memory_is_refused(make_app, saver):
     inner = chain(MessagesState, talk, store=MemoryStore())
+    indexed = MemoryStore(index={"embed": lambda texts: [[1.0] for _ in texts], "dims": 1})
     for graph, words in [
         (chain(MessagesState, talk), "needs a checkpointer"),
         (chain(MessagesState, talk, checkpointer=MemorySaver()), "MemorySaver"),
         (chain(MessagesState, talk, checkpointer=saver, store=MemoryStore()), "MemoryStore"),
+        (chain(MessagesState, talk, checkpointer=saver, store=indexed), "MemoryStore"),
         (chain(MessagesState, ("inner", inner), checkpointer=saver), "MemoryStore"),
     ]:
         with pytest.raises(ConfigError, match=words):

@@ -15,7 +15,7 @@ import pytest
 from celery import Celery
 from opentelemetry.sdk.trace import TracerProvider
 
-from benchmarks.load_servers import ROOT, Redis, Worker, wait_until
+from benchmarks.load_servers import ROOT, Redis, Worker, free_port, wait_until
 from sharedgraph import (
     AIMessage,
     BrokerError,
@@ -25,8 +25,11 @@ from sharedgraph import (
     HumanMessage,
     InvalidUpdateError,
     MissingScopeError,
+    PostgresSaver,
+    PostgresStore,
     RemoteError,
     ResumeError,
+    RunCancelledError,
     RunConflictError,
     RunNotFoundError,
     ScopeMismatchError,
@@ -36,7 +39,8 @@ from sharedgraph import (
     enable_tracing,
     register_graph,
 )
-from tests.deploy.graphs import Context, Order, OutOfStock, connect
+from tests.deploy.graphs import Context, Order, OutOfStock, State, connect
+from tests.support import chain
 
 WAIT = 60
 
@@ -49,6 +53,22 @@ class Site:
         self.app, remotes = connect(postgres.url, redis.url)
         vars(self).update(vars(remotes))
         self.worker = Worker(folder, connect, postgres.url, redis.url, folder, concurrency=2)
+
+    def in_redis(self, text):
+        client = self.redis.client
+        read = {
+            b"hash": client.hgetall,
+            b"string": client.get,
+            b"list": lambda name: client.lrange(name, 0, -1),
+        }
+        return any(text in str(read.get(client.type(name), str)(name)) for name in client.scan_iter())
+
+    def in_runs(self, text):
+        return self.postgres.ask(
+            "SELECT count(*) FROM (SELECT body || coalesce(request, '') || coalesce(outcome, '') AS data "
+            f"FROM sharedgraph_runs UNION ALL SELECT body FROM sharedgraph_events) t "
+            f"WHERE position('{text}' IN data) > 0"
+        )
 
 
 class Chat:
@@ -216,22 +236,57 @@ def test_a_run_is_only_its_own_users(site, chat, through):
     assert site.app.AsyncResult(run.task_id).result is None
 
 
-def test_the_context_is_in_redis_only_until_the_run_ends(site, chat):
+def test_the_context_is_kept_only_until_the_run_ends_and_never_in_redis(site, chat):
     key = "sk-" + uuid4().hex
-
-    def holders():
-        client = site.redis.client
-        read = {b"hash": client.hgetall, b"string": client.get, b"stream": client.xrange}
-        return [name for name in client.scan_iter() if key in str(read.get(client.type(name), str)(name))]
-
     run = chat.say("hi", "mark", "wait", "show key", context=Context(key))
     chat.begun()
-    assert holders() == [f"sharedgraph-request-{run.task_id}".encode()]
+    assert site.in_runs(key) == 1
+    assert not site.in_redis(key)
     assert key not in str(site.app.control.inspect(limit=1, timeout=WAIT).active())
     chat.let_go()
     assert run.result(WAIT)["value"] == len(key)
-    assert holders() == []
+    assert site.in_runs(key) == 0
     assert key not in site.worker.log.read_text() + Path(site.folder, "spans").read_text()
+
+
+def test_another_process_forgets_a_user_whose_runs_are_done_running_and_queued(site, chat):
+    secret = uuid4().hex
+    failed = chat.say(secret, "run out")
+    with pytest.raises(OutOfStock):
+        failed.result(WAIT)
+    runs = [failed, chat.say(secret, "mark", "wait", stream_mode="messages"), chat.say(secret)]
+    runs.append(
+        site.unserved.submit(
+            {"messages": secret}, {"configurable": {"thread_id": secret, "user_id": chat.name}}
+        )
+    )
+    chat.begun()
+    with PostgresSaver(site.postgres.url) as saver, PostgresStore(site.postgres.url) as store:
+        unregistered = chain(State, ("idle", lambda state: {}), checkpointer=saver, store=store)
+        unregistered.forget_scope(user_id=chat.name)
+        chat.let_go()
+        for run in runs:
+            with pytest.raises(RunNotFoundError):
+                run.result(WAIT)
+        Chat(site).say("hi").result(WAIT)
+        assert unregistered.export_scope(user_id=chat.name) == {
+            "scope": {"user_id": chat.name},
+            "entries": [],
+            "threads": [],
+        }
+    assert not (site.in_runs(secret) or site.in_redis(secret) or site.in_redis("No tea"))
+
+
+def test_a_run_is_cancelled_from_another_process(site, chat, through):
+    running = chat.say("first", "mark", "wait", stream_mode="messages")
+    queued = chat.say("second")
+    chat.begun()
+    for run in (queued, running):
+        through(run).cancel()
+        with pytest.raises(RunCancelledError):
+            run.result(WAIT)
+    chat.say("third").result(WAIT)
+    assert chat.history() == ["first", "third", "You said third"]
 
 
 def test_a_run_id_makes_a_submission_safe_to_repeat(chat):
@@ -244,14 +299,15 @@ def test_a_run_id_makes_a_submission_safe_to_repeat(chat):
 
 def test_a_result_expires(site, chat):
     run = chat.say("hi", on="brief")
-    wait_until(lambda: not site.redis.client.keys(f"sharedgraph-*{run.task_id}"), "the result to expire")
+    left = f"SELECT count(*) FROM sharedgraph_runs WHERE run = decode('{run.task_id}', 'hex')"
+    wait_until(lambda: Chat(site).say("hi").result(WAIT) and not site.postgres.ask(left), "it to expire")
     with pytest.raises(RunNotFoundError, match="run_id"):
         run.result(WAIT)
     assert chat.say("hi", run_id=run.id).result(WAIT)["messages"][-1].text == "You said hi"
     assert chat.turns() == 1
 
 
-def test_runs_on_a_busy_thread_hold_no_worker(site, chat):
+def test_runs_on_a_busy_thread_keep_their_order_and_hold_no_worker(site, chat):
     first = chat.say("first", "mark", "wait")
     chat.begun()
     waiting = [chat.say(f"turn {n}") for n in range(4)]
@@ -261,7 +317,7 @@ def test_runs_on_a_busy_thread_hold_no_worker(site, chat):
     chat.let_go()
     for run in (first, *waiting):
         run.result(WAIT)
-    assert sorted(chat.history()[::2]) == ["first", "turn 0", "turn 1", "turn 2", "turn 3"]
+    assert chat.history()[::2] == ["first", "turn 0", "turn 1", "turn 2", "turn 3"]
 
 
 def test_a_run_whose_process_dies_goes_on_from_its_checkpoint(chat):
@@ -301,16 +357,25 @@ def test_so_does_one_that_kills_it_before_it_begins(chat):
         chat.say("hi", context={"api_key": "poison"}).result(3 * WAIT)
 
 
-def test_a_run_that_never_comes_back_does_not_hold_its_thread_for_ever(site, chat):
-    site.app.control.add_consumer("nobody", reply=True, limit=1, timeout=WAIT)
-    first = chat.say("first", "mark", "wait", on="unserved")
+def test_an_edit_waits_for_a_run_that_awaits_redelivery(site, chat):
+    run = chat.say("first", "mark", "wait")
     chat.begun()
-    site.worker.restart()
-    assert chat.say("second").result(WAIT)["messages"][-1].text == "You said second"
-    site.app.control.add_consumer("nobody", reply=True, limit=1, timeout=WAIT)
-    with pytest.raises(RunConflictError, match="moved on"):
-        first.result(WAIT)
-    site.app.control.cancel_consumer("nobody", reply=True, limit=1, timeout=WAIT)
+    site.worker.stop()
+    with pytest.raises(ThreadBusyError):
+        site.graph.update_state({**chat.config, "busy_timeout": 1.5}, {"value": 1})
+    chat.let_go()
+    site.worker.start()
+    assert run.result(WAIT)["messages"][-1].text == "You said first"
+    site.graph.update_state(chat.config, {"value": 1})
+
+
+def test_cancelling_a_run_that_no_worker_takes_lets_the_next_one_go(chat):
+    first = chat.say("first", on="unserved")
+    second = chat.say("second")
+    with pytest.raises(StillRunningError):
+        second.result(0.3)
+    first.cancel()
+    assert [message.text for message in second.result(WAIT)["messages"]] == ["second", "You said second"]
 
 
 def test_a_time_limit_reaches_the_caller_and_frees_the_thread(chat):
@@ -338,7 +403,8 @@ def test_a_stalled_worker_cannot_double_a_turn(site, chat):
         chat.say("second").result(WAIT)
     finally:
         os.kill(stalled, signal.SIGCONT)
-    wait_until(lambda: f"Task {first.task_id} was held up" in site.worker.log.read_text(), "it to be refused")
+    inspect = site.app.control.inspect(limit=1, timeout=WAIT)
+    wait_until(lambda: first.task_id not in str(inspect.active()), "the stalled attempt to end")
     assert first.result(0)["messages"][-1].text == "You said first"
     assert (chat.history(), chat.turns()) == (["first", "You said first", "second", "You said second"], 2)
 
@@ -357,13 +423,10 @@ def test_a_run_outlasts_a_restart_of_redis(site, chat):
     chat.begun()
     site.redis.stop()
     chat.let_go()
-    with pytest.raises(BrokerError):
-        run.result(WAIT)
-    wait_until(lambda: len(chat.history()) == 2, "the turn, whose result has nowhere to go")
+    assert run.result(WAIT)["messages"][-1].text == "You said hi"
     site.redis.restart()
     site.worker.restart()  # Celery 5.7.0 exits if it loses Redis during a task.
     assert chat.say("next").result(WAIT)["messages"][-1].text == "You said next"
-    assert run.result(0)["messages"][-1].text == "You said hi"
     assert (chat.turns(), len(chat.marks())) == (2, 1)
 
 
@@ -387,23 +450,18 @@ def test_a_graph_that_the_workers_lack(site, chat):
     ],
 )
 def test_a_bad_submission_is_refused_before_it_is_queued(site, chat, given, options, error, words):
-    before = set(site.redis.client.keys("sharedgraph-request-*"))
     with pytest.raises(error, match=words):
         site.chat.submit(given, chat.config, **options)
-    assert set(site.redis.client.keys("sharedgraph-request-*")) <= before
+    assert "runs" not in site.graph.export_scope(user_id=chat.name)
 
 
-def test_a_broker_or_backend_that_is_down(site, chat, tmp_path):
+def test_a_broker_that_is_down(site, chat, tmp_path):
     with Redis(tmp_path) as stopped:
         pass
-    before = set(site.redis.client.keys("sharedgraph-request-*"))
-    for broker, backend, name in [(stopped, site.redis, "broker"), (site.redis, stopped, "result backend")]:
-        app = Celery(
-            broker=broker.url, backend=backend.url, broker_transport_options={"visibility_timeout": 60}
-        )
-        with pytest.raises(BrokerError, match=f"Celery's {name} cannot be used"):
-            register_graph(app, site.graph).submit({}, chat.config)
-    assert set(site.redis.client.keys("sharedgraph-request-*")) <= before
+    app = Celery(broker=stopped.url, backend=stopped.url, broker_transport_options={"visibility_timeout": 60})
+    with pytest.raises(BrokerError, match="Celery's broker cannot be used"):
+        register_graph(app, site.graph).submit({}, chat.config)
+    assert "runs" not in site.graph.export_scope(user_id=chat.name)
 
 
 def test_a_trace_goes_from_caller_to_worker(site, chat):
@@ -420,20 +478,34 @@ def test_a_trace_goes_from_caller_to_worker(site, chat):
     assert wait_until(spans, "the worker's spans") == expected
 
 
-def test_a_short_visibility_timeout_repeats_nothing_and_lost_messages_are_sent_again(site, chat, tmp_path):
+def test_lost_messages_are_sent_again_and_twins_repeat_nothing(site, chat, tmp_path):
     with Redis(tmp_path) as redis:
-        app, remotes = connect(site.postgres.url, redis.url, visibility_timeout=0.5)
+        url = redis.url + "?protocol=3"
+        app, remotes = connect(site.postgres.url, redis.url, visibility_timeout=0.5, backend=url)
         run = remotes.chat.submit({"messages": "hi", "do": ["mark", "wait"]}, chat.config)
         unwatched = Chat(site)
         remotes.chat.submit({"messages": "hi", "do": ["mark"]}, unwatched.config)
         assert redis.client.delete("celery") == 1
         with Worker(site.folder, connect, site.postgres.url, redis.url, site.folder, 0.5, concurrency=2):
-            while app.AsyncResult(run.task_id).state != "RETRY":
+            while not chat.marks():
                 with pytest.raises(StillRunningError):
                     run.result(0.2)
+            for _ in range(3):
+                app.tasks["chat"].apply_async(task_id=run.task_id)
+            unwatched.begun()
             chat.let_go()
             run.result(WAIT)
-            unwatched.begun()
-            queues = "celery", "unacked", "sharedgraph-pending-chat"
-            wait_until(lambda: not redis.client.exists(*queues), "the duplicates to drain")
+            wait_until(lambda: not redis.client.exists("celery", "unacked"), "the twins to drain")
     assert (chat.history(), chat.turns(), len(chat.marks())) == (["hi", "You said hi"], 1, 1)
+
+
+def test_a_clustered_redis_keeps_celerys_results(site, chat, tmp_path):
+    with Redis(tmp_path, "--cluster-enabled", "yes", "--cluster-port", str(free_port())) as cluster:
+        cluster.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_until(lambda: cluster.client.cluster("INFO")["cluster_state"] == "ok", "the cluster")
+        _, remotes = connect(site.postgres.url, site.redis.url, backend=cluster.url)
+        run = remotes.chat.submit({"messages": "hi", "do": ["wait"]}, chat.config)
+        with pytest.raises(StillRunningError):
+            run.result(0)
+        chat.let_go()
+        assert run.result(WAIT)["messages"][-1].text == "You said hi"

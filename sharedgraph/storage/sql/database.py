@@ -8,7 +8,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from hashlib import blake2b
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
@@ -22,6 +22,7 @@ T = TypeVar("T")
 Rows: TypeAlias = list[tuple[Any, ...]]
 Statement: TypeAlias = tuple[str, Sequence[Any]]
 Execute: TypeAlias = Callable[[Sequence[Statement]], Rows]  # Answers with the last rows that it selected.
+Receive: TypeAlias = Callable[[float], list[str]]  # Waits that many seconds for notifications.
 
 _CHUNK = 90  # Rows in a statement. Old builds of SQLite take 999 parameters.
 _CHUNK_BYTES = 8 << 20
@@ -105,6 +106,13 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def notify(self, transaction: Transaction, message: str) -> None:  # noqa: B027
+        """Send a message to all who `listen`, when the transaction commits."""
+
+    def listen(self) -> AbstractContextManager[Receive | None]:
+        """A connection of its own for notifications, or None if there can be none."""
+        return nullcontext()
+
     def read(self, sql: str, *params: Any) -> Rows:
         with self.connection(writes=False) as execute:
             return execute([(sql, params)])
@@ -118,12 +126,10 @@ class Database(ABC):
 
     def migrate(self, read_only: bool) -> None:
         found = self.format(self.read)
-        if found == FORMAT:
+        if found == FORMAT or (found and read_only):  # Later formats have only added tables.
             return
         if read_only:
-            raise StorageError(
-                f"{self.name} has no sharedgraph tables of format {FORMAT}, and was opened read-only."
-            )
+            raise StorageError(f"{self.name} has no sharedgraph tables, and was opened read-only.")
         with self.transaction() as transaction:
             self.lock(transaction, None)
             found = self.format(transaction.ask)  # Another process may have been first.

@@ -28,7 +28,41 @@ MIGRATIONS = [
             thread {bytes} NOT NULL, ns {bytes} NOT NULL, step BIGINT NOT NULL,
             PRIMARY KEY (thread, ns, step)) {clustered}""",
     ],
+    [
+        # A table that is published for replication cannot be updated without a key or this.
+        "{on_postgres} ALTER TABLE {format} REPLICA IDENTITY FULL",
+        """CREATE TABLE {queues} (
+            thread {bytes} PRIMARY KEY, version BIGINT NOT NULL, position BIGINT NOT NULL,
+            last_event BIGINT NOT NULL) {clustered}""",
+        """CREATE TABLE {runs} (
+            run {bytes} PRIMARY KEY, thread {bytes} NOT NULL, position BIGINT NOT NULL,
+            status TEXT NOT NULL, cancel TEXT, attempt INTEGER NOT NULL, holder BIGINT, base BIGINT,
+            created BIGINT NOT NULL, updated BIGINT NOT NULL, due BIGINT NOT NULL, ended BIGINT,
+            expires BIGINT, keep BIGINT NOT NULL, stays INTEGER NOT NULL,
+            body {bytes} NOT NULL, request {bytes}, undo {bytes}, outcome {bytes})""",
+        "CREATE INDEX sharedgraph_runs_in_order ON {runs} (thread, position)",
+        "CREATE INDEX sharedgraph_runs_unfinished ON {runs} (thread, ended, position) WHERE ended IS NULL",
+        "CREATE INDEX sharedgraph_runs_by_expiry ON {runs} (expires) WHERE ended IS NOT NULL",
+        """CREATE TABLE {events} (
+            run {bytes} NOT NULL, last BIGINT NOT NULL, body {bytes} NOT NULL, PRIMARY KEY (run, last))""",
+        """CREATE TABLE {submitters} (
+            thread {bytes} NOT NULL, slot {bytes} NOT NULL, PRIMARY KEY (thread, slot)) {clustered}""",
+        "CREATE INDEX sharedgraph_submitters_by_slot ON {submitters} (slot)",
+    ],
 ]
 
 FORMAT = len(MIGRATIONS)
-TABLES = ("format", "threads", "owners", "leases", "records", "pieces", "items", "receipts")
+TABLES = (
+    "format",
+    "threads",
+    "owners",
+    "leases",
+    "records",
+    "pieces",
+    "items",
+    "receipts",
+    "queues",
+    "runs",
+    "events",
+    "submitters",
+)

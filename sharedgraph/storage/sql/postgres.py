@@ -14,7 +14,7 @@ from zlib import crc32
 
 from sharedgraph.errors import ConfigError, MissingExtraError, StorageError
 from sharedgraph.storage.items import Vector
-from sharedgraph.storage.sql.database import Database, Execute, Fenced, Rows, Statement, Transaction
+from sharedgraph.storage.sql.database import Database, Execute, Fenced, Receive, Rows, Statement, Transaction
 from sharedgraph.storage.sql.migrations import TABLES
 from sharedgraph.storage.sql.saver import SqlSaver
 from sharedgraph.storage.sql.store import SqlStore
@@ -48,6 +48,7 @@ _WORDS = {
     "holds_label": "position(? IN namespace) > 0",
     "locked": "FOR SHARE",
     "unless_locked": "FOR UPDATE SKIP LOCKED",
+    "on_postgres": "",
 }
 _PGVECTOR = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
 
@@ -251,6 +252,29 @@ class _Postgres(Database):
 
     def clear_log(self) -> None:
         """The server's log is its operator's to keep or drop."""
+
+    def notify(self, transaction: Transaction, message: str) -> None:
+        transaction.add(f"NOTIFY sharedgraph_{self._all_items}, ?", message)
+
+    @contextmanager
+    def listen(self) -> Iterator[Receive | None]:
+        pool: Any = self._own_pool()
+        try:
+            # The user's pool may have been given functions that make these.
+            conninfo, options = [each() if callable(each) else each for each in (pool.conninfo, pool.kwargs)]
+            with psycopg.connect(conninfo, **{**(options or {}), "autocommit": True}) as connection:
+                cursor = psycopg.ClientCursor(connection, row_factory=tuple_row)
+                # A pooler makes up the process id that it tells its clients. Behind one, LISTEN would be
+                # left on a server connection that others go on to use.
+                if cursor.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+                    cursor.execute(f"LISTEN sharedgraph_{self._all_items}")
+                    yield lambda seconds: [
+                        each.payload for each in connection.notifies(timeout=seconds, stop_after=1)
+                    ]
+                    return
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+        yield None
 
     def scrub(self) -> None:
         """Autovacuum does this."""

@@ -10,13 +10,14 @@ from weakref import WeakSet
 from sharedgraph.codec import decode, encode
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.bodies import Damaged, seal, unseal
-from sharedgraph.storage.items import moment
+from sharedgraph.storage.items import moment, name_of
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow, group_rows
-from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost, token
+from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease, ThreadInfo, lost, token
 from sharedgraph.storage.serialize import PackedCommit, PackedRow, RowSerializer
 from sharedgraph.storage.sql.database import Client, Fenced, Rows, Transaction, slot
 from sharedgraph.storage.sql.delta_cache import CachedThread, DeltaCache
 from sharedgraph.storage.sql.leases import Heartbeat, SqlLease, lifetime
+from sharedgraph.storage.sql.runs import RESERVED, RunTable
 from sharedgraph.storage.sql.store import SqlStore
 from sharedgraph.storage.store import BaseStore, Change
 
@@ -24,9 +25,10 @@ Identity: TypeAlias = tuple[str, dict[str, str], int]  # A thread's id, owner an
 
 _NEVER = 2**63 - 1
 
-_TAKE = """INSERT INTO {leases} AS lease (slot, holder, expires) VALUES (?, ?, {now} + ?)
+_TAKE = f"""INSERT INTO {{leases}} AS lease (slot, holder, expires)
+    SELECT ?, ?, {{now}} + ? WHERE ? OR NOT EXISTS ({RESERVED})
     ON CONFLICT (slot) DO UPDATE SET holder = excluded.holder, expires = excluded.expires
-    WHERE lease.expires < {now}"""
+    WHERE lease.expires < {{now}}"""
 _TAKEN = """SELECT t.id, t.writer, t.pieces, t.updated, t.body
     FROM {leases} lease LEFT JOIN {threads} t ON t.slot = lease.slot
     WHERE lease.slot = ? AND lease.holder = ?"""
@@ -70,16 +72,24 @@ class SqlSaver(Client, BaseSaver):
     def _start(self) -> None:
         self._heartbeat = Heartbeat(self._db)
         self._cache = DeltaCache()
+        self.runs = RunTable(self._db, self._heartbeat)
         _savers.add(self)
 
     def shares_database(self, store: BaseStore) -> bool:
         return isinstance(store, SqlStore) and store._database is self._database
 
     def acquire(self, thread_id: str) -> Lease | None:
+        return self._acquire(thread_id, for_run=False)
+
+    def acquire_for_run(self, thread_id: str) -> SqlLease | None:
+        """`acquire`, even if a recorded run that has lost its process is keeping others out."""
+        return self._acquire(thread_id, for_run=True)
+
+    def _acquire(self, thread_id: str, for_run: bool) -> SqlLease | None:
         place = slot(thread_id)
         holder = token()
         with self._db.transaction(durable=False) as transaction:
-            transaction.add(_TAKE, place, holder, lifetime())
+            transaction.add(_TAKE, place, holder, lifetime(), for_run, place)
             transaction.add(_TAKEN, place, holder)
         if not transaction.rows:
             return None
@@ -181,6 +191,7 @@ class SqlSaver(Client, BaseSaver):
                 self._db.erase(transaction, "threads", "slot = ?", lease.slot)
                 self._write(transaction, fresh, packed, rows)
                 if not rows:
+                    self.runs.delete_thread(transaction, lease.slot)
                     transaction.add("DELETE FROM {threads} WHERE slot = ?", lease.slot)
                 transaction.add(_FREE, lease.slot, lease.holder)
         except Fenced:
@@ -188,6 +199,10 @@ class SqlSaver(Client, BaseSaver):
         self._heartbeat.remove(lease)
         self._cache.drop(lease.cached.id)
         self._db.clear_log()
+
+    def delete_thread(self, thread_id: object, *, busy_timeout: float = BUSY_TIMEOUT) -> None:
+        self.runs.stop_for_deletion(name_of(thread_id, "A thread_id"))
+        super().delete_thread(thread_id, busy_timeout=busy_timeout)
 
     def owner(self, thread_id: str) -> Mapping[str, str]:
         found = self._db.read("SELECT body FROM {threads} WHERE slot = ?", slot(thread_id))

@@ -36,11 +36,14 @@ _WORDS = {
     "holds_label": "instr(namespace, ?) > 0",
     "locked": "",
     "unless_locked": "",
+    "on_postgres": "--",
 }
 _PRIVATE_COLUMNS = {
     "threads": ["body"],
     "records": ["body"],
     "pieces": ["body"],
+    "runs": ["body", "request", "undo", "outcome"],
+    "events": ["body"],
     "items": ["key", "value", "vectors"],
 }
 

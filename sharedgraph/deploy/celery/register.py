@@ -1,41 +1,31 @@
 """Registers a graph as a task of the user's Celery app, and submits runs to it."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sharedgraph.codec import encode
-from sharedgraph.control import UNSET, Command
-from sharedgraph.deploy.delivery import Delivery, NotNow, Request, delay, what_is_asked
-from sharedgraph.deploy.failures import BrokerError
-from sharedgraph.deploy.following import RemoteRun, not_found
-from sharedgraph.deploy.record import Record, digest
-from sharedgraph.deploy.relay import relay
-from sharedgraph.engine.plan import Program
-from sharedgraph.engine.resume import is_answer_map
-from sharedgraph.engine.run import Run
-from sharedgraph.engine.sink import Sink
-from sharedgraph.errors import ConfigError
-from sharedgraph.graph.compiled import CompiledStateGraph
-from sharedgraph.graph.compiler import check_breakpoints
-from sharedgraph.program.config import StreamMode, combine, thread_id_of
-from sharedgraph.scope import require_scope
-from sharedgraph.state.reducers import new_id
-from sharedgraph.storage.awaitable import awaitable
-from sharedgraph.storage.saver import BaseSaver
-
-# isort: split
-# After `record`, which names the extra if Celery is missing.
 from celery import Celery, Task
 from celery.backends.redis import RedisBackend
-from celery.exceptions import Reject
+
+from sharedgraph.deploy.celery.delivery import Deliveries
+from sharedgraph.deploy.celery.remote_run import RemoteRun, not_found
+from sharedgraph.deploy.celery.waking import BrokerError, Waker
+from sharedgraph.deploy.relay import relay
+from sharedgraph.engine.plan import Program
+from sharedgraph.errors import ConfigError
+from sharedgraph.graph.compiled import CompiledStateGraph
+from sharedgraph.program.config import StreamMode, combine
+from sharedgraph.runs.graph_call import CheckedCall
+from sharedgraph.runs.queue import scope_of_call
+from sharedgraph.runs.runner import Runner
+from sharedgraph.storage.awaitable import awaitable
+from sharedgraph.storage.saver import BaseSaver
 
 _CONNECT_SECONDS = 10
 _NEEDED = {
     "acks_late": True,  # The broker keeps the message until the run has ended,
     "reject_on_worker_lost": True,  # and gets it back at once if only the pool's child has died.
-    "max_retries": None,  # Going back to the queue is no failure, and `Delivery` does its own counting.
+    "max_retries": None,  # Going back to the queue is no failure, and the run's record counts attempts.
     "ignore_result": True,  # The result is in the record,
     "store_errors_even_if_ignored": True,  # but only Celery knows of a time limit or a revocation.
     "serializer": "json",
@@ -78,24 +68,15 @@ def register_graph(
     if name in app.tasks:
         raise ConfigError(f'The app already has a task "{name}". Give register_graph another name.')
 
-    next_look = 0.0
+    runner = Runner(graph, name, max_attempts=max_deliveries)
+    waker = Waker(app, runner.runs, visibility_timeout)
+    deliveries = Deliveries(runner, waker)
 
     def run_graph(task: Task) -> None:
-        nonlocal next_look
-        record = Record(app, task.request.id)
-        try:
-            if time.monotonic() >= next_look:
-                next_look = time.monotonic() + 1
-                record.resend_neighbours(name, quiet_for=visibility_timeout)
-            Delivery(graph, record, max_deliveries).make()
-        except (NotNow, BrokerError) as reason:
-            try:
-                raise task.retry(exc=reason, countdown=delay(task.request.retries))
-            except Reject as unsent:
-                raise Reject(unsent.reason, requeue=True) from None  # Celery would drop it.
+        deliveries.handle(task.request.id, task.request.retries)
 
     app.task(run_graph, name=name, **_NEEDED, **task_options)
-    return RemoteGraph(app, graph, name, result_expires, visibility_timeout)
+    return RemoteGraph(runner, waker, result_expires)
 
 
 def _check_storage(program: Program) -> None:
@@ -117,8 +98,8 @@ def _configure(app: Celery) -> float:
     app.conf.redis_socket_connect_timeout = app.conf.redis_socket_connect_timeout or _CONNECT_SECONDS
     if not isinstance(app.backend, RedisBackend):
         raise ConfigError(
-            'Results and progress travel through Redis or Valkey. Give the app backend="redis://..." before '
-            "calling register_graph."
+            "Celery reports time limits and revocations through its result backend. Give the app "
+            'backend="redis://..." (Redis or Valkey) before calling register_graph.'
         )
     with app.connection_for_write() as connection:
         transport = connection.transport.driver_type
@@ -133,8 +114,6 @@ def _configure(app: Celery) -> float:
     if transport == "redis":
         if not options.get("ack_emulation", True):
             raise ConfigError("Without ack_emulation, a worker that dies loses its runs. Leave it on.")
-        # Otherwise workers look for overdue messages only every 100 s.
-        options.setdefault("unacked_restore_throttle", 1)
         options.setdefault("socket_connect_timeout", _CONNECT_SECONDS)
     return float(options.get("visibility_timeout", 3600))
 
@@ -142,17 +121,12 @@ def _configure(app: Celery) -> float:
 class RemoteGraph:
     """A graph that runs on Celery workers. `register_graph` returns one."""
 
-    def __init__(
-        self,
-        app: Celery,
-        graph: CompiledStateGraph[Any, Any],
-        name: str,
-        keep: int,
-        visibility_timeout: float,
-    ) -> None:
-        assert isinstance(graph.checkpointer, BaseSaver)
-        self._app, self._program, self._saver, self.name = app, graph.program, graph.checkpointer, name
-        self._keep, self._visibility_timeout = keep, visibility_timeout
+    def __init__(self, runner: Runner, waker: Waker, result_expires: int) -> None:
+        self.name = runner.name
+        self._graph = runner.graph
+        self._runs = runner.runs
+        self._waker = waker
+        self._result_expires = result_expires
 
     def submit(
         self,
@@ -165,35 +139,36 @@ class RemoteGraph:
     ) -> RemoteRun:
         """Queue a run or a resume. The arguments are those of `stream`, and must suit the codec."""
         given = combine(combine({}, config), {**options, "stream_mode": stream_mode})
-        run, id = Run(self._program, given, nests=False), new_id()
-        given = {"run_id": id, **given, "stream_mode": run.config.get("stream_mode", "updates")}
-        # The mistakes that can be seen from here are raised here.
-        Sink(given["stream_mode"], subgraphs=False)
-        check_breakpoints(run.config, self._program.nodes)
-        record, asking = self._record(id, run), None
-        if isinstance(input, Command) and input.resume is not UNSET and not is_answer_map(input.resume):
-            asking = what_is_asked(self._saver, thread_id_of(run.configurable))
         carrier: dict[str, str] = {}
+        details = {
+            "carrier": carrier,
+            "busy_timeout": combine(self._graph.program.config, given).get("busy_timeout"),
+        }
         with relay().sending(self.name, carrier):
-            request = encode([*Request(input, given, asking, carrier)], "the input, config or context")
-            record.submit(self.name, request, self._keep)
-        return RemoteRun(id, record, self._visibility_timeout)
+            record = self._runs.submit(
+                self._graph, self.name, input, given, details=details, keep_events=self._result_expires
+            )
+            try:
+                self._waker.wake(record)
+            except BrokerError:
+                # The message may have gone out all the same. If the run has begun, it did.
+                if self._runs.saver.runs.withdraw(record):
+                    raise
+        return RemoteRun(record, self._runs, self._waker)
 
     def attach(self, id: str, config: Mapping[str, Any], *, context: Any = None) -> RemoteRun:
         """The run with this `id`, in any process, for a caller with its thread and its scope values."""
-        run = Run(self._program, combine(combine({}, config), {"context": context}), nests=False)
-        record = self._record(id, run)
-        # A graph that a node calls may have given the thread owner keys which this one does not declare.
-        owner = self._saver.owner(thread_id_of(run.configurable))
-        if run.tree.scope(owner) != owner or not record.exists():
+        call = CheckedCall(self._graph, combine(combine({}, config), {"context": context}))
+        owner = self._runs.saver.owner(call.thread_id)
+        scope = scope_of_call(self._graph, call, owner)
+        record = self._runs.get(str(id))
+        if record is None or (record.ended and record.expired):
             raise not_found(id)
-        return RemoteRun(id, record, self._visibility_timeout)
-
-    def _record(self, id: str, run: Run) -> Record:
-        """The scope is part of the address, so another user's call cannot even name the record."""
-        scope = run.tree.scope(sorted(set(self._program.owner_keys)))
-        require_scope(self._program.required_keys, scope)
-        return Record(self._app, digest(str(id), self.name, thread_id_of(run.configurable), scope))
+        submission = record.submission
+        is_callers = submission.scope.items() | owner.items() <= scope.items()
+        if not (is_callers and submission.thread_id == call.thread_id and submission.graph == self.name):
+            raise not_found(id)
+        return RemoteRun(record, self._runs, self._waker)
 
     asubmit = awaitable(submit, waits=True)
     aattach = awaitable(attach, waits=True)

@@ -1,4 +1,4 @@
-"""How a run on a worker can fail, and how an exception gets from there to its caller."""
+"""How a recorded run can fail, and how an exception gets from its worker to its caller."""
 
 import sys
 from contextlib import suppress
@@ -9,12 +9,12 @@ from sharedgraph.codec import decode, encode
 from sharedgraph.errors import SerializationError, SharedGraphError
 
 
-class BrokerError(SharedGraphError, ConnectionError):
-    """Celery's broker or its Redis result backend cannot be used."""
-
-
 class DeliveryError(SharedGraphError):
     """The workers gave up on a run: none has its graph, it kept killing them, or Celery stopped it."""
+
+
+class RunCancelledError(SharedGraphError):
+    """The run was cancelled. Its thread keeps the steps that had finished."""
 
 
 class RunNotFoundError(SharedGraphError, LookupError):
@@ -30,7 +30,8 @@ class RemoteError(SharedGraphError):
 
 
 def pack_error(error: BaseException) -> bytes:
-    cls, parts = type(error), None
+    cls = type(error)
+    parts = None
     with suppress(SerializationError):
         parts = encode([_builtin(cls).__reduce__(error)[1], vars(error)])
     return encode([cls.__module__, cls.__qualname__, str(error), parts, "".join(format_exception(error))])

@@ -1,0 +1,96 @@
+"""What a worker does with a message: execute its run, or send it again for later. Nothing waits here."""
+
+import asyncio
+import logging
+import os
+import random
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+
+from celery.exceptions import Reject
+
+from sharedgraph.concurrency.host import Host, run_sync
+from sharedgraph.deploy.celery.waking import BrokerError, Waker
+from sharedgraph.deploy.relay import relay
+from sharedgraph.errors import StorageError, ThreadBusyError
+from sharedgraph.runs.failures import RemoteError
+from sharedgraph.runs.runner import NotYet, Runner
+from sharedgraph.storage.sql.run_records import RunRecord
+
+_LONGEST_DELAY = 2.0
+_SWEEP_SECONDS = 1.0
+
+_log = logging.getLogger("sharedgraph")
+
+
+class Deliveries:
+    """Handles the messages of one registered graph."""
+
+    def __init__(self, runner: Runner, waker: Waker) -> None:
+        self._runner = runner
+        self._runs = runner.runs
+        self._waker = waker
+        self._next_sweep = 0.0
+
+    def handle(self, task_id: str, retries: int) -> None:
+        try:
+            self._sweep()
+            self._deliver(bytes.fromhex(task_id))
+        except NotYet:
+            self._send_back(task_id, retries)
+        except (StorageError, BrokerError) as error:
+            _log.warning("Task %s was held up: %s", task_id, error)
+            self._send_back(task_id, retries)
+
+    def _deliver(self, key: bytes) -> None:
+        record = self._runs.saver.runs.get(key)
+        if record is None or record.ended:
+            return
+        if record.attempt and self._waker.end_if_stopped(record):
+            return
+        try:
+            with relay().receiving(record.submission.details.get("carrier", {})):
+                error, head = run_sync(self._runner.execute(record, Host(_event_loop(os.getpid()))))
+        except NotYet:
+            self._end_if_impatient(record)
+            self._runs.next_to_run(record.thread_id)
+            self._waker.look_after(record.thread_id)
+            raise
+        with suppress(BrokerError):  # That run's own message comes round again in any case.
+            self._waker.wake(head)
+        if error:
+            # For Celery's monitors. Its result backend keeps this, so it must not quote a user's data.
+            raise RemoteError(f"The run failed with {type(error).__name__}. See the worker's log.")
+
+    def _end_if_impatient(self, record: RunRecord) -> None:
+        limit = record.submission.details.get("busy_timeout")
+        # After a first attempt, the holder is this very run: alive, or dead with its lease unexpired.
+        if limit is not None and not record.attempt and record.read_at - record.created >= limit * 1000:
+            message = f'Thread "{record.thread_id}" was still busy with another run after {limit:g} s.'
+            self._runs.fail(record, ThreadBusyError(message))
+
+    def _send_back(self, task_id: str, retries: int) -> None:
+        # The jitter spreads out the runs that wait for one thread.
+        delay = min(0.05 * 1.5 ** min(retries, 20), _LONGEST_DELAY) * random.uniform(0.5, 1)
+        try:
+            # `Task.retry` would overwrite Celery's note that a twin of this message hit its time limit.
+            self._waker.send(self._runner.name, task_id, delay, retries + 1)
+        except BrokerError as error:
+            raise Reject(str(error), requeue=True) from None
+
+    def _sweep(self) -> None:
+        """Look after all threads now and then, in case no caller is waiting for them."""
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+            self._waker.wake_stalled()
+            self._runs.delete_expired()
+
+
+@cache
+def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
+    """For async nodes. It lasts as long as the process, because their clients are bound to it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="sharedgraph-loop", daemon=True).start()
+    return loop
