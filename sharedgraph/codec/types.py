@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from typing import Any, NamedTuple, TypeVar
 
+from sharedgraph.codec.limits import check_bytes
 from sharedgraph.errors import SerializationError
 
 T = TypeVar("T")
 
 
 class Form(NamedTuple):
+    """How one type is saved: under which tag, as what data, and how it is rebuilt."""
+
     tag: str
     dump: Callable[[Any], Any]
     load: Callable[[Any], Any]
@@ -49,12 +52,16 @@ def add_form(cls: type, form: Form) -> None:
 def form_of(cls: type) -> Form | None:
     if cls not in _by_class:
         _add_rare_forms()
+        if cls.__module__ == "numpy":
+            _add_numpy_forms()
     return _by_class.get(cls)
 
 
 def load(tag: str, body: Any) -> Any:
     if tag not in _loaders:
         _add_rare_forms()
+        if tag in ("ndarray", "numpy scalar"):
+            _add_numpy_forms()
     if tag not in _loaders:
         raise SerializationError(
             f"it holds a {tag.removeprefix('type:')}, which this program has not given to register_type."
@@ -71,6 +78,7 @@ def _unpair(mapping: Mapping[Any, Any]) -> list[Any]:
 
 
 def _base64(data: bytes) -> str:
+    check_bytes(len(data) * 4 // 3)
     return b2a_base64(data, newline=False).decode()
 
 
@@ -117,6 +125,20 @@ def _add_rare_forms() -> None:
     _add_forms({ZoneInfo: (_dump_zone, ZoneInfo)})
     _add_forms({Fraction: (lambda f: list(f.as_integer_ratio()), lambda parts: Fraction(*parts))})
     _add_forms({cls: (str, cls) for cls in (UUID, native, PurePosixPath, PureWindowsPath, Decimal)})
+
+
+def _add_numpy_forms() -> None:
+    try:
+        import numpy
+
+        from sharedgraph.codec import arrays
+    except ImportError:
+        raise SerializationError("it holds a numpy value. Run: pip install numpy") from None
+    _add_forms({numpy.ndarray: (arrays.dump_array, arrays.load_array)})
+    scalar = Form("numpy scalar", arrays.dump_array, arrays.load_scalar)
+    _loaders[scalar.tag] = scalar.load
+    for cls in arrays.SCALAR_TYPES:
+        _by_class.setdefault(cls, scalar)
 
 
 _add_forms(

@@ -9,6 +9,7 @@ and the total in line with what changed.
 from typing import NoReturn, TypeAlias
 from weakref import WeakKeyDictionary
 
+from sharedgraph.codec import check_bytes
 from sharedgraph.errors import SerializationError
 
 Edit: TypeAlias = tuple[int, int, bytes]  # Replace `[start:end]` of the base with these bytes.
@@ -90,13 +91,20 @@ def pack(data: bytes, like: Blob | None = None) -> Blob:
 
 
 def extend(left: Blob, lists: list[Blob]) -> Blob:
-    """Join encoded lists without encoding or comparing the items that `left` already has."""
+    """Join encoded lists without encoding or comparing the items that `left` already has.
+
+    It raises `SerializationError` if the joined list would be over the limit for one value.
+    """
     base, old = left
     if old == b"[]" and len(lists) == 1:
         return lists[0]
-    items = b",".join([data[1:-1] for _, data in lists if data != b"[]"])
-    if not items:
+    added = [data for _, data in lists if data != b"[]"]
+    if not added:
         return left
+    # Each list trades its brackets for a comma, which the first items of all do not need.
+    size = len(old) + sum(map(len, added)) - len(added) - (old == b"[]")
+    check_bytes(size, "Cannot save a list with the items that were added to it: ")
+    items = b",".join([data[1:-1] for data in added])
     if old != b"[]":
         items = b"," + items
     end = len(old) - 1

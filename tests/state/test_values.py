@@ -3,6 +3,7 @@
 import datetime as dt
 import enum
 import math
+import subprocess
 import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -11,16 +12,19 @@ from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
-from uuid import UUID
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, HttpUrl, PrivateAttr, RootModel, create_model
+from pydantic import BaseModel, ConfigDict, HttpUrl, PrivateAttr, RootModel, SecretStr, create_model
 from typing_extensions import TypedDict
 
 from sharedgraph import AIMessage, MemorySaver, SerializationError, ToolMessage, register_type
+from sharedgraph.codec import decode, encode, limits
+from sharedgraph.storage.deltas import extend, pack
 from tests.support import chain, thread
 
 T = TypeVar("T")
@@ -185,8 +189,8 @@ def test_what_would_not_come_back_is_refused_and_the_thread_goes_on(bad, backend
 
 
 @pytest.fixture
-def module(monkeypatch, request):
-    made = types.ModuleType(request.node.name)
+def module(monkeypatch):
+    made = types.ModuleType(f"app_{uuid4().hex}")
     monkeypatch.setitem(sys.modules, made.__name__, made)
     return made
 
@@ -215,8 +219,6 @@ def test_a_class_may_gain_a_field_that_has_a_default(kind, module):
 
 @pytest.mark.parametrize("name", ["this:s", "os:system", "subprocess:Popen", "gone.module:Note"])
 def test_stored_data_cannot_import_or_call(name):
-    from sharedgraph.codec import decode
-
     with pytest.raises(SerializationError, match=name.replace(":", ".")):
         decode(b'{"$":"object","t":"%s","v":{}}' % name.encode())
     assert "this" not in sys.modules
@@ -225,3 +227,186 @@ def test_stored_data_cannot_import_or_call(name):
 def test_classes_that_share_a_name_are_kept_apart():
     values = [create_model("Out", a=(int, 0))(a=1), create_model("Out", b=(int, 0))(b=2)]
     assert_same(keep(values).get_state(thread()).values["value"], values)
+
+
+KINDS = ["class Note(BaseModel):", "@dataclass\nclass Note:", "class Note(NamedTuple):"]
+PRELUDE = """
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from typing import *
+from pydantic import *
+class Size(Enum):
+    BIG = "big"
+class Address(BaseModel):
+    zip: int
+    @model_validator(mode="after")
+    def never(self): raise AssertionError("A validator ran.")
+"""
+
+
+def deploy(module, *fields, kind=KINDS[0]):
+    exec(PRELUDE + kind + "".join(f"\n    {field}" for field in fields), vars(module))
+    return module.Note
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [
+        "alias='amount'",
+        "validation_alias=AliasChoices('total', 'amount')",
+        "validation_alias=AliasPath('old', 0)",
+    ],
+)
+def test_a_field_that_was_renamed_with_an_alias_keeps_its_value(module, alias):
+    graph = keep(deploy(module, "amount: int", "old: list")(amount=500, old=[500]))
+    deploy(module, f"total: int = Field(0, {alias})")
+    assert graph.get_state(thread()).values["value"].model_dump(exclude_unset=True) == {"total": 500}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("old", "saved", "new", "expected"),
+    [
+        ("str", "5", "int", "5"),
+        ("int", 5, "float", "5.0"),
+        ("str", "5", "int | str", "'5'"),
+        ("str", "1.10", "Optional[Decimal]", "Decimal('1.10')"),
+        ("str", "big", "Size", "Size.BIG"),
+        ("list[str]", ["2026-01-02"], "tuple[date, ...]", "(date(2026, 1, 2),)"),
+        ("dict", {"a": {"zip": "1"}}, "dict[str, Address]", "{'a': Address.model_construct(zip=1)}"),
+    ],
+)
+def test_a_retyped_field_arrives_as_its_new_type(module, kind, old, saved, new, expected):
+    data = encode(deploy(module, f"x: {old}", kind=kind)(x=saved))
+    deploy(module, f"x: {new}", kind=kind)
+    assert_same(decode(data).x, eval(expected, vars(module)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("new", ["int", "list[str]", "Size", "Address", "Literal['a']"])
+def test_a_retyped_field_that_does_not_convert_names_the_remedy(module, kind, new):
+    data = encode(deploy(module, "x: str", kind=kind)(x="five"))
+    deploy(module, f"x: {new}", kind=kind)
+    with pytest.raises(SerializationError, match=r'field "x" of .*Note has changed.*allow the old type'):
+        decode(data)
+
+
+def test_a_retyped_field_imports_nothing(module):
+    data = encode(deploy(module, "x: list[str]")(x=["this"]))
+    deploy(module, "x: list[ImportString]")
+    with pytest.raises(SerializationError):
+        decode(data)
+    assert "this" not in sys.modules
+
+
+def test_a_field_that_never_matched_its_unchanged_annotation_is_left_alone(module):
+    data = encode(deploy(module, "x: int", "y: str = None", kind=KINDS[1])(x="5"))
+    newer = deploy(module, "x: int", "y: str = None", "z: int = 0", kind=KINDS[1])
+    assert decode(data) == newer(x="5")
+
+
+def test_a_model_that_was_saved_without_stamps_is_converted_where_it_can_be(module):
+    deploy(module, "x: int", "y: int")
+    note = decode(b'{"$":"object","t":"%s:Note","v":{"x":"5","y":"five"}}' % module.__name__.encode())
+    assert (note.x, note.y) == (5, "five")
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_an_old_worker_keeps_a_field_that_it_does_not_know(module, kind):
+    fields = "n: int", "plan: str = 'free'"
+    data = encode(deploy(module, *fields, kind=kind)(n=1, plan="pro"))
+    older = deploy(module, fields[0], kind=kind)
+    note = decode(data)
+    assert note == older(n=1) and "pro" not in repr(note)
+    if isinstance(note, BaseModel):
+        assert note.model_dump() == {"n": 1}
+        note = note.model_copy()
+    note.n = 2
+    data = encode(note)
+    newer = deploy(module, *fields, kind=kind)
+    assert decode(data) == newer(n=2, plan="pro")
+
+
+def test_a_model_may_gain_a_private_attribute(module):
+    data = encode(deploy(module, "n: int")(n=1))
+    deploy(module, "n: int", "_seen: int = 3")
+    assert decode(data)._seen == 3
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        numpy.arange(6, dtype=">i2").reshape(2, 3).T,
+        numpy.zeros((0, 3)),
+        numpy.array(1.5),
+        numpy.array(["a", "é"]),
+        numpy.array([(1, 2.5)], dtype=[("n", "i4"), ("x", "f4")]),
+        numpy.array([{"a": (1,)}, [2], None], dtype=object),
+        *[numpy.float32(1.1), numpy.float64(2), numpy.int64(3), numpy.bool_(True), numpy.str_("")],
+        numpy.datetime64("2026-01-02"),
+    ],
+    ids=repr,
+)
+def test_numpy_values_come_back(sent):
+    got = keep(ToolMessage("", "1", artifact=sent)).get_state(thread()).values["value"].artifact
+    assert (type(got), got.dtype, got.shape, got.tolist()) == (
+        type(sent),
+        sent.dtype,
+        sent.shape,
+        sent.tolist(),
+    )
+    assert not isinstance(got, numpy.ndarray) or got.flags.writeable
+
+
+def test_stored_bytes_are_never_taken_for_numpy_objects():
+    with pytest.raises(SerializationError, match="dtype object"):
+        decode(encode(numpy.array([1], "<i8")).replace(b"<i8", b"|O"))
+
+
+def test_a_secret_is_not_saved():
+    with pytest.raises(SerializationError, match="a secret is never saved") as refused:
+        keep(ToolMessage("", "1", artifact=SecretStr("hunter2")))
+    assert "hunter2" not in str(refused.value)
+
+
+OVERSIZED = """
+import functools, resource, sys
+from sharedgraph import MemoryStore, SerializationError
+resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+for make in [
+    lambda: "x" * (300 << 20),
+    lambda: {"x" * (300 << 20): 1},
+    lambda: bytes(200 << 20),
+    lambda: "\\0" * (50 << 20),
+    lambda: ["x" * (1 << 20)] * 5000,
+    lambda: [[10**18] * 1000] * 100_000,
+    lambda: functools.reduce(lambda half, _: [half, half], range(60), []),
+]:
+    try:
+        MemoryStore().put(("a",), "b", make())
+    except SerializationError as error:
+        print("the limit is" in str(error))
+print("numpy" not in sys.modules)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It caps the memory of a process.")
+def test_an_oversized_value_is_refused_without_being_built():
+    assert subprocess.check_output([sys.executable, "-c", OVERSIZED], text=True).split() == ["True"] * 8
+
+
+def test_a_large_value_within_the_limit_comes_back():
+    text = 'é"\0' * (3 << 20)
+    value = [AIMessage(text), {text: 2**70, "\ud800": 1.5}, text]
+    assert decode(encode(value)) == value
+
+
+def test_appending_stops_at_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BYTES", len(b"[1,2,3]"))
+    full = extend(pack(b"[]"), [pack(b"[1]"), pack(b"[2,3]")])
+    assert extend(pack(b"[1]"), [pack(b"[2]"), pack(b"[]"), pack(b"[3]")]) == full
+    with pytest.raises(SerializationError, match="at least 9 bytes"):
+        extend(full, [pack(b"[4]")])

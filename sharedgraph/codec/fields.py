@@ -1,0 +1,94 @@
+"""Tells which fields of a data class a deploy has renamed or retyped since an instance was saved.
+
+Python does not hold a field to its annotation, so a value that does not match proves no change. Each
+saved instance therefore has a stamp for each field: a short checksum of its name and its type. Only a
+field whose stamp is missing is converted, and so a class that is unchanged gives back what was saved.
+"""
+
+import dataclasses
+import sys
+from binascii import b2a_base64, crc32
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, get_type_hints
+
+_STAMP_LENGTH = 4
+
+
+class Layout(NamedTuple):
+    """The fields of a class: their types by name, and their stamps end to end in the same order."""
+
+    hints: dict[str, Any]
+    stamps: str
+
+
+def is_model(cls: type) -> bool:
+    pydantic = sys.modules.get("pydantic.main")
+    return pydantic is not None and issubclass(cls, pydantic.BaseModel)
+
+
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_field_defaults")
+
+
+def has_fields(cls: type) -> bool:
+    return is_model(cls) or is_named_tuple(cls) or dataclasses.is_dataclass(cls)
+
+
+@lru_cache(1024)
+def layout_of(cls: Any) -> Layout:
+    if is_model(cls):
+        hints = {name: field.annotation for name, field in cls.__pydantic_fields__.items()}
+    elif dataclasses.is_dataclass(cls):
+        hints = _resolved(cls, {field.name: field.type for field in dataclasses.fields(cls)})
+    elif is_named_tuple(cls):
+        hints = _resolved(cls, dict.fromkeys(cls._fields, Any))
+    else:
+        hints = {}
+    checksums = [crc32(f"{name}:{hint!r}".encode()).to_bytes(4, "big")[:3] for name, hint in hints.items()]
+    return Layout(hints, b2a_base64(b"".join(checksums), newline=False).decode())
+
+
+def _resolved(cls: Any, written: dict[str, Any]) -> dict[str, Any]:
+    """Annotations that are text, as types. They stay as text, and go unchecked, if they cannot be."""
+    try:
+        hints = get_type_hints(cls)
+    except Exception:  # Evaluating an annotation can raise anything.
+        return written
+    return {name: hints.get(name, hint) for name, hint in written.items()}
+
+
+def retyped_fields(cls: type, stamps: str) -> list[str]:
+    """The fields that did not have their present name and type when an instance got these stamps."""
+    layout = layout_of(cls)
+    stored = set(_split(stamps))
+    now = zip(layout.hints, _split(layout.stamps), strict=True)
+    return [name for name, stamp in now if stamp not in stored]
+
+
+def _split(stamps: str) -> list[str]:
+    return [stamps[at : at + _STAMP_LENGTH] for at in range(0, len(stamps), _STAMP_LENGTH)]
+
+
+def follow_aliases(cls: type, body: dict[str, Any]) -> None:
+    """Move a value from a name that the class no longer has to the field that has that name as an alias."""
+    fields = getattr(cls, "__pydantic_fields__", {})
+    for name, field in fields.items():
+        alias = field.validation_alias or field.alias
+        for choice in getattr(alias, "choices", [alias]):
+            first, *rest = getattr(choice, "path", [choice])
+            if name in body or first in fields or first not in body:
+                continue
+            if not rest:
+                body[name] = body.pop(first)
+            else:
+                with suppress(LookupError, TypeError, AttributeError):
+                    body[name] = _follow(body[first], rest)
+            if name in body and first in body.get("__unset__", ()):
+                body["__unset__"].append(name)
+
+
+def _follow(value: Any, path: list[str | int]) -> Any:
+    for step in path:
+        value = getattr(value, str(step)) if has_fields(type(value)) else value[step]
+    return value

@@ -1,0 +1,166 @@
+"""Takes an instance of a data class apart, and fills one in without its `__init__` or validators."""
+
+import dataclasses
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from sharedgraph.codec.fields import (
+    follow_aliases,
+    has_fields,
+    is_model,
+    is_named_tuple,
+    layout_of,
+    retyped_fields,
+)
+from sharedgraph.codec.retyping import Misfit, retype
+from sharedgraph.errors import SerializationError
+from sharedgraph.messages import BaseMessage
+
+# Where a model keeps the stored fields that its class lacks. A newer worker may have written them, so
+# they are saved again. pydantic copies this entry of `__dict__`, and neither shows nor compares it.
+_UNKNOWN = "__unknown__"
+
+
+def dump(value: Any) -> Any:
+    cls = type(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, BaseMessage):
+        return value.fields()
+    if isinstance(value, tuple):
+        return dict(zip(cls._fields, value, strict=True))
+    if is_model(cls):
+        fields = {name: item for name, item in vars(value).items() if name in cls.__pydantic_fields__}
+        if unset := fields.keys() - value.__pydantic_fields_set__:
+            fields["__unset__"] = sorted(unset)
+        if value.__pydantic_private__:
+            fields["__private__"] = value.__pydantic_private__
+        return {**fields, **vars(value).get(_UNKNOWN, {}), **(value.__pydantic_extra__ or {})}
+    names = [field.name for field in dataclasses.fields(cls)]
+    # What `__post_init__` derived is saved too, since it will not run again.
+    names += [n for n in getattr(value, "__dict__", ()) if type(getattr(cls, n, None)) is not cached_property]
+    return {name: getattr(value, name) for name in names if name != "__orig_class__" and hasattr(value, name)}
+
+
+def load(cls: Any, body: Any, stamps: str | None) -> Any:
+    if issubclass(cls, Enum):
+        return _load_member(cls, body)
+    if stamps != layout_of(cls).stamps:
+        _fit(cls, body, stamps)
+    if is_named_tuple(cls):
+        given = {**cls._field_defaults, **body}
+        for name in cls._fields:
+            if name not in given:
+                raise _gained(cls, name)
+        return tuple.__new__(cls, [given[name] for name in cls._fields])
+    if is_model(cls):
+        return _load_model(cls, body)
+    value = object.__new__(cls)
+    for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+        if field.name in body:
+            object.__setattr__(value, field.name, body.pop(field.name))
+        elif field.default_factory is not dataclasses.MISSING:
+            object.__setattr__(value, field.name, field.default_factory())
+        elif field.default is not dataclasses.MISSING:
+            object.__setattr__(value, field.name, field.default)
+        elif field.init:
+            raise _gained(cls, field.name)
+    getattr(value, "__dict__", {}).update(body)
+    return value
+
+
+def _load_member(cls: type[Enum], value: Any) -> Enum:
+    try:
+        return cls(value)
+    except ValueError:
+        raise SerializationError(f"{_title(cls)} no longer has the value {value!r}. Put it back.") from None
+
+
+def _load_model(cls: Any, body: dict[str, Any]) -> Any:
+    unset = body.pop("__unset__", ())
+    private = body.pop("__private__", None)
+    given = body.keys() - unset
+    fields: dict[str, Any] = {}
+    for name, field in cls.__pydantic_fields__.items():
+        if name in body:
+            fields[name] = body.pop(name)
+        elif field.is_required():
+            raise _gained(cls, name)
+        else:
+            fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
+    extra = None
+    if cls.model_config.get("extra") == "allow":
+        extra = body
+    elif body:
+        fields[_UNKNOWN] = body
+    value = object.__new__(cls)
+    object.__setattr__(value, "__dict__", fields)
+    object.__setattr__(
+        value, "__pydantic_fields_set__", given & (cls.__pydantic_fields__.keys() | (extra or ()))
+    )
+    if not cls.__pydantic_root_model__:
+        object.__setattr__(value, "__pydantic_extra__", extra)
+        object.__setattr__(value, "__pydantic_private__", _with_private_defaults(cls, private))
+    return value
+
+
+def _with_private_defaults(cls: Any, stored: dict[str, Any] | None) -> dict[str, Any] | None:
+    if not cls.__private_attributes__:
+        return stored
+    from pydantic_core import PydanticUndefined
+
+    private = stored or {}
+    for name, attribute in cls.__private_attributes__.items():
+        if name not in private and attribute.default is not PydanticUndefined:
+            private[name] = attribute.get_default()
+    return private
+
+
+def _fit(cls: type, body: dict[str, Any], stamps: str | None) -> None:
+    """Give the fields in `body` the names and the types that the class has for them now."""
+    follow_aliases(cls, body)
+    if stamps is not None:
+        for name in retyped_fields(cls, stamps):
+            _convert(cls, body, name)
+    elif is_model(cls):
+        # Release 0.1.0 wrote no stamps. Its models were validated, so a mismatch is likely a change.
+        # But a value that does not convert may be a validator's doing, and must still load.
+        for name in layout_of(cls).hints:
+            with suppress(SerializationError):
+                _convert(cls, body, name)
+
+
+def _convert(cls: type, body: dict[str, Any], name: str) -> None:
+    if name not in body:
+        return
+    hint = layout_of(cls).hints[name]
+    try:
+        body[name] = retype(body[name], hint, _from_dict)
+    except Misfit:
+        raise SerializationError(
+            f'The field "{name}" of {_title(cls)} has changed its type since it was saved, and the saved '
+            f"{type(body[name]).__name__} does not convert to {getattr(hint, '__name__', hint)}. "
+            "Let its annotation allow the old type too, or give the new field another name."
+        ) from None
+
+
+def _from_dict(cls: type, fields: dict[str, Any]) -> Any:
+    if not has_fields(cls):
+        raise Misfit
+    try:
+        return load(cls, dict(fields), stamps="")
+    except SerializationError:
+        raise Misfit from None
+
+
+def _gained(cls: type, name: str) -> SerializationError:
+    return SerializationError(
+        f'{_title(cls)} has gained the field "{name}" since it was saved. Give it a default, or if it '
+        "is a pydantic field that was renamed, its old name as an alias."
+    )
+
+
+def _title(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
