@@ -94,7 +94,7 @@ class LoopWorker:
     async def _sweep(self) -> None:
         while True:
             try:
-                for record in await self._runs.astalled(pending_for=SWEEP_SECONDS):
+                for record in await self._runs.astalled(self._runners, pending_for=SWEEP_SECONDS):
                     self.wake(record)
                 await self._runs.adelete_expired()
             except StorageError as error:

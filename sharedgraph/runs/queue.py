@@ -1,7 +1,7 @@
 """Submits, cancels and looks after the runs in one database. None of this executes a graph."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from sharedgraph.codec import encode
@@ -143,13 +143,16 @@ class Runs:
             self.saver.release(lease)
         return True
 
-    def stalled(self, pending_for: float, thread_id: str | None = None) -> list[RunRecord]:
-        """The runs to wake again, on one thread or on all. Each is returned to one caller now and then.
+    def stalled(
+        self, graphs: Iterable[str], pending_for: float, thread_id: str | None = None
+    ) -> list[RunRecord]:
+        """The runs of these graphs to wake again, on one thread or on all. Each comes up now and then.
 
         They have lost their process, or could have begun `pending_for` seconds after they were last woken.
         """
         heads = []
-        for record in self.saver.runs.take_stalled(pending_for, min(pending_for, _REWAKE_SECONDS), thread_id):
+        running_for = min(pending_for, _REWAKE_SECONDS)
+        for record in self.saver.runs.take_stalled(graphs, pending_for, running_for, thread_id):
             if head := self.next_to_run(record.thread_id):
                 heads.append(head)
         return heads

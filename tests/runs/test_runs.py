@@ -425,7 +425,8 @@ def test_a_run_that_no_worker_takes_is_given_up(start, monkeypatch):
         patch.setattr(run_table, "GIVE_UP_SECONDS", 0)
         abandoned = here.submit("1")
     following = here.submit("2")
-    assert [run.key for run in here.runs.stalled(0)] == [following.key]
+    assert [run.key for run in here.runs.stalled(["chat"], 0)] == [following.key]
+    assert here.runs.stalled(["another graph"], 0) == []
     assert "No worker" in str(unpack_error(run_sync(here.follow(abandoned, BLOCKING))[0].outcome))
 
 

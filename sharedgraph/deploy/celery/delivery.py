@@ -34,28 +34,31 @@ class Deliveries:
         self._waker = waker
         self._next_sweep = 0.0
 
-    def handle(self, task_id: str, retries: int) -> None:
+    def handle(self, task_id: str, retries: int, busy_since: float | None) -> None:
+        """`busy_since` is when this message first found the run's thread busy, if it has."""
         try:
             self._sweep()
-            self._deliver(bytes.fromhex(task_id))
+            self._deliver(bytes.fromhex(task_id), busy_since)
         except NotYet:
-            self._send_back(task_id, retries)
+            self._send_back(task_id, retries, busy_since or time.time())
         except (StorageError, BrokerError) as error:
             _log.warning("Task %s was held up: %s", task_id, error)
-            self._send_back(task_id, retries)
+            self._send_back(task_id, retries, busy_since)
 
-    def _deliver(self, key: bytes) -> None:
+    def _deliver(self, key: bytes, busy_since: float | None) -> None:
         record = self._runs.saver.runs.get(key)
         if record is None or record.ended:
             return
         if record.attempt and self._waker.end_if_stopped(record):
             return
         try:
+            # Trying takes the thread for a moment, and many waiting runs would keep it from the first.
+            if busy_since and not self._is_next(record):
+                raise NotYet
             with relay().receiving(record.submission.details.get("carrier", {})):
                 error, head = run_sync(self._runner.execute(record, Host(_event_loop(os.getpid()))))
         except NotYet:
-            self._end_if_impatient(record)
-            self._runs.next_to_run(record.thread_id)
+            self._end_if_impatient(record, time.time() - busy_since if busy_since else 0)
             self._waker.look_after(record.thread_id)
             raise
         with suppress(BrokerError):  # That run's own message comes round again in any case.
@@ -64,19 +67,25 @@ class Deliveries:
             # For Celery's monitors. Its result backend keeps this, so it must not quote a user's data.
             raise RemoteError(f"The run failed with {type(error).__name__}. See the worker's log.")
 
-    def _end_if_impatient(self, record: RunRecord) -> None:
+    def _is_next(self, record: RunRecord) -> bool:
+        head = self._runs.next_to_run(record.thread_id)
+        return head is not None and head.key == record.key
+
+    def _end_if_impatient(self, record: RunRecord, waited: float) -> None:
         limit = record.submission.details.get("busy_timeout")
         # After a first attempt, the holder is this very run: alive, or dead with its lease unexpired.
-        if limit is not None and not record.attempt and record.read_at - record.created >= limit * 1000:
+        if limit is not None and not record.attempt and waited >= limit:
             message = f'Thread "{record.thread_id}" was still busy with another run after {limit:g} s.'
             self._runs.fail(record, ThreadBusyError(message))
 
-    def _send_back(self, task_id: str, retries: int) -> None:
+    def _send_back(self, task_id: str, retries: int, busy_since: float | None) -> None:
         # The jitter spreads out the runs that wait for one thread.
         delay = min(0.05 * 1.5 ** min(retries, 20), _LONGEST_DELAY) * random.uniform(0.5, 1)
         try:
             # `Task.retry` would overwrite Celery's note that a twin of this message hit its time limit.
-            self._waker.send(self._runner.name, task_id, delay, retries + 1)
+            self._waker.send(
+                self._runner.name, task_id, args=[busy_since], countdown=delay, retries=retries + 1
+            )
         except BrokerError as error:
             raise Reject(str(error), requeue=True) from None
 

@@ -25,7 +25,7 @@ _CONNECT_SECONDS = 10
 _NEEDED = {
     "acks_late": True,  # The broker keeps the message until the run has ended,
     "reject_on_worker_lost": True,  # and gets it back at once if only the pool's child has died.
-    "max_retries": None,  # Going back to the queue is no failure, and the run's record counts attempts.
+    "max_retries": None,  # The run's record counts its attempts.
     "ignore_result": True,  # The result is in the record,
     "store_errors_even_if_ignored": True,  # but only Celery knows of a time limit or a revocation.
     "serializer": "json",
@@ -72,8 +72,8 @@ def register_graph(
     waker = Waker(app, runner.runs, visibility_timeout)
     deliveries = Deliveries(runner, waker)
 
-    def run_graph(task: Task) -> None:
-        deliveries.handle(task.request.id, task.request.retries)
+    def run_graph(task: Task, busy_since: float | None = None) -> None:
+        deliveries.handle(task.request.id, task.request.retries, busy_since)
 
     app.task(run_graph, name=name, **_NEEDED, **task_options)
     return RemoteGraph(runner, waker, result_expires)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from celery import Celery, states
 from celery.exceptions import NotRegistered
@@ -38,9 +39,9 @@ class Waker:
         self._runs = runs
         self._visibility_timeout = visibility_timeout
 
-    def send(self, name: str, task_id: str, countdown: float | None = None, retries: int = 0) -> None:
+    def send(self, name: str, task_id: str, **options: Any) -> None:
         with _reaching("broker"):
-            self._app.tasks[name].apply_async(task_id=task_id, countdown=countdown, retries=retries)
+            self._app.tasks[name].apply_async(task_id=task_id, **options)
 
     def wake(self, record: RunRecord | None) -> None:
         """Send a message for the run. One of a graph that this app lacks is left to those who have it."""
@@ -57,7 +58,7 @@ class Waker:
 
     def wake_stalled(self, thread_id: str | None = None) -> None:
         """Celery's Redis transport loses a message that it hands to a worker which has just died."""
-        for record in self._runs.stalled(self._visibility_timeout, thread_id):
+        for record in self._runs.stalled(list(self._app.tasks), self._visibility_timeout, thread_id):
             if self.end_if_stopped(record):
                 self.wake(self._runs.next_to_run(record.thread_id))
             else:

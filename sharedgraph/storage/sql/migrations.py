@@ -36,7 +36,8 @@ MIGRATIONS = [
             last_event BIGINT NOT NULL) {clustered}""",
         """CREATE TABLE {runs} (
             run {bytes} PRIMARY KEY, thread {bytes} NOT NULL, position BIGINT NOT NULL,
-            status TEXT NOT NULL, cancel TEXT, attempt INTEGER NOT NULL, holder BIGINT, base BIGINT,
+            graph {bytes} NOT NULL, status TEXT NOT NULL, cancel TEXT,
+            attempt INTEGER NOT NULL, holder BIGINT, base BIGINT,
             created BIGINT NOT NULL, updated BIGINT NOT NULL, due BIGINT NOT NULL, ended BIGINT,
             expires BIGINT, keep BIGINT NOT NULL, stays INTEGER NOT NULL,
             body {bytes} NOT NULL, request {bytes}, undo {bytes}, outcome {bytes})""",

@@ -40,8 +40,9 @@ _JOIN = """INSERT INTO {queues} AS queue VALUES (?, ?, ?, 0) ON CONFLICT (thread
     position = CASE WHEN queue.position < excluded.position THEN excluded.position
         ELSE queue.position + 1 END"""
 _ADD = """INSERT INTO {runs}
-    (run, thread, position, status, attempt, created, updated, due, expires, keep, stays, body, request)
-    SELECT ?, thread, position, 'pending', 0, {now}, {now}, {now} + ?, {now} + ?, ?, ?, ?, ?
+    (run, graph, thread, position, status, attempt, created, updated, due, expires,
+     keep, stays, body, request)
+    SELECT ?, ?, thread, position, 'pending', 0, {now}, {now}, {now} + ?, {now} + ?, ?, ?, ?, ?
     FROM {queues} WHERE thread = ?"""
 _BEGIN = f"""UPDATE {{runs}} SET status = 'running', attempt = attempt + 1,
     holder = ?, base = coalesce(base, ?), updated = {{now}}, expires = {{now}} + ?
@@ -155,6 +156,7 @@ class RunTable:
             transaction.add(
                 _ADD,
                 submission.key,
+                slot(submission.graph),
                 _milliseconds(delay),
                 _milliseconds(delay + GIVE_UP_SECONDS),
                 _milliseconds(submission.keep_events),
@@ -316,10 +318,17 @@ class RunTable:
 
     # Housekeeping
 
-    def take_stalled(self, pending_for: float, running_for: float, thread_id: str | None) -> list[RunRecord]:
-        """Some heads of free threads that nobody has woken for that many seconds. They count as woken now."""
-        query = _STALLED
-        params: list[Any] = [_milliseconds(pending_for), _milliseconds(running_for)]
+    def take_stalled(
+        self, graphs: Iterable[str], pending_for: float, running_for: float, thread_id: str | None
+    ) -> list[RunRecord]:
+        """Some heads of free threads that nobody has woken for that many seconds. They count as woken now.
+
+        Runs of other `graphs` are left to those who can wake them, unless they only need to be ended.
+        """
+        slots = [slot(name) for name in graphs]
+        known = marks(slots) or "NULL"
+        query = f"{_STALLED} AND (graph IN ({known}) OR cancel IS NOT NULL OR expires <= {{now}})"
+        params: list[Any] = [_milliseconds(pending_for), _milliseconds(running_for), *slots]
         if thread_id is not None:
             query += " AND thread = ?"
             params.append(slot(thread_id))
