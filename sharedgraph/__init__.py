@@ -112,19 +112,33 @@ if TYPE_CHECKING:
     from sharedgraph.storage.items import GetOp as GetOp
     from sharedgraph.storage.items import ListNamespacesOp as ListNamespacesOp
     from sharedgraph.storage.items import PutOp as PutOp
+    from sharedgraph.storage.items import Record as Record
     from sharedgraph.storage.items import SearchOp as SearchOp
     from sharedgraph.storage.memory_saver import InMemorySaver as InMemorySaver
     from sharedgraph.storage.memory_saver import MemorySaver as MemorySaver
     from sharedgraph.storage.memory_store import InMemoryStore as InMemoryStore
     from sharedgraph.storage.memory_store import MemoryStore as MemoryStore
+    from sharedgraph.storage.rows import Checkpoint as Checkpoint
+    from sharedgraph.storage.rows import OwnerRow as OwnerRow
+    from sharedgraph.storage.rows import RunRow as RunRow
+    from sharedgraph.storage.rows import TaskRow as TaskRow
+    from sharedgraph.storage.rows import group_rows as group_rows
     from sharedgraph.storage.saver import BaseSaver as BaseSaver
+    from sharedgraph.storage.saver import Lease as Lease
     from sharedgraph.storage.saver import ThreadInfo as ThreadInfo
+    from sharedgraph.storage.serialize import PackedRow as PackedRow
+    from sharedgraph.storage.serialize import RowSerializer as RowSerializer
     from sharedgraph.storage.sql.postgres import PostgresSaver as PostgresSaver
     from sharedgraph.storage.sql.postgres import PostgresStore as PostgresStore
     from sharedgraph.storage.sql.sqlite import SqliteSaver as SqliteSaver
     from sharedgraph.storage.sql.sqlite import SqliteStore as SqliteStore
     from sharedgraph.storage.store import BaseStore as BaseStore
+    from sharedgraph.storage.store import Change as Change
     from sharedgraph.storage.store import Item as Item
+    from sharedgraph.storage.store import Receipt as Receipt
+    from sharedgraph.storage.testing import SaverConformance as SaverConformance
+    from sharedgraph.storage.testing import SearchConformance as SearchConformance
+    from sharedgraph.storage.testing import StoreConformance as StoreConformance
 
 _NAMES_BY_MODULE = {
     "agents.agent": ["AgentState", "create_agent"],
@@ -215,13 +229,16 @@ _NAMES_BY_MODULE = {
     "state.reducers": ["Overwrite", "add_messages"],
     "state.shared": ["SharedValue"],
     "storage.cache": ["MemoryCache"],
-    "storage.items": ["GetOp", "ListNamespacesOp", "PutOp", "SearchOp"],
+    "storage.items": ["GetOp", "ListNamespacesOp", "PutOp", "Record", "SearchOp"],
     "storage.memory_saver": ["InMemorySaver", "MemorySaver"],
     "storage.memory_store": ["InMemoryStore", "MemoryStore"],
-    "storage.saver": ["BaseSaver", "ThreadInfo"],
+    "storage.rows": ["Checkpoint", "OwnerRow", "RunRow", "TaskRow", "group_rows"],
+    "storage.saver": ["BaseSaver", "Lease", "ThreadInfo"],
+    "storage.serialize": ["PackedRow", "RowSerializer"],
     "storage.sql.postgres": ["PostgresSaver", "PostgresStore"],
     "storage.sql.sqlite": ["SqliteSaver", "SqliteStore"],
-    "storage.store": ["BaseStore", "Item"],
+    "storage.store": ["BaseStore", "Change", "Item", "Receipt"],
+    "storage.testing": ["SaverConformance", "SearchConformance", "StoreConformance"],
 }
 _NEED_AN_EXTRA = {
     "agents.mcp.tools",
@@ -231,6 +248,7 @@ _NEED_AN_EXTRA = {
     "deploy.tracing",
     "porting.testing.snapshots",
     "storage.sql.postgres",
+    "storage.testing",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

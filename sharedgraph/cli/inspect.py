@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sharedgraph.cli._databases import add_database_arguments, open_database, printable
 from sharedgraph.cli._targets import Commands
 from sharedgraph.errors import CheckpointNotFoundError, StorageError
 
@@ -17,8 +18,7 @@ _CELL = 80
 def register(commands: Commands) -> None:
     def command(name: str, run: Callable[[argparse.Namespace], None], help: str) -> argparse.ArgumentParser:
         parser = commands.add_parser(name, help=help, description=f"{help.capitalize()}. Nothing is written.")
-        parser.add_argument("database", help="the path of a SQLite file, or a Postgres URL")
-        parser.add_argument("--schema", help="the Postgres schema that has the tables")
+        add_database_arguments(parser)
         parser.add_argument("--json", action="store_true", help="print JSON, with nothing cut short")
         parser.set_defaults(run=run)
         return parser
@@ -47,24 +47,15 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _open(args: argparse.Namespace, kind: str) -> Any:
-    import sharedgraph
-
-    # `--schema` also marks a connection string of the form "host=... dbname=...".
-    if "://" in args.database or args.schema:
-        return getattr(sharedgraph, f"Postgres{kind}")(args.database, schema=args.schema, read_only=True)
-    return getattr(sharedgraph, f"Sqlite{kind}")(args.database, read_only=True)
-
-
 def _threads(args: argparse.Namespace) -> None:
-    with _open(args, "Saver") as saver:
+    with open_database(args, "Saver") as saver:
         found = saver.threads_of(dict(args.scope), 0, args.limit)
     rows = [{**thread._asdict(), "updated_at": thread.updated_at.isoformat()} for thread in found]
     _show(args, rows, ("thread_id", "updated_at", "owner"))
 
 
 def _history(args: argparse.Namespace) -> None:
-    with _open(args, "Saver") as saver:
+    with open_database(args, "Saver") as saver:
         found = saver.history(args.thread_id, args.ns, None, args.limit or 2**31)
     if not found:
         where = f" in the namespace {args.ns!r}" if args.ns else ""
@@ -107,21 +98,22 @@ def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
 
 def _outcome(row: dict[str, Any]) -> dict[str, Any]:
     """What came of the step after a checkpoint, in one cell."""
-    parts = [
-        f"failed: {task['error']}"
-        if task["status"] == "failed"
-        else f"asks: {_text(task['interrupts'])}"
-        if task["status"] == "paused"
-        else _text(dict(task["writes"]))
-        for task in row["tasks"]
-    ]
-    return {**row, "next": ", ".join(row["next"]), "outcome": "; ".join(parts)}
+    outcomes = [_task_outcome(task) for task in row["tasks"]]
+    return {**row, "next": ", ".join(row["next"]), "outcome": "; ".join(outcomes)}
+
+
+def _task_outcome(task: dict[str, Any]) -> str:
+    if task["status"] == "failed":
+        return f"failed: {task['error']}"
+    if task["status"] == "paused":
+        return f"asks: {_text(task['interrupts'])}"
+    return _text(dict(task["writes"]))
 
 
 def _entries(args: argparse.Namespace) -> None:
     from sharedgraph.storage.items import shared_entry
 
-    with _open(args, "Store") as store:
+    with open_database(args, "Store") as store:
         rows = [
             shared_entry(record, _plain(record.value)) for record in store.shared_records(dict(args.scope))
         ]
@@ -160,5 +152,4 @@ def _cell(column: str, value: Any) -> str:
     text = value[:19] + "Z" if column.endswith("_at") else _text(value)
     if len(text) > _CELL and not column.endswith("_id"):
         text = text[: _CELL - 3] + "..."
-    # Users wrote this text, and it must not reach a terminal as control codes.
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return printable(text)

@@ -27,7 +27,7 @@ from sharedgraph.storage.store import BaseStore, Change, Receipt, page_end
 BUSY_TIMEOUT = 30.0
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Lease:
     """The right to write one thread, with its owner at the time (empty if it has none).
 

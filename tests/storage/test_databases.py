@@ -208,3 +208,16 @@ def test_savers_that_take_turns_see_each_others_steps(place):
         for until, saver in enumerate([one, one, other, one, other, other], 1):
             result = counter(checkpointer=saver, store=store).invoke({"until": until}, ANN)
             assert result["steps"] == list(range(until))
+
+
+def test_a_read_only_store_reads_items_that_expire_and_leaves_their_time(place):
+    with place.store(ttl={"default_ttl": 60}) as store:
+        store.put(("a",), "k", [1])
+        stored = store.get(("a",), "k", refresh_ttl=False)
+    with place.store(ttl={"default_ttl": 60}, read_only=True) as store:
+        assert store.search(("a",)) == [store.get(("a",), "k")] == [stored]
+
+
+def test_a_run_learns_at_once_that_its_scope_is_too_long_to_store(store):
+    with pytest.raises(ConfigError, match="limit is 2,000"):
+        store.entries(("x" * 2000,))

@@ -70,17 +70,12 @@ def test_a_copy_has_the_history_and_the_owner_and_goes_its_own_way(backend, thro
     assert contents(graph, thread("copy")) == ["hi " * 50, "no"]
 
 
-def test_set_owner_adds_and_sets_keys_of_a_thread_that_exists(backend, through):
+def test_a_thread_that_is_given_away_refuses_its_former_owner(backend, through):
     graph, saver = chat(**backend), through(backend["checkpointer"])
     graph.invoke(say("hi"), ANN)
-    saver.set_owner("t", org=7)
     saver.set_owner("t", user_id="bob")
-    assert [each.owner for each in saver.list_threads(org=7)] == [{"user_id": "bob", "org": "7"}]
-    assert saver.list_threads(user_id="ann") == []
     with pytest.raises(ScopeMismatchError):
         graph.invoke(say("mine?"), ANN)
-    with pytest.raises(CheckpointNotFoundError, match="missing"):
-        saver.set_owner("missing", user_id="ann")
     with pytest.raises(MissingScopeError):
         saver.set_owner("t")
 

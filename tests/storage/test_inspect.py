@@ -73,3 +73,21 @@ def test_the_apps_classes_are_not_needed(where):
 def test_a_missing_file_is_not_created(tmp_path, capsys):
     assert main(["threads", str(tmp_path / "typo.db")]) == 2
     assert "typo.db" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_set_owners_from_a_spreadsheet(run, tmp_path):
+    def owners():
+        return {row["thread_id"]: row["owner"] for row in run("threads", "--json")}
+
+    table = tmp_path / "owners.csv"
+    table.write_text(
+        "Thread ID;user_id;org\r\na;1;x\r\n\r\nb;2;x\r\ngone\x1b[0m;3;x\r\n", "utf-8-sig", newline=""
+    )
+    printed = run("set-owners", str(table), status=1)
+    assert "1 of 3" in printed and 'belongs to user_id "10"' in printed and "gone\\x1b" in printed
+    assert owners() == {"a": {"user_id": "1", "org": "x"}, "b": {"user_id": "10"}}
+    table.write_text("thread_id,user_id\nb,2\n")
+    run("set-owners", str(table), "--replace")
+    assert owners()["b"] == {"user_id": "2"}
+    assert main(["set-owners", str(tmp_path / "typo.db"), str(table)]) == 2
+    assert not (tmp_path / "typo.db").exists()
