@@ -10,7 +10,8 @@ import sys
 from binascii import b2a_base64, crc32
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 _STAMP_LENGTH = 4
 
@@ -45,8 +46,29 @@ def layout_of(cls: Any) -> Layout:
         hints = _resolved(cls, dict.fromkeys(cls._fields, Any))
     else:
         hints = {}
-    checksums = [crc32(f"{name}:{hint!r}".encode()).to_bytes(4, "big")[:3] for name, hint in hints.items()]
-    return Layout(hints, b2a_base64(b"".join(checksums), newline=False).decode())
+    return Layout(hints, "".join([_stamp(name, hint) for name, hint in hints.items()]))
+
+
+def _stamp(name: str, hint: Any) -> str:
+    checksum = crc32(f"{name}:{_spelling(hint)}".encode(errors="replace"))
+    return b2a_base64(checksum.to_bytes(4, "big")[:3], newline=False).decode()
+
+
+def _spelling(hint: Any) -> str:
+    """A type as text that is the same in every process and version of Python, which its `repr` is not."""
+    origin = get_origin(hint)
+    args = get_args(hint)
+    if origin is Annotated:
+        return _spelling(args[0])
+    if origin is Union or origin is UnionType:
+        return "|".join(sorted(map(_spelling, args)))
+    if origin is Literal:
+        return "|".join(sorted(map(repr, args)))
+    if origin is not None:
+        return _spelling(origin) + "".join([f"[{_spelling(arg)}]" for arg in args])
+    if hint is Any:
+        return "Any"
+    return getattr(hint, "__name__", None) or str(hint)
 
 
 def _resolved(cls: Any, written: dict[str, Any]) -> dict[str, Any]:

@@ -124,12 +124,23 @@ def _fit(cls: type, body: dict[str, Any], stamps: str | None) -> None:
     if stamps is not None:
         for name in retyped_fields(cls, stamps):
             _convert(cls, body, name)
-    elif is_model(cls):
-        # Release 0.1.0 wrote no stamps. Its models were validated, so a mismatch is likely a change.
-        # But a value that does not convert may be a validator's doing, and must still load.
-        for name in layout_of(cls).hints:
+    elif is_model(cls) and not _may_depart_from_its_types(cls):
+        # Release 0.1.0 wrote no stamps. What a model was given it validated, so a mismatch is likely a
+        # change. But it may be an assignment's doing, so a value that does not convert must still load.
+        for name in layout_of(cls).hints.keys() - body.get("__unset__", ()):
             with suppress(SerializationError):
                 _convert(cls, body, name)
+
+
+def _may_depart_from_its_types(model: Any) -> bool:
+    decorators = model.__pydantic_decorators__
+    annotated = [each for field in model.__pydantic_fields__.values() for each in field.metadata]
+    return bool(
+        decorators.field_validators
+        or decorators.model_validators
+        or any(hasattr(each, "func") for each in annotated)
+        or model.model_config.get("use_enum_values")
+    )
 
 
 def _convert(cls: type, body: dict[str, Any], name: str) -> None:

@@ -6,6 +6,7 @@ pydantic would run the program's validators on stored data, and `ImportString` w
 
 from collections import abc
 from collections.abc import Callable
+from datetime import date, datetime
 from enum import Enum, EnumMeta
 from functools import lru_cache
 from types import UnionType
@@ -17,6 +18,12 @@ _SCALARS = {
     *("builtins.bool", "builtins.bytes", "builtins.float", "builtins.int", "builtins.str"),
     *("datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta"),
     *("decimal.Decimal", "uuid.UUID", "pathlib.Path"),
+}
+# pydantic's classes that are only checks on a plain type, and have no instances.
+_CHECKS: dict[str, type] = {
+    "EmailStr": str,
+    **dict.fromkeys(["PastDate", "FutureDate"], date),
+    **dict.fromkeys(["AwareDatetime", "NaiveDatetime", "PastDatetime", "FutureDatetime"], datetime),
 }
 _COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -45,6 +52,8 @@ def retype(value: Any, hint: Any, from_dict: FromDict) -> Any:
     cls = origin or hint
     if cls is Any or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
         return value
+    if cls.__module__.startswith("pydantic."):
+        cls = _CHECKS.get(cls.__name__, cls)
     if hasattr(cls, "__required_keys__"):  # A `TypedDict`, which `isinstance` refuses.
         cls = dict
         args = ()

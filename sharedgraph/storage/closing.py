@@ -1,4 +1,4 @@
-"""What savers and stores have in common: `blocking`, `durable`, `close`, `with` and `vacuum`."""
+"""What savers and stores have in common: `blocking`, `durable`, closing and clearing the disk."""
 
 from typing import TypeVar
 

@@ -273,6 +273,7 @@ def test_a_field_that_was_renamed_with_an_alias_keeps_its_value(module, alias):
         ("int", 5, "float", "5.0"),
         ("str", "5", "int | str", "'5'"),
         ("str", "1.10", "Optional[Decimal]", "Decimal('1.10')"),
+        ("str", "2020-01-02", "PastDate", "date(2020, 1, 2)"),
         ("str", "big", "Size", "Size.BIG"),
         ("list[str]", ["2026-01-02"], "tuple[date, ...]", "(date(2026, 1, 2),)"),
         ("dict", {"a": {"zip": "1"}}, "dict[str, Address]", "{'a': Address.model_construct(zip=1)}"),
@@ -307,10 +308,20 @@ def test_a_field_that_never_matched_its_unchanged_annotation_is_left_alone(modul
     assert decode(data) == newer(x="5")
 
 
+def test_another_spelling_of_a_type_is_no_change(module):
+    data = encode(
+        deploy(module, "x: Optional[List[Annotated[int, AfterValidator(lambda n: str(n))]]]")(x=[5])
+    )
+    deploy(module, "x: None | list[Annotated[int, AfterValidator(lambda n: str(n))]]")
+    assert decode(data).x == ["5"]
+
+
 def test_a_model_that_was_saved_without_stamps_is_converted_where_it_can_be(module):
     deploy(module, "x: int", "y: int")
     note = decode(b'{"$":"object","t":"%s:Note","v":{"x":"5","y":"five"}}' % module.__name__.encode())
     assert (note.x, note.y) == (5, "five")
+    deploy(module, "model_config = ConfigDict(use_enum_values=True)", "x: Size")
+    assert decode(b'{"$":"object","t":"%s:Note","v":{"x":"big"}}' % module.__name__.encode()).x == "big"
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
