@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, overload
 
 from typing_extensions import Unpack
 
+from sharedgraph.agents.as_function import annotations_for, signature_for
 from sharedgraph.agents.injection import injected
 from sharedgraph.agents.results import content_of
 from sharedgraph.concurrency.host import AsyncHost, Host, call_user, run_sync
@@ -52,6 +53,13 @@ class Tool:
         self.description = self.__doc__ = description or signature.description
         self.return_direct, self.response_format = return_direct, response_format
         self.is_async = iscoroutinefunction(func)
+        # LangChain's `bind_tools` reads it as a function, through these and `__signature__`.
+        self.__name__ = self.__qualname__ = name
+        self.__annotations__ = annotations_for(signature.schema)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return signature_for(self.name, self.tool_call_schema)
 
     @property
     def tool_call_schema(self) -> dict[str, Any]:
@@ -68,7 +76,8 @@ class Tool:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, with no validation and nothing injected."""
-        return self.func(*args, **kwargs)
+        # A caller that follows `__signature__` passes UNSET for an argument that was left out.
+        return self.func(*args, **{name: value for name, value in kwargs.items() if value is not UNSET})
 
     def invoke(self, input: Any = None, /, config: Any = None, **given: Any) -> Any:
         """Return the function's result for a dict of arguments, or a `ToolMessage` for a whole tool call.

@@ -7,11 +7,12 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from warnings import warn
 
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, run_sync
 from sharedgraph.engine.edit import edit
@@ -81,7 +82,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
 
     def _run(self, input: Any, config: Config | None, options: Mapping[str, Any], streams: bool) -> Run:
         """Make a run. It has a sink if it `streams`, or if `invoke` was asked for chunks as JS allows."""
-        if "langchain_core" in sys.modules and _LANGCHAIN_BRIDGE not in sys.modules:
+        if "langchain_core" in sys.modules:
             _load_langchain_bridge()
         run = Run(self.program, combine(combine({}, config), options) if options else config)
         run.input = input
@@ -285,10 +286,15 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         return Drawing(self.program, xray)
 
 
+@cache
 def _load_langchain_bridge() -> None:
-    """Nodes may call LangChain's models. This plug-in lets those take our messages and stream tokens."""
-    if "langchain_core.language_models.chat_models" in sys.modules:
+    """Nodes may call LangChain. This plug-in lets it take our messages, find the config and stream tokens."""
+    try:
         import_module(_LANGCHAIN_BRIDGE)
+    except Exception as error:  # The graph may not use LangChain at all.
+        warn(
+            f"sharedgraph cannot work with this version of LangChain: {error!r}", RuntimeWarning, stacklevel=1
+        )
 
 
 def _result(run: Run) -> Any:

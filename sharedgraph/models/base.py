@@ -23,6 +23,7 @@ from sharedgraph.engine.runtime import CURRENT_JOB, blocking_host
 from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AIMessage, MessageLike, to_message, to_messages
+from sharedgraph.models.chaining import ChainStep
 from sharedgraph.models.chunks import AIMessageChunk, join
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.hooks import HOOKS, ModelCall
@@ -43,7 +44,7 @@ Method: TypeAlias = Literal["function_calling", "json_schema"]
 _END: Any = object()
 
 
-class ChatModel(ABC):
+class ChatModel(ChainStep, ABC):
     """A chat model. A subclass needs only `generate`.
 
     class Echo(ChatModel):

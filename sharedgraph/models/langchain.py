@@ -1,15 +1,15 @@
-"""The border with LangChain, loaded only in a program that uses LangChain's models or tools.
+"""LangChain's models in a graph. This is loaded only in a program that has imported LangChain.
 
-Importing it lets those models take sharedgraph's messages, and stream their tokens from inside a node.
+Importing it lets LangChain take sharedgraph's messages, find a node's config, and stream tokens from a node.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage as BaseMessage
-from langchain_core.messages import utils
+from langchain_core.messages.ai import add_usage
+from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
 from sharedgraph import messages
@@ -18,9 +18,10 @@ from sharedgraph.engine.runtime import CURRENT_JOB
 from sharedgraph.models.base import Audience, ChatModel
 from sharedgraph.models.chunks import AIMessageChunk, finished
 from sharedgraph.models.hooks import ModelCall
-from sharedgraph.models.signature import Signature
+from sharedgraph.models.langchain_patches import install, to_langchain, to_langchain_config
 
-_CALLED_BY_US = "sharedgraph:border"
+# The tag of a call whose tokens a `ChatModel` already sends to the graph's stream.
+STREAMED_BY_US = "sharedgraph:border"
 
 
 class LangChainModel(ChatModel):
@@ -28,29 +29,49 @@ class LangChainModel(ChatModel):
 
     provider = "langchain"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, config: Mapping[str, Any] | None = None) -> None:
         self.model = model
+        self._config = to_langchain_config(config or {})
         self.model_name = getattr(model, "model_name", None) or getattr(model, "model", None)
+
+    async def run_on(
+        self, host: Host, input: Any, config: Any, *args: Any, **kwargs: Any
+    ) -> messages.AIMessage:
+        # A `ModelCall` has no config, so this call's own goes with the model.
+        model = LangChainModel(self.model, config) if config else self
+        return await ChatModel.run_on(model, host, input, config, *args, **kwargs)
 
     def generate(self, call: ModelCall) -> Any:
         return run_sync(self.generate_on(call, BLOCKING))
 
     async def generate_on(self, call: ModelCall, host: Host) -> Any:
-        model, options, config = self.model, dict(call.options), {"tags": [_CALLED_BY_US]}
+        model = self.model
+        options = dict(call.options)
+        config = self._whole_config()
         if call.tools or call.output_schema:
             tools = call.tools or [call.output_schema or {}]
             given = [
                 {"type": "function", "function": tool} if "parameters" in tool else tool for tool in tools
             ]
             model, options = model.bind_tools(given, **options), {}
-        prompt = [_convert(message) for message in call.messages]
+        prompt = [to_langchain(message) for message in call.messages]
         if call.stream and host.is_async:
-            return _pieces(model.astream(prompt, config, **options))
+            return _apieces(model.astream(prompt, config, **options))
         if call.stream:
-            return map(_piece, model.stream(prompt, config, **options))
+            return _pieces(model.stream(prompt, config, **options))
         if host.is_async:
             return _reply(await model.ainvoke(prompt, config, **options))
         return _reply(model.invoke(prompt, config, **options))
+
+    def _whole_config(self) -> dict[str, Any]:
+        """This call's config over that of the node or chain around it."""
+        around = ensure_config()
+        tags = [*around["tags"], *self._config.get("tags", ()), STREAMED_BY_US]
+        return {
+            **self._config,
+            "tags": list(dict.fromkeys(tags)),
+            "metadata": {**around["metadata"], **self._config.get("metadata", {})},
+        }
 
 
 def _reply(theirs: Any) -> messages.AIMessage:
@@ -62,23 +83,43 @@ def _reply(theirs: Any) -> messages.AIMessage:
 
 
 def _piece(theirs: Any) -> AIMessageChunk:
+    """A chunk without its usage. LangChain's chunks each have a share of that, which is sent once, summed."""
     fields = messages.to_message(theirs).fields()
+    fields.pop("usage_metadata", None)
     if pieces := getattr(theirs, "tool_call_chunks", None):
         fields.update(tool_call_chunks=pieces, tool_calls=None, invalid_tool_calls=None)
     return AIMessageChunk(**fields)
 
 
-async def _pieces(stream: AsyncIterator[Any]) -> AsyncIterator[AIMessageChunk]:
-    async for theirs in stream:
+class _Usage:
+    """The tokens that a stream has used so far."""
+
+    def __init__(self) -> None:
+        self._total: Any = None
+
+    def add(self, theirs: Any) -> None:
+        if share := getattr(theirs, "usage_metadata", None):
+            self._total = add_usage(self._total, share)
+
+    def as_chunks(self) -> list[AIMessageChunk]:
+        return [AIMessageChunk(usage_metadata=dict(self._total))] if self._total else []
+
+
+def _pieces(stream: Iterator[Any]) -> Iterator[AIMessageChunk]:
+    usage = _Usage()
+    for theirs in stream:
+        usage.add(theirs)
         yield _piece(theirs)
+    yield from usage.as_chunks()
 
 
-def tool_function(tool: Any) -> Callable[..., Any]:
-    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run  # type: ignore[no-any-return]
-
-
-def tool_signature(tool: Any) -> Signature:
-    return Signature(tool_function(tool), tool.name, tool.args_schema or tool.tool_call_schema)
+async def _apieces(stream: AsyncIterator[Any]) -> AsyncIterator[AIMessageChunk]:
+    usage = _Usage()
+    async for theirs in stream:
+        usage.add(theirs)
+        yield _piece(theirs)
+    for chunk in usage.as_chunks():
+        yield chunk
 
 
 class _Tokens(BaseCallbackHandler):
@@ -95,7 +136,7 @@ class _Tokens(BaseCallbackHandler):
         return self if job and job.streams("messages") else None
 
     def on_chat_model_start(self, *_: Any, run_id: UUID, tags: Any = None, **__: Any) -> None:
-        if _CALLED_BY_US not in (tags or ()):
+        if STREAMED_BY_US not in (tags or ()):
             self._audiences[run_id] = Audience({"tags": tags or ()}, None)
 
     def on_llm_new_token(self, *_: Any, run_id: UUID, chunk: Any = None, **__: Any) -> None:
@@ -105,7 +146,10 @@ class _Tokens(BaseCallbackHandler):
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
         audience = self._audiences.pop(run_id, None)
         if audience and audience.chunks:
-            response.generations[0][0].message.id = audience.chunks[0].id
+            reply = response.generations[0][0].message
+            reply.id = audience.chunks[0].id
+            if usage := getattr(reply, "usage_metadata", None):
+                audience.add(AIMessageChunk(usage_metadata=dict(usage)))
 
     def on_llm_error(self, *_: Any, run_id: UUID, **__: Any) -> None:
         self._audiences.pop(run_id, None)
@@ -116,10 +160,5 @@ class _Tokens(BaseCallbackHandler):
     tap_output_aiter = tap_output_iter
 
 
-def _convert(message: Any) -> BaseMessage:
-    return _their_convert(message.model_dump() if isinstance(message, messages.BaseMessage) else message)
-
-
-# LangChain has no way to register a message class. This changes only what it would otherwise refuse.
-_their_convert, utils._convert_to_message = utils._convert_to_message, _convert
+install()
 register_configure_hook(_Tokens(), inheritable=True)  # type: ignore[arg-type]

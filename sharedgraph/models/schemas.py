@@ -23,9 +23,9 @@ def tool_schema(tool: Any) -> dict[str, Any]:
         return {"name": tool.__name__, "description": description, "parameters": parameters}
     if hasattr(tool, "tool_call_schema"):
         if hasattr(tool, "_run"):
-            from sharedgraph.models.langchain import tool_signature
+            from sharedgraph.models.signature import langchain_signature
 
-            parameters = tool_signature(tool).schema
+            parameters = langchain_signature(tool).schema
         else:
             parameters = tool.tool_call_schema
         return {"name": tool.name, "description": tool.description, "parameters": parameters}

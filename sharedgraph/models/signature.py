@@ -130,6 +130,24 @@ class Signature:
         }
 
 
+def langchain_function(tool: Any) -> Callable[..., Any]:
+    """The function behind one of LangChain's tools."""
+    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run  # type: ignore[no-any-return]
+
+
+def langchain_signature(tool: Any) -> Signature:
+    """The signature of one of LangChain's tools."""
+    is_simple = any(cls.__module__ == "langchain_core.tools.simple" for cls in type(tool).__mro__)
+    if is_simple:
+        return Signature(_one_text_input, tool.name, tool.args_schema)
+    return Signature(langchain_function(tool), tool.name, tool.args_schema or tool.tool_call_schema)
+
+
+def _one_text_input(tool_input: str) -> None:
+    # What LangChain's plain `Tool` takes, whatever its function calls that parameter.
+    pass
+
+
 def _validated(model: type[BaseModel], args: dict[str, Any]) -> BaseModel:
     """A model can send a date or an enum only as text, which a strict field takes only from JSON."""
     try:

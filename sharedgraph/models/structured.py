@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage
 from sharedgraph.models.base import ChatModel, Config, Prompt
+from sharedgraph.models.chaining import ChainStep
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.errors import StructuredOutputError
 from sharedgraph.models.pairing import calls_of
@@ -52,7 +53,7 @@ class Shape:
         return self.load(reply.text)
 
 
-class StructuredModel(Generic[T]):
+class StructuredModel(ChainStep, Generic[T]):
     """What `with_structured_output` returns."""
 
     def __init__(self, model: ChatModel, schema: Any, method: str, include_raw: bool) -> None:
