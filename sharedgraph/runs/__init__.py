@@ -41,5 +41,6 @@ What can be relied on:
   record, compare `record.submission.scope` with the caller's.
 
 A turn costs three transactions beyond the graph's own: submit, which waits for the disk, then begin and
-end, which do not. Nothing polls within a process. `storage/sql/run_watcher.py` covers other processes.
+end, which do not unless the run fails. Nothing polls within a process.
+`storage/sql/run_watcher.py` covers other processes.
 """

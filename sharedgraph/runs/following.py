@@ -83,9 +83,10 @@ class Follower:
 
     def _read_from_database(self) -> list[Event]:
         # The record comes first: if it has ended, all of the events were there before it.
-        record = self._table.get(self.record.key)
-        if record is None:
+        found = self._table.get_with_outcome(self.record.key)
+        if found is None:
             raise RunNotFoundError(f'Run "{self.record.submission.id}" has been deleted or has expired.')
+        record, outcome = found
         self.record = record
         if record.ended and record.expired:
             self.done = True
@@ -94,6 +95,6 @@ class Follower:
         if self.after is not None and record.attempt:
             events = self._table.logs.page(record.key, self.after)
         if record.ended and not events:
-            self.outcome = self._table.outcome(record.key)
+            self.outcome = outcome
             self.done = True
         return events

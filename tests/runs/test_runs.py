@@ -33,6 +33,7 @@ from sharedgraph.runs import loop_worker
 from sharedgraph.runs.failures import unpack_error
 from sharedgraph.runs.loop_worker import LoopWorker
 from sharedgraph.runs.queue import Runs
+from sharedgraph.runs.reporting import Reporter
 from sharedgraph.runs.runner import NotYet, Runner
 from sharedgraph.storage.sql import leases, run_events
 from sharedgraph.storage.sql import runs as run_table
@@ -261,6 +262,26 @@ def test_a_rolled_back_resume_leaves_the_thread_asking_and_doubles_no_write(star
 
     asyncio.run(main())
     assert (here.history(), here.turns()) == (["hi", "fine"], 1)
+
+
+def test_a_reporter_chooses_what_readers_get(start):
+    class Plain(Reporter):
+        def __init__(self, record, publish):
+            super().__init__(record, publish)
+            publish("attempt", str(record.attempt).encode())
+
+        def chunk(self, chunk):
+            self.publish("text", chunk.encode())
+
+        def result(self, result):
+            return b"done"
+
+    here = start(say)
+    record = here.submit("hi")
+    run_sync(Runner(here.graph, "chat", reporter=Plain).execute(record, BLOCKING))
+    follower, events = run_sync(here.follow(record, BLOCKING))
+    assert [event[1:] for event in events] == [("attempt", b"1"), ("text", b"hi")]
+    assert follower.outcome == b"done"
 
 
 def test_a_sync_run_stops_after_its_node(start):

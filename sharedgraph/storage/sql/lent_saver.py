@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from sharedgraph.storage.rows import Row
 from sharedgraph.storage.saver import Lease
+from sharedgraph.storage.sql.leases import SqlLease
 from sharedgraph.storage.sql.saver import SqlSaver
 from sharedgraph.storage.store import Change
 
@@ -16,8 +17,11 @@ class LentSaver(SqlSaver):
     headed by a direct call which is waiting for this very run.
     """
 
-    def __init__(self, saver: SqlSaver, lease: Lease, before_commit: Callable[[Sequence[Row]], None]) -> None:
+    def __init__(
+        self, saver: SqlSaver, lease: SqlLease, before_commit: Callable[[Sequence[Row]], None]
+    ) -> None:
         vars(self).update(vars(saver))
+        lease.lent = True
         self.finished = False  # Whether the run's last commit has been made.
         self._saver = saver
         self._lease = lease
@@ -39,5 +43,5 @@ class LentSaver(SqlSaver):
             self._saver.commit(lease, rows, changes, last)
             return
         self._before_commit(rows)
-        self._saver.commit(lease, rows, changes)
+        self._saver.commit(lease, rows, changes, last)
         self.finished = last

@@ -87,9 +87,9 @@ class RunTable:
     def get(self, key: bytes) -> RunRecord | None:
         return self._first(self._database.read(_SELECT + "WHERE run = ?", key))
 
-    def outcome(self, key: bytes) -> bytes | None:
-        rows = self._database.read("SELECT outcome FROM {runs} WHERE run = ?", key)
-        return rows[0][0] if rows else None
+    def get_with_outcome(self, key: bytes) -> tuple[RunRecord, bytes | None] | None:
+        rows = self._database.read(f"SELECT {COLUMNS}, outcome FROM {{runs}} WHERE run = ?", key)
+        return (self._all(rows)[0], rows[0][-1]) if rows else None
 
     def head(self, thread_id: str) -> RunRecord | None:
         """The first of the thread's runs that has not ended."""
@@ -201,12 +201,12 @@ class RunTable:
     def end(self, claim: Claim, status: Status, outcome: bytes) -> RunRecord | None:
         """Save the run's last events and its end, free its thread, and return the thread's next head.
 
-        A run that is to be rolled back does not end, and so is that head. This need not wait for the disk:
-        if it is lost, the run begins again, and finds its result in the thread.
+        A run that is to be rolled back does not end, and so is that head. A success need not wait for the
+        disk: if it is lost, the run begins again, and finds its result in the thread.
         """
         key = claim.record.key
         lease = claim.lease
-        with self._database.transaction(durable=False) as transaction:
+        with self._database.transaction(durable=status != "success") as transaction:
             claim.log.write(transaction)
             unless = "AND run = ? AND holder = ? AND coalesce(cancel, '') <> 'rollback'"
             transaction.add(_END + unless, status, outcome, key, lease.holder)

@@ -131,13 +131,13 @@ class SqlSaver(Client, BaseSaver):
                     if write_items:
                         write_items(transaction)
                     owner = self._write(transaction, lease, packed, rows)
-                    if last:
+                    if last and not lease.lent:
                         transaction.add(_FREE, lease.slot, lease.holder)
                 lease.saved_owner = owner
                 packed.confirm()
         except Fenced:
             raise lost(lease) from None
-        if last:
+        if last and not lease.lent:
             self._heartbeat.remove(lease)
         if heads := [row for row in rows if isinstance(row, Checkpoint) and not row.ns]:
             self._cache.keep(lease.cached, heads[-1])
