@@ -88,8 +88,8 @@ if TYPE_CHECKING:
     from sharedgraph.models.openai import ChatOpenAI as ChatOpenAI
     from sharedgraph.models.providers import init_chat_model as init_chat_model
     from sharedgraph.models.scripted import ScriptedModel as ScriptedModel
-    from sharedgraph.porting.importer.importing import ImportReport as ImportReport
     from sharedgraph.porting.importer.importing import import_js as import_js
+    from sharedgraph.porting.importer.report import ImportReport as ImportReport
     from sharedgraph.porting.replay.replayer import replay as replay
     from sharedgraph.porting.replay.results import ReplayResult as ReplayResult
     from sharedgraph.porting.stringify import json_stringify as json_stringify
@@ -217,7 +217,8 @@ _NAMES_BY_MODULE = {
     "models.openai": ["ChatOpenAI"],
     "models.providers": ["init_chat_model"],
     "models.scripted": ["ScriptedModel"],
-    "porting.importer.importing": ["ImportReport", "import_js"],
+    "porting.importer.importing": ["import_js"],
+    "porting.importer.report": ["ImportReport"],
     "porting.stringify": ["json_stringify"],
     "porting.replay.replayer": ["replay"],
     "porting.replay.results": ["ReplayResult"],

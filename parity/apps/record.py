@@ -27,10 +27,12 @@ def install(source, cache):
     return folder
 
 
-def npm_install(folder):
+def npm_install(folder, scripts=False):
     wanted, installed = (folder / "package.json").read_text(), folder / "installed.json"
     if not installed.exists() or installed.read_text() != wanted:
-        options = ["--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts", "--loglevel=error"]
+        options = ["--no-audit", "--no-fund", "--no-package-lock", "--prefer-offline", "--loglevel=error"]
+        if not scripts:
+            options.append("--ignore-scripts")
         subprocess.run(["npm", "install", *options], cwd=folder, check=True)
         installed.write_text(wanted)
 

@@ -11,7 +11,7 @@ const { Annotation, Command, MessagesAnnotation, Send, START, StateGraph, interr
 
 // The nodes that have run, and those that are to throw.
 export const world = { ran: [], broken: [] };
-export const store = new lg.InMemoryStore();
+export const store = new (lg.InMemoryStore ?? lg.MemoryStore)();
 
 const spec = {
   stepLog: Annotation({ reducer: (a, b) => a.concat(b), default: () => [] }),
@@ -178,7 +178,7 @@ export const graphs = {
     };
     return around([both, { subgraphs: [first, second] }]);
   },
-  chat: () =>
+  chat: (state = MessagesAnnotation) =>
     chain(
       {
         reply: node("reply", ({ messages }) => ({
@@ -190,7 +190,7 @@ export const graphs = {
           ],
         })),
       },
-      MessagesAnnotation,
+      state,
     ),
   odd_values: () =>
     chain(
@@ -231,8 +231,13 @@ export const graphs = {
   overwrite: () =>
     beside({ reset: node("reset", () => ({ stepLog: new lg.Overwrite(["new"]) })), askUser: node("q", () => ({ topicName: interrupt("q") })) }),
   big_integer: () => chain({ fill: () => ({ topicName: 1n }) }),
-  delta_channel: () =>
-    chain({ firstStep: say("a") }, Annotation.Root({ ...spec, stepLog: new lg.DeltaChannel((a, b) => a.concat(...b), { initialValueFactory: () => [] }) })),
+  delta_channel: () => {
+    const stepLog = new lg.DeltaChannel((log, writes) => log.concat(...writes), { snapshotFrequency: 5 });
+    const nodes = { one: say("one"), two: say("two"), three: say("three"), askUser: ask("q") };
+    const edges = [[START, "one"], [START, "two"], [START, "three"], ["one", "askUser"]];
+    return build(nodes, edges, Annotation.Root({ ...spec, stepLog }));
+  },
+  delta_chat: () => graphs.chat(Annotation.Root({ messages: new lg.DeltaChannel(lg.messagesDeltaReducer) })),
   functional_task: () =>
     chain({ askUser: async () => ({ stepLog: [await lg.task("fetch", () => "got")(), interrupt("q")] }) }),
   entrypoint: () => ({ compile: ({ checkpointer }) => lg.entrypoint({ name: "main", checkpointer }, () => "out") }),
@@ -315,6 +320,11 @@ export const threads = {
   second_graph: ["two_graphs", [start, byId("begin")], [byId("yes"), byId("end")], { only: NEW }],
   after_two_graphs: ["two_graphs", [start, byId("begin"), byId("yes")], [byId("end")], { only: NEW }],
   chat: ["chat", [hello, hello, hello], [hello]],
+  delta_chat: ["delta_chat", [hello, hello, hello], [hello], { only: NEW }],
+  delta_asked: ["delta_channel", [start], [yes], { only: NEW }],
+  delta_past_a_snapshot: ["delta_channel", [start, yes, start, yes, start, yes, start], [yes], { only: NEW }],
+  delta_at_exit: ["delta_channel", [{ ...start, durability: "exit" }, { ...yes, durability: "exit" }, start], [yes], { only: NEW }],
+  delta_edited: ["delta_channel", [start, yes, { update: { stepLog: ["edit"] }, as: "one" }], [go, yes], { only: NEW }],
   overwritten: ["overwrite", [{ input: { stepLog: ["old"] } }], [yes], { only: NEW }],
   one_tool_call: ["agent_one_call", [hello], [byId("yes")]],
   two_tool_calls: ["agent_two_calls", [hello], [byId("yes")]],
@@ -335,7 +345,6 @@ export const threads = {
   shared_nested: ["nested_remembering", [about("ask")], [], { only: OLD, user: "flo" }],
   7: ["line", [start], []],
   big_integer: ["big_integer", [start], [], { only: NEW }],
-  delta_channel: ["delta_channel", [start], [], { only: NEW }],
   functional_task: ["functional_task", [start], []],
   entrypoint: ["entrypoint", [start], []],
 };

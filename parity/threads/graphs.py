@@ -253,6 +253,11 @@ GRAPHS = {
     "nested_keeping": nested_keeping,
     "two_graphs": two_graphs,
     "chat": lambda: chain({"reply": node("reply", reply)}, MessagesState),
+    "delta_chat": lambda: GRAPHS["chat"](),
+    "delta_channel": lambda: build(
+        {"one": say("one"), "two": say("two"), "three": say("three"), "ask_user": ask("q")},
+        [(START, "one"), (START, "two"), (START, "three"), ("one", "ask_user")],
+    ),
     "overwrite": lambda: beside(
         {
             "reset": node("reset", lambda _: {"step_log": Overwrite(["new"])}),

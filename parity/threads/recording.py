@@ -5,29 +5,19 @@ To record the fixtures again: python -m parity.threads.recording NODE_CACHE_FOLD
 
 import gzip
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-HERE = Path(__file__).parent
+from parity.threads.releases import HERE, install
+
 VERSIONS = ("1.7.5", "0.3.12")
 
 
 def record(cache, version, *arguments):
     """Have JS leave its threads in a database, and return what it then did with them."""
-    folder = Path(cache, f"threads-{version}")
-    wanted, installed = HERE / version / "package.json", folder / "installed.json"
-    if not (installed.exists() and installed.read_bytes() == wanted.read_bytes()):
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(wanted, folder)
-        subprocess.run(
-            ["npm", "install", "--no-package-lock", "--no-audit", "--no-fund"], cwd=folder, check=True
-        )
-        shutil.copy(wanted, installed)
-    for script in HERE.glob("*.mjs"):
-        shutil.copy(script, folder)
+    folder = install(cache, version)
     return json.loads(subprocess.check_output(["node", "record.mjs", *arguments], cwd=folder))
 
 

@@ -18,7 +18,7 @@ from sharedgraph.messages import BaseMessage
 _MOVED = {
     "sharedgraph.engine.control:CachePolicy": "sharedgraph.control:CachePolicy",
     "sharedgraph.engine.control:RetryPolicy": "sharedgraph.control:RetryPolicy",
-    "sharedgraph.porting.importer:ImportReport": "sharedgraph.porting.importer.importing:ImportReport",
+    "sharedgraph.porting.importer:ImportReport": "sharedgraph.porting.importer.report:ImportReport",
     "sharedgraph.porting.results:Difference": "sharedgraph.porting.replay.results:Difference",
     "sharedgraph.porting.results:ReplayResult": "sharedgraph.porting.replay.results:ReplayResult",
 }

@@ -13,7 +13,10 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 from sharedgraph.codec import MAX_DEPTH
 from sharedgraph.errors import SerializationError
@@ -29,14 +32,17 @@ _ROLES = {
     "RemoveMessage": "remove",
     "ChatMessage": None,  # It names its own role.
 }
+_CLASSES = {role or "generic": name for name, role in _ROLES.items()}
 # What JS keeps on a message for its own use, or repeats in another field.
 _BOOKKEEPING = frozenset({"type", "tool_call_chunks", "lc_direct_tool_output"})
 
 
 def parse(text: str | bytes) -> Any:
-    """JSON text as plain data. JS writes lone surrogates, which orjson refuses."""
+    """JSON text as plain data."""
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(text)
     try:
-        return json.loads(text)
+        return json.loads(text)  # JS writes lone surrogates, which orjson refuses.
     except (ValueError, RecursionError) as error:
         raise SerializationError(f"A saved value is not readable JSON: {error}.") from error
 
@@ -61,6 +67,18 @@ def from_js(value: Any, room: int = MAX_DEPTH) -> Any:
     elif len(value) == 1 and type(value.get("__lc_escaped__")) is dict:
         value = value["__lc_escaped__"]  # The program's own object, which happens to have an `lc` key.
     return {key: from_js(item, room - 1) for key, item in value.items() if item != UNDEFINED}
+
+
+def as_saved_message(fields: dict[str, Any]) -> dict[str, Any]:
+    """A message in a server's flat form as JS saves it. Any other object comes back as it is."""
+    if "content" in fields and "additional_kwargs" in fields and str(fields.get("type")) in _CLASSES:
+        return {
+            "lc": 1,
+            "type": "constructor",
+            "id": ["messages", _CLASSES[fields["type"]]],
+            "kwargs": fields,
+        }
+    return fields
 
 
 def _object(path: list[Any], fields: dict[str, Any]) -> BaseMessage | dict[str, Any]:

@@ -421,6 +421,11 @@ def test_a_key_is_let_go_if_the_graph_drops_unknown_keys(js):
     assert graph.invoke(Command(resume="yes"), thread("asked")) == {"step_log": ["a", "q=yes", "c"]}
 
 
+class Unreduced(TypedDict):
+    step_log: list[str]
+    topic_name: str
+
+
 class SharedTopic(graphs.Log):
     topic_name: Annotated[dict, SharedValue.on("user_id")]
 
@@ -430,7 +435,8 @@ class SharedTopic(graphs.Log):
     [
         ("nowhere", line, "no checkpoint of this thread"),
         ("big_integer", line, "BigInt"),
-        ("delta_channel", line, "DeltaChannel"),
+        ("delta_asked", lambda: line(Unreduced), 'keeps "step_log" as a DeltaChannel'),
+        ("delta_chat", line, 'lacks the JS state key "messages"'),
         ("entrypoint", line, "entrypoint()"),
         ("functional_task", lambda: asking(1), "task()"),
         ("finished", lambda: line(SharedTopic), "makes it a SharedValue"),
@@ -451,7 +457,6 @@ def test_a_thread_that_could_not_go_on_is_reported(js, id, builder, reason):
         ("checkpoint", "substr({}, 1, 50)", "not readable JSON"),
         ("checkpoint", "json_set({}, '$.v', 5)", "format 5"),
         ("checkpoint", "json_remove({}, '$.versions_seen')", "not as LangGraph.js writes them"),
-        ("checkpoint", "json_set({}, '$.channel_versions.\"start:a\"', 1)", "before 0.3"),
         (
             "checkpoint",
             f"json_set({{}}, '$.channel_values.topicName', json('{'[' * 150}{']' * 150}'))",
@@ -474,7 +479,7 @@ def test_a_source_that_is_not_one_is_named(js, tmp_path):
     edit(tmp_path / "other", "CREATE TABLE checkpoints (id)")
     for source, reason in [
         (tmp_path / "missing", "There is no file"),
-        (tmp_path, "There is no file"),
+        (tmp_path, "not the .langgraph_api folder"),
         (tmp_path / "text", "not a database"),
         (tmp_path / "cut", "malformed"),
         (tmp_path / "other", "lacks the tables"),

@@ -65,9 +65,18 @@ def check(source, cases, id, backend, wrap=lambda graph: graph, **options):
     assert scope or not report.notes
     config, graph = thread(id, **scope), wrap(graph)
     assert_looks_like(left, graph, config)
-    asking = by_value(graph.get_state(config).interrupts)
     if left["asking"]:
+        asking = by_value(graph.get_state(config).interrupts)
         assert [{"id": each.id, "value": each.value} for each in asking] == left["asking"]
+    assert_goes_on_like(case, graph, id, scope)
+    assert_looks_like(case["end"], graph, config)
+
+
+def assert_goes_on_like(case, graph, id, scope=()):
+    """Make the calls that JS made after the copy, and expect the same nodes, interrupts and results."""
+    scope = dict(scope)
+    config = thread(id, **scope)
+    asking = by_value(graph.get_state(config).interrupts)
     for call in case["calls"]:
         step = call["step"]
         graphs.ran.clear()
@@ -81,14 +90,13 @@ def check(source, cases, id, backend, wrap=lambda graph: graph, **options):
             )
         elif "resume" in step:
             given = Command(resume=step["resume"], update=ported(step.get("with")))
-        at = {"checkpoint_id": left["history"][step["back"]]["id"]} if "back" in step else {}
+        at = {"checkpoint_id": case["left"]["history"][step["back"]]["id"]} if "back" in step else {}
         result = graph.invoke(given, thread(id, **scope, **at))
         asking = by_value(result.pop("__interrupt__", ()))
         assert sorted(graphs.ran) == call["ran"]
         assert [each.value for each in asking] == [each["value"] for each in call["asking"]]
         # When it pauses, 0.3.12 returns only the interrupts unless a node has finished.
         assert plain(result) == ported(call["result"]) or (asking and not call["result"])
-    assert_looks_like(case["end"], graph, config)
 
 
 def in_memory():

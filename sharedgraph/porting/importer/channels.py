@@ -1,13 +1,14 @@
 """Turns what a JS channel holds, or is sent, into a stored value of the port."""
 
 import marshal
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from uuid import NAMESPACE_OID, uuid5
 
 from sharedgraph.codec import encode
 from sharedgraph.engine.plan import Node, Program
 from sharedgraph.messages import to_messages
-from sharedgraph.porting.importer.source import ThreadError
+from sharedgraph.porting.importer.records import ThreadError
 from sharedgraph.porting.importer.typed import fit
 from sharedgraph.porting.js_values import UNDEFINED, from_js
 from sharedgraph.porting.renames import Renames
@@ -104,6 +105,14 @@ class Channels:
         # A reducer's update need not have the type of its key.
         if misfit and (overwrites or key.holds_messages or key.joins_lists or not key.reducer):
             self.misfits[key.name, ref] = misfit
+        return ref
+
+    def folded(self, key: Key, value: Any, parts: Iterable[Ref | None]) -> Ref:
+        """What the port's reducer made of `parts`, which does not fit its type if one of them does not."""
+        ref = self.plain(key.name, value)
+        for part in parts:
+            if part and (misfit := self.misfits.get((key.name, part))):
+                self.misfits[key.name, ref] = misfit
         return ref
 
     def send(self, program: Program | None, packet: dict[str, Any]) -> tuple[str, Ref]:

@@ -1,233 +1,242 @@
 """`import_js`: copies the threads and store items that LangGraph.js saved into a graph's saver and store."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharedgraph.engine.snapshot import saver_of
 from sharedgraph.errors import ConfigError, SharedGraphError
+from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.porting.importer.channels import Channels
 from sharedgraph.porting.importer.items import Entry, LatestEntries, copy_item, read_item, shared_keys
-from sharedgraph.porting.importer.owners import Owners, find_scope, owner_within
+from sharedgraph.porting.importer.owners import Owners, Ownership
+from sharedgraph.porting.importer.records import SourceError, ThreadError, ThreadRecord
+from sharedgraph.porting.importer.report import ImportReport
 from sharedgraph.porting.importer.rows import ThreadRows
-from sharedgraph.porting.importer.source import Source, SourceError, ThreadError, open_source
+from sharedgraph.porting.importer.saving import has_version, save
+from sharedgraph.porting.importer.sources.base import Source
+from sharedgraph.porting.importer.sources.opening import open_source
 from sharedgraph.porting.importer.steps import JsThread
 from sharedgraph.porting.renames import Renames
 from sharedgraph.porting.wording import count_of
 from sharedgraph.scope import id_text
-from sharedgraph.storage.deltas import read
-from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, TaskRow
+from sharedgraph.storage.saver import BaseSaver
 
-if TYPE_CHECKING:
-    from sharedgraph.graph.compiled import CompiledStateGraph
-
-# The import is on a thread's record as a run, with the digest and the newest checkpoint of what it wrote.
-_RUN_ID = "sharedgraph:import_js"
-
-
-@dataclass
-class ImportReport:
-    """What an import did, or in a dry run would do. Check `ok`: a thread that fails does not raise."""
-
-    imported: list[str] = field(default_factory=list)
-    unchanged: list[str] = field(default_factory=list)  # Imported before, and no further in JS since.
-    failed: dict[str, str] = field(default_factory=dict)  # The reason, by thread id.
-    items: int = 0
-    failed_items: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    dry_run: bool = False
-
-    @property
-    def ok(self) -> bool:
-        """Whether no thread or item failed."""
-        return not (self.failed or self.failed_items)
-
-    def __str__(self) -> str:
-        lines = [
-            f"{'Would import' if self.dry_run else 'Imported'} {count_of(len(self.imported), 'thread')} and "
-            f"{count_of(self.items, 'store item')}. {len(self.unchanged):,} unchanged, "
-            f"{len(self.failed) + len(self.failed_items):,} failed."
-        ]
-        for noun, failed in (("thread", self.failed), ("item", self.failed_items)):
-            by_reason: dict[str, list[str]] = {}
-            for name, reason in failed.items():
-                by_reason.setdefault(reason, []).append(name)
-            for reason, names in by_reason.items():
-                shown = ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")
-                lines.append(f"{count_of(len(names), noun)} failed ({shown}): {reason}")
-        return "\n".join([*lines, *[f"Note: {note}" for note in self.notes]])
+_MOST_NOTES = 100
 
 
 def import_js(
     source: str | os.PathLike[str],
-    graph: "CompiledStateGraph[Any, Any]",
+    graph: CompiledStateGraph[Any, Any],
     threads: Iterable[Any] | None = None,
     *,
     rename: Mapping[str, str] | None = None,
     owners: Owners | None = None,
+    owner_from_metadata: Mapping[str, str] | None = None,
     allow_unowned: bool = False,
     items: bool = True,
     schema: str = "public",
+    graph_id: str | None = None,
+    api_key: str | None = None,
+    headers: Mapping[str, str] | None = None,
     dry_run: bool = False,
     progress: Callable[[int, int], object] | None = None,
 ) -> ImportReport:
-    """Copy `threads` (by default all) and store items from a JS SQLite file or Postgres URL.
+    """Copy `threads` (by default all) and store items from LangGraph.js. The source is only read.
+
+    It is a SQLite file, a Postgres URL, a `.langgraph_api` folder, or the URL of an Agent Server, which is
+    sent `api_key` and `headers`. `graph_id` picks the threads of one of a server's graphs.
 
     `owners` maps a thread id to its scope, such as `{"user_id": "1"}`, or is a function of the id and the
-    thread's values. If the graph's threads have owners, one whose owner is unknown fails unless
-    `allow_unowned`. `progress` gets the number of threads done and their total. The source is only read.
+    thread's values. `owner_from_metadata={"user_id": "owner"}` takes it from a server's thread metadata
+    instead. If the graph's threads have owners, one whose owner is unknown fails unless `allow_unowned`.
+    `progress` gets the number of threads done and their total.
 
         report = import_js("checkpoints.sqlite", graph, owners={"t1": {"user_id": "1"}})
     """
-    if not hasattr(graph, "program"):
+    if not isinstance(graph, CompiledStateGraph):
         raise ConfigError(
             f"import_js takes the source and then a compiled graph, not {type(graph).__name__}."
         )
-    saver_of(graph.program)
+    saver = saver_of(graph.program)
     if isinstance(threads, str):
         raise ConfigError(f'threads= takes a list of ids, such as ["{threads}"].')
+    ownership = _ownership(owners, owner_from_metadata, allow_unowned)
+    headers = dict(headers or {})
+    if api_key is not None:
+        headers["x-api-key"] = api_key
+    with closing(open_source(source, schema, headers)) as opened, closing(LatestEntries()) as entries:
+        if (graph_id or owner_from_metadata) and not opened.is_server:
+            raise ConfigError("Only a server or its .langgraph_api folder has graph ids and thread metadata.")
+        job = _Import(opened, graph, saver, Renames(rename), ownership, items, ImportReport(dry_run=dry_run))
+        records = job.choose_threads(threads, graph_id)
+        job.check_store()
+        for done, (thread_id, record) in enumerate(records.items(), 1):
+            entries.add(job.copy_thread(thread_id, record))
+            if progress:
+                progress(done, len(records))
+        if threads is not None and any(entries.changes()):
+            job.note("Shared entries come from these threads alone. Import all of a user's threads together.")
+        job.copy_items(entries)
+        if opened.is_server:
+            job.note_what_stays_behind()
+        return job.report
+
+
+def _ownership(
+    owners: Owners | None, from_metadata: Mapping[str, str] | None, allow_unowned: bool
+) -> Ownership:
     if isinstance(owners, Mapping):
         owners = {id_text(thread_id): owner for thread_id, owner in owners.items()}
     elif not (owners is None or callable(owners)):
         raise ConfigError(f"owners= takes a dict by thread id, or a function, not {type(owners).__name__}.")
-    with closing(open_source(source, schema)) as opened, closing(LatestEntries()) as entries:
-        job = _Import(
-            opened, graph, Renames(rename), owners, allow_unowned, items, ImportReport(dry_run=dry_run)
-        )
-        with opened.reading():
-            ids = opened.thread_ids()
-            if graph.store is None and (shared_keys(graph.program) or (items and next(opened.items(), None))):
-                raise ConfigError(
-                    "The graph has no store for the source's items or its own shared keys. Pass store= to "
-                    "compile. To leave out items that it does not use, pass --no-items or items=False."
-                )
-        wanted = list(
-            ids if threads is None else dict.fromkeys(id_text(each) or repr(each) for each in threads)
-        )
-        for done, thread_id in enumerate(wanted, 1):
-            entries.add(job.thread(thread_id, ids.get(thread_id, thread_id)))
-            if progress:
-                progress(done, len(wanted))
-        if threads is not None and any(entries.changes()):
-            job.note("Shared entries come from these threads alone. Import all of a user's threads together.")
-        job.copy_items(entries)
-        return job.report
+    if from_metadata is not None and not isinstance(from_metadata, Mapping):
+        raise ConfigError('owner_from_metadata= takes a dict such as {"user_id": "owner"}.')
+    if owners and from_metadata:
+        raise ConfigError("Give either owners= or owner_from_metadata=.")
+    return Ownership(owners, from_metadata or {}, allow_unowned)
 
 
 @dataclass
 class _Import:
+    """One call of `import_js`."""
+
     source: Source
-    graph: "CompiledStateGraph[Any, Any]"
+    graph: CompiledStateGraph[Any, Any]
+    saver: BaseSaver
     renames: Renames
-    owners: Owners | None
-    allow_unowned: bool
+    ownership: Ownership
     items: bool
     report: ImportReport
 
-    def thread(self, thread_id: str, js_id: str) -> list[Entry]:
+    def note(self, note: str) -> None:
+        if note not in self.report.notes and len(self.report.notes) < _MOST_NOTES:
+            self.report.notes.append(note)
+
+    def choose_threads(self, ids: Iterable[Any] | None, graph_id: str | None) -> dict[str, ThreadRecord]:
+        records = self.source.threads()
+        graph_ids = sorted({str(record.graph_id) for record in records.values() if record.graph_id})
+        if graph_id and graph_ids and graph_id not in graph_ids:
+            raise ConfigError(f'The source has no thread of the graph "{graph_id}", only of {graph_ids}.')
+        if ids is not None:
+            texts = [id_text(id) or repr(id) for id in ids]
+            return {text: records.get(text) or ThreadRecord(thread_id=text) for text in texts}
+        if graph_id:
+            return {id: record for id, record in records.items() if record.graph_id in (graph_id, None)}
+        if len(graph_ids) > 1:
+            raise ConfigError(
+                f"The source has threads of the graphs {graph_ids}. Say which this is the port of, with "
+                "--graph-id or graph_id=."
+            )
+        return records
+
+    def check_store(self) -> None:
+        if self.graph.store is None and (
+            shared_keys(self.graph.program) or (self.items and next(self.source.items(), None))
+        ):
+            raise ConfigError(
+                "The graph has no store for the source's items or its own shared keys. Pass store= to "
+                "compile. To leave out items that it does not use, pass --no-items or items=False."
+            )
+
+    def copy_thread(self, thread_id: str, record: ThreadRecord) -> list[Entry]:
         """Import one thread or report it, and return the shared writes that its store lacks."""
         try:
-            rows, owner, entries = self._read(thread_id, js_id)
-            written = self._save(thread_id, rows, owner)
+            return self._copy_thread(thread_id, record)
         except ThreadError as error:
             self.report.failed[thread_id] = str(error)
             return []
-        (self.report.imported if written else self.report.unchanged).append(thread_id)
-        return entries
 
-    def _read(self, thread_id: str, js_id: str) -> tuple[ThreadRows, dict[str, str], list[Entry]]:
+    def _copy_thread(self, thread_id: str, record: ThreadRecord) -> list[Entry]:
+        version = self._version(thread_id, record)
+        if version and has_version(self.saver, thread_id, version):
+            self.report.unchanged.append(thread_id)
+            return []
+        thread = JsThread(self.graph.program, Channels(thread_id, self.renames))
+        with _blaming_the_thread():
+            self.source.read(record.thread_id, thread)
+            if not thread.steps and record.is_unused:
+                self.note("A thread that has had no run has nothing to import, and is left out.")
+                return []
+            if "" not in thread.spaces:
+                raise ThreadError("The source has no checkpoint of this thread.")
+            rows = ThreadRows(thread, self.note, self._safe_metadata(record))
         try:
-            with self.source.reading():
-                thread = JsThread(self.source, js_id, self.graph.program, Channels(thread_id, self.renames))
-            rows = ThreadRows(thread, self.note)
-        except SourceError:
-            raise
-        except SharedGraphError as error:
-            raise ThreadError(str(error)) from error
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise ThreadError(f"Its rows are not as LangGraph.js writes them ({error!r}).") from error
-        try:
-            scope = find_scope(thread, thread_id, rows.head.values, self.owners)
-            owner = owner_within(thread, scope, self.allow_unowned)
-            if extra := sorted(owner.keys() - set(thread.root.owner_keys)):
-                self.note(f"The graph does not declare the owner keys {extra}, but runs must now name them.")
-            return rows, owner, rows.settle_shared(scope, self.source.has_store or not self.items)
+            given = self.ownership.given(thread_id, record, rows.head.values)
+            scope, owner = self.ownership.find(thread, record, given)
+            entries = rows.settle_shared(scope, self.source.has_store or not self.items)
         except (SharedGraphError, ValueError) as error:
             raise ThreadError(str(error)) from error
+        if extra := sorted(owner.keys() - set(thread.root.owner_keys)):
+            self.note(f"The graph does not declare the owner keys {extra}, but runs must now name them.")
+        if save(self.saver, thread_id, rows, owner, version, self.report.dry_run):
+            self.report.imported.append(thread_id)
+        else:
+            self.report.unchanged.append(thread_id)
+        return entries
 
-    def note(self, note: str) -> None:
-        if note not in self.report.notes and len(self.report.notes) < 100:
-            self.report.notes.append(note)
+    def _version(self, thread_id: str, record: ThreadRecord) -> str | None:
+        """A digest of the source's thread and of what the caller says about it, if one can be had quickly."""
+        if callable(self.ownership.owners):
+            return None
+        version = self.source.version(record.thread_id)
+        if version is None:
+            return None
+        given = self.ownership.given(thread_id, record, {})
+        facts = version, given, self.ownership.from_metadata, self.ownership.allow_unowned, self.renames.given
+        return blake2b(ascii(facts).encode(), digest_size=16).hexdigest()
 
-    def _save(self, thread_id: str, rows: ThreadRows, owner: Mapping[str, str]) -> bool:
-        """Say whether the thread was written."""
-        saver = saver_of(self.graph.program)
-        if self.report.dry_run:
-            return bool(_news(saver.rows(thread_id), rows, owner))
-        lease = saver.acquire(thread_id)
-        if lease is None:
-            raise ThreadError("A run of the port holds it.")
-        try:
-            had = saver.rows(thread_id)
-            news = _news(had, rows, owner)
-            if had and any(isinstance(row, Checkpoint) for row in news):
-                saver.rewrite(lease, news)
-            elif news:
-                saver.commit(lease, news, last=True)
-        finally:
-            saver.release(lease)
-        return bool(news)
+    def _safe_metadata(self, record: ThreadRecord) -> set[str] | None:
+        """A server mixes each run's config and headers, API keys and all, into its checkpoints' metadata."""
+        if not self.source.is_server:
+            return None
+        return {*(record.metadata or ()), "graph_id", "assistant_id", "run_id"}
 
     def copy_items(self, entries: LatestEntries) -> None:
-        store, keys, report = self.graph.store, shared_keys(self.graph.program), self.report
+        store = self.graph.store
+        report = self.report
         if store is None:
             return
-        with self.source.reading():
+        keys = shared_keys(self.graph.program)
+        try:
             for item in self.source.items() if self.items else ():
                 try:
                     change = read_item(item, keys, self.renames)
                 except (SharedGraphError, ValueError) as error:
-                    report.failed_items[f"{item.path}/{item.key}"] = str(error)
+                    report.failed_items[f"{':'.join(item.namespace)}/{item.key}"] = str(error)
                 else:
                     report.items += copy_item(store, change, report.dry_run)
+        except ThreadError as error:
+            report.failed_items["the rest of the store"] = str(error)
         report.items += sum(copy_item(store, change, report.dry_run) for change in entries.changes())
 
-
-def _news(had: list[Row], new: ThreadRows, owner: Mapping[str, str]) -> list[Row]:
-    """What to write: a whole thread, only its owner, or nothing. What the port has done is never undone."""
-    had_owner = next((row.owner for row in had if isinstance(row, OwnerRow)), {})
-    if clash := [key for key, value in owner.items() if had_owner.get(key, value) != value]:
-        raise ThreadError(f"The port's thread of this id belongs to another {clash[0]}.")
-    owned: list[Row] = [OwnerRow({**had_owner, **owner})] if owner or had_owner else []
-    digest = _digest(new.rows)
-    if had:
-        earlier = next((row for row in had if isinstance(row, RunRow) and row.id == _RUN_ID), None)
-        ids = {row.id for row in new.rows if isinstance(row, Checkpoint)}
-        if earlier is None or earlier.checkpoint not in ids:
-            raise ThreadError(
-                "The port's thread of this id is another one, or came from a newer copy. It is kept."
-            )
-        if earlier.digest == digest:
-            return [] if owner.keys() <= had_owner.keys() else owned
-        if earlier.digest != _digest(had):
-            raise ThreadError("It has moved on in the port, and JS's copy differs too. It is left as it is.")
-    return [*new.rows, *owned, RunRow(_RUN_ID, digest, "done", checkpoint=new.head.id)]
+    def note_what_stays_behind(self) -> None:
+        """Say what a server has besides the threads and items that were copied."""
+        self.report.notes += self.source.notes
+        self.report.notes.append(
+            "Thread metadata, runs and crons are not imported. Checkpoints keep only the metadata that "
+            "their thread has too, because a server mixes API keys into the rest."
+        )
+        try:
+            assistants = [each for each in self.source.assistants() if not each.is_default]
+        except ThreadError as error:
+            self.report.notes.append(f"The assistants could not be read. {error}")
+            return
+        if assistants:
+            self.report.notes.append(f"Not imported: {count_of(len(assistants), 'assistant')}.")
 
 
-def _digest(rows: Sequence[Row]) -> str:
-    """Sums up what a run or an update changes. Only a resume changes values, and only the newest."""
-    checkpoints = [row for row in rows if isinstance(row, Checkpoint)]
-    head = max((row for row in checkpoints if not row.ns), key=lambda row: row.id)
-    facts = [
-        *[(name, read(ref)) for name, ref in head.values.items()],
-        *[(row.ns, row.id, row.nodes, len(row.sends), sorted(row.values)) for row in checkpoints],
-        *[
-            (row.ns, row.checkpoint, row.key, row.status, row.error, row.asked, len(row.answers))
-            for row in rows
-            if isinstance(row, TaskRow)
-        ],
-    ]
-    return blake2b("".join(sorted(map(ascii, facts))).encode(), digest_size=16).hexdigest()
+@contextmanager
+def _blaming_the_thread() -> Iterator[None]:
+    """Turn what goes wrong in reading one thread into its reason for failing."""
+    try:
+        yield
+    except SourceError:
+        raise
+    except SharedGraphError as error:
+        raise ThreadError(str(error)) from error
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise ThreadError(f"Its rows are not as LangGraph.js writes them ({error!r}).") from error

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.engine.plan import Program
-from sharedgraph.porting.importer.source import JsItem, ThreadError
+from sharedgraph.porting.importer.records import JsItem, ThreadError
 from sharedgraph.porting.importer.typed import respell
 from sharedgraph.porting.js_values import from_js, parse
 from sharedgraph.porting.renames import Renames
@@ -84,8 +84,10 @@ def shared_keys(program: Program) -> list[Key]:
 
 def read_item(item: JsItem, keys: list[Key], renames: Renames) -> Change:
     """An item of a JS store. An entry of one of the shared `keys` moves to where the port looks for it."""
-    labels, value, data = item.path.split(":"), parse(item.value), None
-    if labels[0] == "scoped" and len(labels) >= 4:
+    labels = list(item.namespace)
+    value = parse(item.value)
+    data = None
+    if len(labels) >= 4 and labels[0] == "scoped":
         for key in keys:
             if (
                 key.shared

@@ -1,10 +1,11 @@
 """Decides whose an imported thread is. JS records no owner, and a thread without one is anybody's."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from sharedgraph.codec import decode
-from sharedgraph.porting.importer.source import ThreadError
+from sharedgraph.porting.importer.records import ThreadError, ThreadRecord
 from sharedgraph.porting.importer.steps import JsThread
 from sharedgraph.scope import read_scope
 from sharedgraph.storage.deltas import Ref, read
@@ -12,46 +13,73 @@ from sharedgraph.storage.deltas import Ref, read
 Scope: TypeAlias = Mapping[str, Any]
 Owners: TypeAlias = Mapping[Any, Scope] | Callable[[str, dict[str, Any]], Scope | None]
 
+_DEFAULT_KEY = "user_id"  # It owns a thread on a graph that does not declare it, too.
 
-def find_scope(
-    thread: JsThread, thread_id: str, values: Mapping[str, Ref], owners: Owners | None
-) -> dict[str, str]:
-    """What the caller says of the thread, and what its metadata says of the graph's scope keys."""
-    program, renames = thread.root, thread.channels.renames
-    if callable(owners):
-        try:
-            given = owners(thread_id, {name: decode(read(ref)) for name, ref in values.items()})
-        except LookupError as error:
-            raise ThreadError(f"The owners function raised {error!r}.") from error
-    else:
-        given = owners.get(thread_id) if owners else None
-    if given is not None and not isinstance(given, Mapping):
-        raise ThreadError(f'An owner is a dict such as {{"user_id": "1"}}, not {given!r}.')
-    keys = (*program.owner_keys, *program.called_keys)
-    given = {renames.find(name, keys) or name: value for name, value in (given or {}).items()}
-    scope = read_scope(given, given, None)
+
+@dataclass
+class Ownership:
+    """What the caller has said about owners. `from_metadata` gives each owner key's name in metadata."""
+
+    owners: Owners | None
+    from_metadata: Mapping[str, str]
+    allow_unowned: bool
+
+    def given(self, thread_id: str, record: ThreadRecord, values: Mapping[str, Ref]) -> Scope:
+        """What the caller says of one thread."""
+        if callable(self.owners):
+            try:
+                given = self.owners(thread_id, {name: decode(read(ref)) for name, ref in values.items()})
+            except LookupError as error:
+                raise ThreadError(f"The owners function raised {error!r}.") from error
+        elif self.owners:
+            given = self.owners.get(thread_id)
+        else:
+            metadata = record.metadata or {}
+            given = {key: metadata.get(name) for key, name in self.from_metadata.items()}
+            given = {key: value for key, value in given.items() if value not in (None, "")}
+        if given is not None and not isinstance(given, Mapping):
+            raise ThreadError(f'An owner is a dict such as {{"user_id": "1"}}, not {given!r}.')
+        return given or {}
+
+    def find(
+        self, thread: JsThread, record: ThreadRecord, given: Scope
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """The thread's scope, from the caller and its runs' metadata, and the part of that which owns it."""
+        program = thread.root
+        renames = thread.channels.renames
+        keys = (*program.owner_keys, *program.called_keys, _DEFAULT_KEY)
+        given = {renames.find(name, keys) or name: value for name, value in given.items()}
+        scope = read_scope(given, given, None)
+        keys = (*keys, *scope)
+        # A server copies a thread's metadata to its runs. Clients edit that, so it counts only on request.
+        in_metadata = {renames.find(name, keys) for name in record.metadata or ()}
+        named = _named_by_runs(thread, keys)
+        for key, ids in named.items():
+            if key in scope and scope[key] not in ids:
+                raise ThreadError(f'Its {key} was given as "{scope[key]}", but the source says "{min(ids)}".')
+            if len(ids) == 1 and key not in in_metadata:
+                scope[key] = min(ids)
+        required = [*program.required_keys, *self.from_metadata]
+        if program.thread_owner is None and _DEFAULT_KEY in {*named, *in_metadata}:
+            required.append(_DEFAULT_KEY)
+        unknown = [key for key in required if (renames.find(key, keys) or key) not in scope]
+        if unknown and not self.allow_unowned:
+            raise ThreadError(
+                f"Nothing says which {unknown[0]} it belongs to. Give its owner with --owners, "
+                "--owner-from-metadata or --owner-from-state, or import it without one with --allow-unowned."
+            )
+        if program.thread_owner is None:
+            return scope, scope
+        return scope, {key: value for key, value in scope.items() if key in program.required_keys}
+
+
+def _named_by_runs(thread: JsThread, keys: tuple[str, ...]) -> dict[str, set[str]]:
+    """The values that the checkpoints' metadata has for these keys."""
+    steps = thread.spaces[""].steps
     named: dict[str, set[str]] = {}
-    for step in thread.spaces[""].steps:
-        for name, value in step.js.metadata.items():
-            if (key := renames.find(name, (*keys, *scope))) and value is not None:
-                named.setdefault(key, set()).update(read_scope([key], {key: value}, None).values())
-    for key, ids in named.items():
-        if key in scope and scope[key] not in ids:
-            raise ThreadError(f'Its {key} was given as "{scope[key]}", but the source says "{min(ids)}".')
-        if len(ids) == 1:
-            scope[key] = min(ids)
-    return scope
-
-
-def owner_within(thread: JsThread, scope: Mapping[str, str], allow_unowned: bool) -> dict[str, str]:
-    """The part of the scope that the thread belongs to."""
-    program = thread.root
-    keys = program.required_keys
-    if (unknown := [key for key in keys if key not in scope]) and not allow_unowned:
-        raise ThreadError(
-            f"Nothing says which {unknown[0]} it belongs to, so any user could read it. Give its owner with "
-            "--owners or --owner-from-state (owners=), or accept that with --allow-unowned (allow_unowned=)."
-        )
-    if program.thread_owner is None:
-        return dict(scope)
-    return {key: value for key, value in scope.items() if key in keys}
+    for name in {name for step in steps for name in step.js.metadata}:
+        if key := thread.channels.renames.find(name, keys):
+            for step in steps:
+                if (value := step.js.metadata.get(name)) is not None:
+                    named.setdefault(key, set()).update(read_scope([key], {key: value}, None).values())
+    return named

@@ -4,11 +4,11 @@ A step is *live* if a later call starts from it: the thread's newest, and the ne
 that is unfinished or keeps its state. What the port lacks is an error there, and a note elsewhere.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sharedgraph.agents.tool_node import ToolNode, identity, latest_turn, open_calls, sent_calls
+from sharedgraph.agents.tool_node import identity, latest_turn, open_calls, sent_calls
 from sharedgraph.codec import decode, encode
 from sharedgraph.control import START
 from sharedgraph.engine.job import task_ns
@@ -16,25 +16,33 @@ from sharedgraph.engine.parts import make_label
 from sharedgraph.engine.plan import Program
 from sharedgraph.engine.resume import is_answer_map
 from sharedgraph.engine.task import Recorded, load_writes
+from sharedgraph.porting.importer.delta_channels import COUNTERS
 from sharedgraph.porting.importer.items import Entry, read_entries
-from sharedgraph.porting.importer.source import ThreadError
-from sharedgraph.porting.importer.steps import JsTask, JsThread, Step, last_nodes, split_ns
+from sharedgraph.porting.importer.records import ThreadError
+from sharedgraph.porting.importer.steps import JsTask, JsThread, Step, split_ns
+from sharedgraph.porting.importer.tool_calls import is_tool_node
 from sharedgraph.porting.renames import MissingNameError
 from sharedgraph.state.merge import Rejected, State
 from sharedgraph.storage.addresses import checkpoint_text
 from sharedgraph.storage.deltas import Ref, pack, read
 from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
 
-_NOT_THE_APPS = frozenset({"source", "step", "parents", "writes", "thread_id"})
+_NOT_THE_APPS = frozenset({"source", "step", "parents", "thread_id", "delta_writes_versioned", COUNTERS})
 
 
 class ThreadRows:
     """`rows` has every checkpoint and task row, and `head` is the thread's newest checkpoint."""
 
-    def __init__(self, thread: JsThread, note: Callable[[str], None]) -> None:
-        self._thread, self._channels, self._note = thread, thread.channels, note
+    def __init__(
+        self, thread: JsThread, note: Callable[[str], None], safe_metadata: Container[str] | None
+    ) -> None:
+        """Checkpoints keep the keys of their metadata that are in `safe_metadata`, or all if it is None."""
+        self._thread = thread
+        self._channels = thread.channels
+        self._note = note
+        self._safe_metadata = safe_metadata
         # Every enclosing task repeats a subgraph's question. The one that asked it is the deepest.
-        by_depth = sorted(thread.tasks.values(), key=lambda task: len(task.step.js.ns))
+        by_depth = sorted(thread.tasks.values(), key=lambda task: len(task.step.space.js))
         self._askers = {id: task for task in by_depth for id, _ in task.writes.questions}
         self._saved = {step: (self._checkpoint(step), self._history(step)) for step in thread.steps.values()}
         self._live: set[Step] = set()
@@ -64,23 +72,26 @@ class ThreadRows:
         return f"{ns}|{count}" if count else ns
 
     def _checkpoint(self, step: Step) -> Checkpoint:
-        js, program, steps = step.js, step.space.program, self._thread.steps
-        parent = steps.get((js.ns, js.parent or ""))
+        js = step.js
+        steps = self._thread.steps
         own = {name: value for name, value in js.metadata.items() if name not in _NOT_THE_APPS}
+        if self._safe_metadata is not None:
+            own = {name: value for name, value in own.items() if name in self._safe_metadata}
+        callers = [steps[id] for id in js.metadata.get("parents", {}).values() if id in steps]
         if js.metadata["source"] not in ("input", "loop", "update", "fork"):
             raise ThreadError(f"A checkpoint has the unknown source {js.metadata['source']!r}.")
         return Checkpoint(
-            self._ns(js.ns),
+            self._ns(step.space.js),
             step.id,
-            parent.id if parent else None,
+            step.parent.id if step.parent else None,
             js.metadata["step"],
             js.metadata["source"],
             self._values(step),
             tuple(sorted(set(step.nodes))),
             tuple(step.sends),
             step.gates,
-            tuple(sorted(self._channels.node(program, name) for name in last_nodes(js))),
-            {self._ns(at[0]): steps[at].id for at in js.metadata.get("parents", {}).items() if at in steps},
+            tuple(sorted(step.last)),
+            {self._ns(caller.space.js): caller.id for caller in callers},
             self._channels.plain("metadata", own) if own else None,
         )
 
@@ -104,7 +115,7 @@ class ThreadRows:
             if not (writes.finished or writes.error or writes.questions or task.node == START):
                 continue
             row = rows[task.key] = TaskRow(
-                self._ns(step.js.ns), step.id, task.key, "due", tuple(writes.update)
+                self._ns(step.space.js), step.id, task.key, "due", tuple(writes.update)
             )
             row.questions, row.error = tuple(writes.questions), writes.error and writes.error.value
             if writes.finished:
@@ -145,7 +156,7 @@ class ThreadRows:
 
     def _stops_after(self, step: Step, checkpoint: Checkpoint) -> bool:
         stops = step.space.program.config.get("interrupt_after", ()) if step.space.program else ()
-        return not step.js.ns and (stops == "*" or any(name in stops for name in checkpoint.last))
+        return not step.space.js and (stops == "*" or any(name in stops for name in checkpoint.last))
 
     def _unfinished(self, task: JsTask, row: TaskRow) -> None:
         writes, command = task.writes, task.step.command
@@ -170,9 +181,8 @@ class ThreadRows:
 
     def _tool_call(self, task: JsTask, row: TaskRow) -> dict[str, TaskRow]:
         """JS pauses a whole ToolNode, whereas here each call pauses by itself. One call must be the one."""
-        step, program = task.step, task.step.space.program
-        node = program.nodes.get(task.node) if program else None
-        if not (node and node.action and isinstance(node.action.native, ToolNode)):
+        step = task.step
+        if not is_tool_node(step.space.program, task.node):
             return {}
         if task.children:
             raise ThreadError("It is half way through a graph that a tool calls. Let JS finish that call.")
@@ -197,9 +207,9 @@ class ThreadRows:
         """What the port lacks to go on from this step."""
         (checkpoint, rows), program = saved, step.space.program
         if program is None:
-            yield self._hidden_graph(step.js.ns)
+            yield self._hidden_graph(step.space.js)
             return
-        if step.js.ns and (program.saver is True) == (":" in step.js.ns):
+        if step.space.js and (program.saver is True) == (":" in step.space.js):
             caller = split_ns(checkpoint.ns)[1].partition(":")[0]
             yield f'The subgraph of "{caller}" has checkpointer=True on one side only.'
         updates = [pair for row in rows.values() if not row.is_subtask for pair in row.update]
@@ -248,7 +258,9 @@ class ThreadRows:
             if not writers:
                 continue
             statuses = {row.status for row in rows.values()}
-            landed = step.completed or ("paused" in statuses and "failed" not in statuses and not step.js.ns)
+            landed = step.completed or (
+                "paused" in statuses and "failed" not in statuses and not step.space.js
+            )
             if has_store if landed else step not in self._live:
                 continue
             assert step.space.program

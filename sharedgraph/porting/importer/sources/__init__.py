@@ -1,0 +1,1 @@
+"""The places that LangGraph.js keeps its data in. Each is only read."""
