@@ -81,12 +81,15 @@ if TYPE_CHECKING:
     from sharedgraph.models.anthropic import ChatAnthropic as ChatAnthropic
     from sharedgraph.models.base import ChatModel as ChatModel
     from sharedgraph.models.chunks import AIMessageChunk as AIMessageChunk
+    from sharedgraph.models.embeddings import OpenAIEmbeddings as OpenAIEmbeddings
     from sharedgraph.models.errors import IncompleteReplyError as IncompleteReplyError
     from sharedgraph.models.errors import ModelError as ModelError
     from sharedgraph.models.errors import StructuredOutputError as StructuredOutputError
     from sharedgraph.models.hooks import ModelCall as ModelCall
+    from sharedgraph.models.openai import AzureChatOpenAI as AzureChatOpenAI
     from sharedgraph.models.openai import ChatOpenAI as ChatOpenAI
     from sharedgraph.models.providers import init_chat_model as init_chat_model
+    from sharedgraph.models.providers import init_embeddings as init_embeddings
     from sharedgraph.models.scripted import ScriptedModel as ScriptedModel
     from sharedgraph.porting.importer.importing import import_js as import_js
     from sharedgraph.porting.importer.report import ImportReport as ImportReport
@@ -212,10 +215,11 @@ _NAMES_BY_MODULE = {
     "models.anthropic": ["ChatAnthropic"],
     "models.base": ["ChatModel"],
     "models.chunks": ["AIMessageChunk"],
+    "models.embeddings": ["OpenAIEmbeddings"],
     "models.errors": ["IncompleteReplyError", "ModelError", "StructuredOutputError"],
     "models.hooks": ["ModelCall"],
-    "models.openai": ["ChatOpenAI"],
-    "models.providers": ["init_chat_model"],
+    "models.openai": ["AzureChatOpenAI", "ChatOpenAI"],
+    "models.providers": ["init_chat_model", "init_embeddings"],
     "models.scripted": ["ScriptedModel"],
     "porting.importer.importing": ["import_js"],
     "porting.importer.report": ["ImportReport"],

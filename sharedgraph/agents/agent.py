@@ -19,7 +19,8 @@ from sharedgraph.graph.builder import StateGraph
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage, to_messages
 from sharedgraph.models.base import ChatModel
-from sharedgraph.models.errors import StructuredOutputError
+from sharedgraph.models.chunks import is_paused
+from sharedgraph.models.errors import ModelError, StructuredOutputError
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.providers import init_chat_model
 from sharedgraph.models.schemas import json_text
@@ -34,6 +35,7 @@ from sharedgraph.storage.store import BaseStore
 Prompt = str | SystemMessage | Callable[[Any], Any] | None
 
 _STEPS = 25  # The default recursion limit, which allows an agent without middleware 13 model calls.
+_MOST_PAUSES = 25  # Each is a paid call, and the recursion limit does not count them.
 # From a hook to its router, which runs next in the same context. A state key would be saved and shown.
 _JUMP: ContextVar[str | None] = ContextVar("sharedgraph_jump", default=None)
 
@@ -195,6 +197,16 @@ class _ModelNode(Native):
         prompt, messages = self._prompt, messages_in(state)
         if callable(prompt):
             prompt = await call_user(job.host, "The system_prompt function", prompt, state)
+        replies = [await self._ask(job, state, prompt, messages)]
+        while is_paused(replies[-1]):
+            if len(replies) > _MOST_PAUSES:
+                raise ModelError(f"The provider paused one turn {len(replies)} times without finishing it.")
+            replies.append(await self._ask(job, state, prompt, [*messages, *replies]))
+        if self._shape and not calls_of(replies[-1]):
+            return {"messages": replies, "structured_response": self._shape.read(replies[-1])}
+        return {"messages": replies}
+
+    async def _ask(self, job: Job, state: Any, prompt: Any, messages: Sequence[Any]) -> AIMessage:
         if self._wrapped:
             history: Any = to_messages(list(messages))
             request = ModelRequest(
@@ -207,9 +219,7 @@ class _ModelNode(Native):
             reply = await self._bound.run_on(job.host, _prompted(prompt, messages), None, self._options)
         if self._name:
             reply.name = self._name
-        if self._shape and not calls_of(reply):
-            return {"messages": [reply], "structured_response": self._shape.read(reply)}
-        return {"messages": [reply]}
+        return reply
 
     async def _handle(self, host: Host, request: ModelRequest) -> AIMessage:
         model = self._bind(init_chat_model(request.model), request.tools, request.tool_choice)

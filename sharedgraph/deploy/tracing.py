@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from sharedgraph.control import START
@@ -24,6 +25,13 @@ except ImportError as error:
 
 _SETTINGS = ("max_tokens", "temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 _ROLES = {"human": "user", "ai": "assistant"}
+_PROVIDERS = {
+    "azure_openai": "azure.ai.openai",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+}
+# The ids of the replies that calls inside the current model call have had.
+_INNER_REPLIES: ContextVar[set[str | None] | None] = ContextVar("sharedgraph_inner_replies", default=None)
 
 
 def enable_tracing(tracer_provider: TracerProvider | None = None, *, content: bool = False) -> ExitStack:
@@ -94,7 +102,7 @@ class _Tracing(Observer, Hook, Relay):
         model, job = call.model, CURRENT_JOB.get()
         attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": model.provider,
+            "gen_ai.provider.name": _PROVIDERS.get(model.provider, model.provider),
             "gen_ai.request.model": model.model_name,
             "gen_ai.conversation.id": job and _conversation(job.run),
             **{f"gen_ai.request.{name}": call.options.get(name) for name in _SETTINGS},
@@ -103,12 +111,22 @@ class _Tracing(Observer, Hook, Relay):
             content = self._content and span.is_recording()
             if content:
                 span.set_attribute("gen_ai.input.messages", _json([_message(m) for m in call.messages]))
-            yield
+            inner: set[str | None] = set()
+            token = _INNER_REPLIES.set(inner)
+            try:
+                yield
+            finally:
+                _INNER_REPLIES.reset(token)
             assert call.reply
-            usage, metadata = call.reply.usage_metadata or {}, call.reply.response_metadata
+            if (siblings := _INNER_REPLIES.get()) is not None:
+                siblings.add(call.reply.id)
+            usage = call.reply.usage_metadata or {}
+            if call.reply.id in inner:
+                usage = {}  # This model passes on the reply of another, whose span has counted its tokens.
+            metadata = call.reply.response_metadata
             reason = metadata.get("finish_reason")
             outcome = {
-                "gen_ai.response.id": call.reply.id,
+                "gen_ai.response.id": metadata.get("id") or call.reply.id,
                 "gen_ai.response.model": metadata.get("model_name"),
                 "gen_ai.response.finish_reasons": reason and [reason],
                 "gen_ai.usage.input_tokens": usage.get("input_tokens"),

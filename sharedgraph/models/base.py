@@ -24,10 +24,10 @@ from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AIMessage, MessageLike, to_message, to_messages
 from sharedgraph.models.chaining import ChainStep
-from sharedgraph.models.chunks import AIMessageChunk, join
+from sharedgraph.models.chunks import AIMessageChunk, join, text_chunk
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.hooks import HOOKS, ModelCall
-from sharedgraph.models.pairing import calls_of, paired
+from sharedgraph.models.pairing import calls_of, new_call_id, paired
 from sharedgraph.models.schemas import tool_schema
 from sharedgraph.program.config import JOB
 from sharedgraph.state.reducers import new_id
@@ -232,12 +232,12 @@ class Audience:
         self.chunks: list[AIMessageChunk] = []
 
     def add(self, piece: Any) -> None:
-        if isinstance(piece, str):
-            # This runs for every token, and the constructor would have nothing to check.
-            chunk = object.__new__(AIMessageChunk)
-            chunk.content = piece
+        if isinstance(piece, AIMessageChunk):
+            chunk = piece
+        elif isinstance(piece, str):
+            chunk = text_chunk(piece)
         elif isinstance(piece, AIMessage):
-            chunk = piece if isinstance(piece, AIMessageChunk) else AIMessageChunk(**piece.fields())
+            chunk = AIMessageChunk(**piece.fields())
         else:
             raise ModelError(f"A model yields AIMessageChunks or text, not {piece!r}.")
         chunk.id = self.chunks[0].id if self.chunks else chunk.id or new_id()
@@ -263,6 +263,6 @@ def _identified(reply: AIMessage) -> AIMessage:
     seen = set()
     for call in calls_of(reply):
         if not call.get("id") or call["id"] in seen:
-            call["id"] = "call_" + new_id().replace("-", "")
+            call["id"] = new_call_id()
         seen.add(call["id"])
     return reply

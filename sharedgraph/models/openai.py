@@ -1,174 +1,133 @@
-"""OpenAI's chat completions protocol, which DeepSeek, Groq, Ollama and most local servers speak too."""
+"""The models that run on OpenAI's SDK, and which of its two protocols each one speaks."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
-from sharedgraph.messages import AIMessage, BaseMessage, Content, ToolMessage
+from sharedgraph.errors import ConfigError
 from sharedgraph.models.base import Method
-from sharedgraph.models.chunks import AIMessageChunk, finished
+from sharedgraph.models.completions import Completions
+from sharedgraph.models.families import gpt_version, is_reasoning_gpt
 from sharedgraph.models.hooks import ModelCall
-from sharedgraph.models.media import blocks_of, media_url
-from sharedgraph.models.pairing import calls_of
-from sharedgraph.models.remote import EventReader, RemoteModel, usage
-from sharedgraph.models.schemas import json_text, strict_schema
+from sharedgraph.models.protocol import Exchange, Origin
+from sharedgraph.models.remote import RemoteModel
+from sharedgraph.models.responses import Responses
+from sharedgraph.models.services import SERVICES, azure_url
 
-_REASONING = ("reasoning_content", "reasoning")  # DeepSeek's and llama.cpp's name, and Groq's and Ollama's.
+_ONLY_IN_COMPLETIONS = frozenset(
+    {
+        "audio",
+        "frequency_penalty",
+        "logit_bias",
+        "logprobs",
+        "modalities",
+        "n",
+        "prediction",
+        "presence_penalty",
+        "seed",
+        "stop",
+        "web_search_options",
+    }
+)
+_FEWEST_OUTPUT_TOKENS = 16  # The Responses API refuses a lower limit.
 
 
 class ChatOpenAI(RemoteModel):
-    """A model at OpenAI, or at any `base_url` that speaks its protocol. It needs the `openai` extra.
+    """A model at OpenAI, or at any `base_url` that speaks its protocols. It needs the `openai` extra.
 
-    `timeout`, `max_retries` and `default_headers` go to the SDK's client, and any other keyword, such as
-    `temperature`, into each request.
+    It uses the Responses API at OpenAI and chat completions elsewhere, unless `use_responses_api` says
+    otherwise. `timeout`, `max_retries` and `default_headers` go to the SDK's client, and any other
+    keyword into each request.
 
-        model = ChatOpenAI("gpt-4o", temperature=0)
+        model = ChatOpenAI("gpt-6.2-sol", reasoning_effort="low")
     """
 
     sdk = "openai"
-    client_class = "OpenAI"
-    reply_field = "choices"
 
     @property
     def structured_method(self) -> Method:  # type: ignore[override]
         # DeepSeek has no JSON schemas, and Groq has them for only some models.
         return "function_calling" if self.provider in ("deepseek", "groq") else "json_schema"
 
-    def endpoint(self, client: Any) -> Any:
-        return client.chat.completions
+    def _exchange(self, call: ModelCall, origin: Origin) -> Exchange:
+        options = dict(call.options)
+        responses = options.pop("use_responses_api", None)
+        call.options = options
+        if responses is None:
+            responses = self._has_responses() and not self._needs_completions(options)
+        if responses:
+            return Responses(call, origin)
+        return Completions(call, origin, by_openai=self._at_openai() or is_reasoning_gpt(self.model_name))
 
-    def request(self, call: ModelCall, options: dict[str, Any]) -> dict[str, Any]:
-        body = {**options, "messages": self._messages(call.messages)}
-        strict = body.pop("strict", False)
-        if call.tools:
-            body["tools"] = [
-                {"type": "function", "function": _function(tool, strict)} if "parameters" in tool else tool
-                for tool in call.tools
-            ]
-        elif call.output_schema:
-            wanted = _function(call.output_schema, strict)
-            wanted["schema"] = wanted.pop("parameters")
-            body["response_format"] = {"type": "json_schema", "json_schema": wanted}
-        choice = body.pop("tool_choice", None)
-        if isinstance(choice, str) and choice not in ("auto", "none"):
-            choice = "required" if choice == "any" else {"type": "function", "function": {"name": choice}}
-        if choice and call.tools:
-            body["tool_choice"] = choice
-        # OpenAI's reasoning models refuse the old name, and other servers may not know the new one.
-        if "max_tokens" in body and self._at_sdk_home():
-            body["max_completion_tokens"] = body.pop("max_tokens")
-        if body.get("stream"):
-            body.setdefault("stream_options", {"include_usage": True})
-        return body
+    def _at_openai(self) -> bool:
+        return f".{self._connection.hostname}".endswith(".api.openai.com")
 
-    def _messages(self, messages: list[BaseMessage]) -> list[dict[str, Any]]:
-        sent: list[dict[str, Any]] = []
-        media: list[Any] = []
-        for message, following in zip(messages, [*messages[1:], None], strict=False):
-            if isinstance(message, ToolMessage):
-                sent.append({"role": "tool", "tool_call_id": message.tool_call_id, "content": message.text})
-                # A result may hold only text, so its images follow the last result, as the user's.
-                media += [_part(block) for block in blocks_of(message.content) if block.get("type") != "text"]
-                if media and not isinstance(following, ToolMessage):
-                    sent.append({"role": "user", "content": media})
-                    media = []
-                continue
-            if isinstance(message, AIMessage):
-                sent.append(self._assistant(message))
-            else:
-                role = "system" if message.type == "system" else "user"
-                sent.append({"role": role, "content": _parts(message.content)})
-            if message.name:
-                sent[-1]["name"] = re.sub(r"[\s<|\\/>]", "_", message.name)  # OpenAI refuses these.
-        return sent
+    def _has_responses(self) -> bool:
+        # OPENAI_BASE_URL may be a proxy of OpenAI or any other server. Only recent models need the former.
+        proxied = self.provider == "openai" and self._connection.at_home and gpt_version(self.model_name) >= 5
+        return self._at_openai() or proxied
 
-    def _assistant(self, message: AIMessage) -> dict[str, Any]:
-        reply: dict[str, Any] = {"role": "assistant", "content": message.text}
-        if calls := calls_of(message):
-            reply["tool_calls"] = [_call(call) for call in calls]
-        # A provider wants its own reasoning back, and may refuse another's.
-        if message.response_metadata.get("model_provider") == self.provider:
-            reply.update(
-                {
-                    name: message.additional_kwargs[name]
-                    for name in _REASONING
-                    if name in message.additional_kwargs
-                }
-            )
-        return reply
-
-    def read_reply(self, reply: dict[str, Any]) -> AIMessage:
-        content, calls, fields = _read_message(reply["choices"][0]["message"], reply)
-        return finished(content, calls, self._metadata(reply), **fields)
-
-    def event_reader(self) -> EventReader:
-        return self._read_event
-
-    def _read_event(self, event: dict[str, Any]) -> AIMessageChunk | None:
-        choice = (event.get("choices") or [{}])[0]
-        if choice.get("index"):
-            return None  # One of the further replies that `n` asks for.
-        content, calls, fields = _read_message(choice.get("delta") or {}, event)
-        metadata = self._metadata(event) if choice.get("finish_reason") else None
-        if not (content or calls or metadata or any(fields.values())):
-            return None
-        return AIMessageChunk(content, tool_call_chunks=calls or None, response_metadata=metadata, **fields)
-
-    def _metadata(self, reply: Mapping[str, Any]) -> dict[str, Any]:
-        # The server's id is not the message's: some repeat theirs, and `add_messages` would overwrite.
-        return {
-            "id": reply.get("id"),
-            "model_name": reply.get("model"),
-            "model_provider": self.provider,
-            "finish_reason": reply["choices"][0].get("finish_reason"),
-        }
-
-
-def _function(tool: Mapping[str, Any], strict: bool) -> dict[str, Any]:
-    return {**tool, "parameters": strict_schema(tool["parameters"]), "strict": True} if strict else {**tool}
-
-
-def _parts(content: Content) -> Content:
-    return content if isinstance(content, str) else [_part(block) for block in blocks_of(content)]
-
-
-def _part(block: dict[str, Any]) -> dict[str, Any]:
-    url = media_url(block)
-    if url is None or "file" in block or isinstance(block.get("image_url"), dict):
-        return {"type": "text", "text": block["text"]} if block.get("type") == "text" else block
-    if block["type"] in ("file", "document"):
-        return {"type": "file", "file": {"file_data": url, "filename": block.get("filename", "document")}}
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _call(call: Mapping[str, Any]) -> dict[str, Any]:
-    # Some servers parse the arguments of earlier calls, and would refuse the thread for one broken call.
-    arguments = "{}" if "error" in call else json_text(call["args"])
-    return {"type": "function", "id": call["id"], "function": {"name": call["name"], "arguments": arguments}}
-
-
-def _read_message(
-    message: Mapping[str, Any], reply: Mapping[str, Any]
-) -> tuple[Any, list[Any], dict[str, Any]]:
-    """The content, calls and other fields of a whole message, or of one piece of it."""
-    calls = []
-    for call in message.get("tool_calls") or ():
-        function = call.get("function") or {}
-        calls.append(
-            {
-                "index": call.get("index"),
-                "id": call.get("id"),
-                "name": function.get("name"),
-                "args": function.get("arguments"),
-            }
+    def _needs_completions(self, options: Mapping[str, Any]) -> bool:
+        limit = options.get("max_tokens") or options.get("max_completion_tokens") or _FEWEST_OUTPUT_TOKENS
+        return (
+            not _ONLY_IN_COMPLETIONS.isdisjoint(options)
+            or limit < _FEWEST_OUTPUT_TOKENS
+            or re.search("audio|-search-", self.model_name) is not None
         )
-    extras = {name: message[name] for name in (*_REASONING, "refusal", "annotations") if message.get(name)}
-    counts = reply.get("usage") or None
-    used = counts and usage(
-        counts.get("prompt_tokens") or 0,
-        counts.get("completion_tokens") or 0,
-        cache_read=(counts.get("prompt_tokens_details") or {}).get("cached_tokens"),
-        reasoning=(counts.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-    )
-    content = message.get("content") or message.get("refusal") or ""
-    return content, calls, {"additional_kwargs": extras or None, "usage_metadata": used}
+
+    def _can_be_forced(self, options: Mapping[str, Any]) -> bool:
+        if self.provider != "deepseek":
+            return True
+        # DeepSeek refuses while it thinks, which it does by default.
+        thinking = {**options, **options.get("extra_body", {})}.get("thinking", {})
+        return bool(thinking.get("type") == "disabled")
+
+
+class AzureChatOpenAI(ChatOpenAI):
+    """A deployment on Azure OpenAI. Other keywords are as for `ChatOpenAI`.
+
+    It uses the Responses API of Azure's v1 API. With an `api_version` it uses chat completions on that
+    dated API. `azure_ad_token_provider` is a function that gives a token in place of a key.
+
+        model = AzureChatOpenAI("my-deployment", azure_endpoint="https://my-resource.openai.azure.com")
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        azure_deployment: str | None = None,
+        azure_endpoint: str | None = None,
+        api_version: str | None = None,
+        azure_ad_token_provider: Any = None,
+        **options: Any,
+    ) -> None:
+        deployment = azure_deployment or model
+        if not deployment:
+            raise ConfigError("AzureChatOpenAI needs the name of a deployment.")
+        options.update(azure_options(deployment, azure_endpoint, api_version, options))
+        if azure_ad_token_provider:
+            options["api_key"] = azure_ad_token_provider
+        super().__init__(deployment, provider="azure_openai", **options)
+        self._dated = "api-version" in options.get("default_query", {})
+
+    def _at_openai(self) -> bool:
+        return True
+
+    def _has_responses(self) -> bool:
+        return not self._dated
+
+
+def azure_options(
+    deployment: str, endpoint: str | None, api_version: str | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The `base_url` and `default_query` that reach a deployment."""
+    url = azure_url(endpoint) if endpoint else options.get("base_url")
+    if not api_version:
+        return {"base_url": url}
+    url = url or SERVICES["azure_openai"].home()
+    if url.endswith("/v1"):
+        url = f"{url.removesuffix('/v1')}/deployments/{quote(deployment, safe='')}"
+    query = {**options.get("default_query", {}), "api-version": api_version}
+    return {"base_url": url or None, "default_query": query}

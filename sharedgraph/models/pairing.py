@@ -3,12 +3,17 @@
 from typing import Any
 
 from sharedgraph.messages import BaseMessage, ToolMessage
+from sharedgraph.state.reducers import new_id
 
 
 def calls_of(message: BaseMessage) -> list[dict[str, Any]]:
     """The calls that a message needs answered, the unreadable ones too."""
     fields = message.__dict__
     return [*fields.get("tool_calls", ()), *fields.get("invalid_tool_calls", ())]
+
+
+def new_call_id() -> str:
+    return "call_" + new_id().replace("-", "")
 
 
 def paired(messages: list[BaseMessage]) -> list[BaseMessage]:

@@ -1,19 +1,19 @@
-"""`init_chat_model`: from a model's name to the adapter that speaks to its provider."""
+"""`init_chat_model` and `init_embeddings`: from a model's name to the adapter for its provider."""
 
-import re
+from collections.abc import Mapping
 from typing import Any
 
 from sharedgraph.errors import ConfigError
 from sharedgraph.models.anthropic import ChatAnthropic
 from sharedgraph.models.base import ChatModel
-from sharedgraph.models.openai import ChatOpenAI
-from sharedgraph.models.remote import ADDRESSES
-
-_FAMILIES = {"openai": r"gpt-|chatgpt|o\d|ft:gpt-", "anthropic": "claude", "deepseek": "deepseek"}
+from sharedgraph.models.embeddings import OpenAIEmbeddings
+from sharedgraph.models.families import provider_of
+from sharedgraph.models.openai import AzureChatOpenAI, ChatOpenAI
+from sharedgraph.models.services import SERVICES, split_name
 
 
 def init_chat_model(model: Any, *, model_provider: str | None = None, **options: Any) -> ChatModel:
-    """The model named "provider:name", or by a name that gives its provider away, such as "gpt-4o".
+    """The model named "provider:name", or by a name that gives its provider away, such as "gpt-6.2-sol".
 
     Any other name needs the `base_url` of a server that speaks OpenAI's protocol. `options` are as for
     `ChatOpenAI` and `ChatAnthropic`. Given a LangChain model, it returns a `ChatModel` that calls it.
@@ -21,20 +21,31 @@ def init_chat_model(model: Any, *, model_provider: str | None = None, **options:
     if not isinstance(model, str):
         adapted = _adapt(model)
         return adapted.bind(**options) if options else adapted
-    prefix, _, rest = model.partition(":")
-    if rest and prefix in ADDRESSES and model_provider in (None, prefix):
-        model_provider, model = prefix, rest
-    provider = model_provider or next(
-        (name for name, start in _FAMILIES.items() if re.match(start, model)), None
-    )
+    provider, name = _resolve(model, model_provider, options)
     if provider == "anthropic":
-        return ChatAnthropic(model, **options)
-    if provider in ADDRESSES or options.get("base_url"):
-        return ChatOpenAI(model, provider=provider or "custom", **options)
-    raise ConfigError(
-        f'Cannot tell who serves "{model}". Write "provider:name" for one of {", ".join(ADDRESSES)}, '
-        "or pass base_url= for a server that speaks OpenAI's protocol."
-    )
+        return ChatAnthropic(name, **options)
+    if provider == "azure_openai":
+        return AzureChatOpenAI(name, **options)
+    return ChatOpenAI(name, provider=provider, **options)
+
+
+def init_embeddings(model: str, *, provider: str | None = None, **options: Any) -> OpenAIEmbeddings:
+    """The embedding model of this name, which is read as by `init_chat_model`."""
+    provider, name = _resolve(model, provider, options)
+    if provider == "anthropic":
+        raise ConfigError("Anthropic has no embedding models. Name one of another provider.")
+    return OpenAIEmbeddings(name, provider=provider, **options)
+
+
+def _resolve(model: str, provider: str | None, options: Mapping[str, Any]) -> tuple[str, str]:
+    provider, name = split_name(model, provider)
+    provider = provider or provider_of(name) or "custom"
+    if provider not in SERVICES and not options.get("base_url"):
+        raise ConfigError(
+            f'Cannot tell who serves "{model}". Write "provider:name" for one of {", ".join(SERVICES)}, '
+            "or pass base_url= for a server that speaks OpenAI's protocol."
+        )
+    return provider, name
 
 
 def _adapt(model: Any) -> ChatModel:

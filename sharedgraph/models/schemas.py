@@ -1,6 +1,7 @@
 """Describes a tool to a model as `{"name", "description", "parameters"}`, whatever form it came in."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Container, Mapping
 from types import UnionType
@@ -9,8 +10,9 @@ from typing import Any, Union, get_args, get_origin, is_typeddict
 from sharedgraph.errors import ConfigError
 
 _SCHEMA_KEYS = ("parameters", "schema", "input_schema")
-_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs")
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _DATA = ("default", "const", "enum", "examples")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def tool_schema(tool: Any) -> dict[str, Any]:
@@ -20,7 +22,9 @@ def tool_schema(tool: Any) -> dict[str, Any]:
     if isinstance(tool, type):
         parameters = json_schema(tool)
         description = parameters.pop("description", "")
-        return {"name": tool.__name__, "description": description, "parameters": parameters}
+        # A generic class is named like "Page[int]".
+        name = re.sub(r"\W+", "_", tool.__name__.rstrip("]"))
+        return {"name": name, "description": description, "parameters": parameters}
     if hasattr(tool, "tool_call_schema"):
         if hasattr(tool, "_run"):
             from sharedgraph.models.signature import langchain_signature
@@ -59,7 +63,7 @@ def _from_dict(tool: Mapping[str, Any]) -> dict[str, Any]:
 
 def json_text(args: Any) -> str:
     """A call's arguments as JSON. orjson would refuse an integer of more than 64 bits."""
-    return json.dumps(args, ensure_ascii=False, separators=(",", ":"))
+    return _ENCODER.encode(args)
 
 
 def adapter_for(cls: Any) -> Any:
@@ -99,15 +103,13 @@ def json_schema(cls: Any) -> dict[str, Any]:
 
     def tidy(node: Any, within: tuple[str, ...]) -> Any:
         nonlocal recursive
-        if not isinstance(node, dict):
-            return node
         name = node.get("$ref", "").removeprefix("#/$defs/")
         if name in within:
             recursive = True
         elif name in definitions:
             rest = {key: value for key, value in node.items() if key != "$ref"}
             return tidy({**definitions[name], **rest}, (*within, name))
-        return _map_subschemas(node, lambda item: tidy(item, within), drop=("title", "discriminator"))
+        return map_subschemas(node, lambda item: tidy(item, within), drop=("title", "discriminator"))
 
     tidied: dict[str, Any] = tidy(schema, ())
     if recursive:
@@ -115,26 +117,18 @@ def json_schema(cls: Any) -> dict[str, Any]:
     return tidied
 
 
-def strict_schema(node: Any) -> Any:
-    """The schema as OpenAI's strict mode needs it: each object has all of its fields and no others."""
-    if not isinstance(node, Mapping):
-        return node
-    strict = _map_subschemas(node, strict_schema, drop=("default",))
-    if "properties" in strict:
-        strict.update(required=list(strict["properties"]), additionalProperties=False)
-    return strict
-
-
-def _map_subschemas(
-    node: Mapping[str, Any], fn: Callable[[Any], Any], drop: Container[str]
-) -> dict[str, Any]:
+def map_subschemas(node: Mapping[str, Any], fn: Callable[[Any], Any], drop: Container[str]) -> dict[str, Any]:
     """Apply `fn` one level down. A field may be named like a keyword, so where a key stands matters."""
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, list):
+            return [visit(item) for item in value]
+        return fn(value) if isinstance(value, Mapping) else value
+
     mapped: dict[str, Any] = {}
     for key, value in node.items():
         if key in _NAMED_SCHEMAS:
-            mapped[key] = {field: fn(item) for field, item in value.items()}
+            mapped[key] = {field: visit(item) for field, item in value.items()}
         elif key not in drop:
-            mapped[key] = (
-                value if key in _DATA else [*map(fn, value)] if isinstance(value, list) else fn(value)
-            )
+            mapped[key] = value if key in _DATA else visit(value)
     return mapped

@@ -46,10 +46,13 @@ class Shape:
                 if "error" in call:
                     raise StructuredOutputError(f"The reply does not fit {self.name}. {call['error']}")
                 return self.load(json_text(call["args"]))
-        if reply.response_metadata.get("stop_reason") == "refusal" or "refusal" in reply.additional_kwargs:
-            raise StructuredOutputError(f"The model refused to give a {self.name}: {reply.text}")
+        refusal = reply.additional_kwargs.get("refusal")
+        if refusal or reply.response_metadata.get("stop_reason") == "refusal":
+            raise StructuredOutputError(f"The model refused to give a {self.name}: {refusal or reply.text}")
         if error := cut_short(reply.response_metadata):
-            raise StructuredOutputError(f"{error} A {self.name} may need a higher max_tokens.")
+            raise StructuredOutputError(
+                f"{error} A {self.name} may need a higher max_tokens or a simpler schema."
+            )
         return self.load(reply.text)
 
 

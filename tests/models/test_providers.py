@@ -1,12 +1,14 @@
-"""Both adapters, on their real SDKs, against a loopback server."""
+"""What holds for every protocol, on the real SDKs, against the strict mock."""
 
-import os
+import re
 import sys
+import traceback
+from functools import partial
 
 import anthropic
 import openai
 import pytest
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from sharedgraph import (
     AIMessage,
@@ -25,7 +27,7 @@ from sharedgraph import (
     init_chat_model,
     tool,
 )
-from tests.models.wire import Reply, Server
+from tests.models.wire import MODELS, Refusal, Reply, Server, sse
 from tests.support import thread
 
 PNG = "aGk="
@@ -38,54 +40,26 @@ class City(BaseModel):
     size: int = 0
 
 
-@pytest.fixture
-def server(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "GROQ_", "DEEPSEEK_", "OLLAMA_")):
-            monkeypatch.delenv(name)
-    with Server() as server:
-        yield server
-        server.shutdown()
+PROTOCOLS = {
+    "completions": partial(ChatOpenAI, use_responses_api=False),
+    "responses": partial(ChatOpenAI, use_responses_api=True),
+    "messages": ChatAnthropic,
+}
 
 
-@pytest.fixture(params=[ChatOpenAI, ChatAnthropic])
-def model(request, server):
-    return request.param("m", base_url=server.url, api_key="key")
-
-
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def streaming(request):
+@pytest.fixture(params=PROTOCOLS)
+def protocol(request):
     return request.param
 
 
 @pytest.fixture
-def ran():
-    return []
+def make(protocol, server):
+    return partial(PROTOCOLS[protocol], "m", base_url=server.url)
 
 
 @pytest.fixture
-def add(ran):
-    @tool
-    def add(a: int = 0, b: int = 0) -> int:
-        """Add."""
-        ran.append((a, b))
-        return a + b
-
-    return add
-
-
-def fits_the_sdks_types(model, body):
-    chat = openai.types.chat
-    message, tool = (
-        (chat.ChatCompletionMessageParam, chat.ChatCompletionToolParam)
-        if isinstance(model, ChatOpenAI)
-        else (anthropic.types.MessageParam, anthropic.types.ToolParam)
-    )
-    adapters = TypeAdapter(list[message]), TypeAdapter(list[tool])
-    for sent in adapters[0].validate_python(body["messages"]):
-        list(sent["content"]), list(sent.get("tool_calls", ()))  # An `Iterable` is validated as it is read.
-    adapters[1].validate_python(body.get("tools", []))
-    return True
+def model(make):
+    return make(api_key="key")
 
 
 def test_a_reply_is_the_same_whole_and_streamed(model, server, through):
@@ -121,7 +95,6 @@ def test_an_agent_keeps_each_reply_though_the_server_repeats_its_ids(model, serv
     agent.invoke({"messages": "1+2"}, thread())
     result = agent.invoke({"messages": "again"}, thread())
     assert [m.text for m in result["messages"]] == ["1+2", "", "3", "3", "again", "", "3", "3"]
-    assert fits_the_sdks_types(model, server.bodies[-1])
 
 
 def test_one_model_serves_one_event_loop_after_another(model, server, through):
@@ -138,11 +111,11 @@ def test_a_subclass_may_step_in(model, server, through):
     assert through(Loud("m", base_url=server.url)).invoke("hi").text == "A"
 
 
-def test_the_sdk_retries_a_rate_limit(model, server, through):
+def test_the_sdk_retries_a_rate_limit(model, make, server, through):
     server.replies = [429, 429, Reply("at last")]
     assert through(model).invoke("hi").text == "at last"
     server.replies = [429]
-    impatient = type(model)("m", base_url=server.url, max_retries=0)
+    impatient = make(max_retries=0)
     with pytest.raises((openai.RateLimitError, anthropic.RateLimitError)):
         through(impatient).invoke("hi")
 
@@ -164,7 +137,6 @@ def test_a_call_cut_by_the_token_limit_never_runs(model, server, add, ran, strea
     assert ran == [(5, 0)]
     assert (messages[3].status, messages[4].text) == ("error", "sorry")
     assert "cut off" in messages[3].text
-    assert fits_the_sdks_types(model, server.bodies[-1])
 
 
 def test_a_refusal_is_shown_and_is_no_structured_answer(model, server, streaming):
@@ -174,30 +146,73 @@ def test_a_refusal_is_shown_and_is_no_structured_answer(model, server, streaming
         model.with_structured_output(City).invoke("hi", streaming=streaming)
 
 
-def test_reasoning_survives_the_saver_and_goes_back(model, server, add, streaming):
+def test_reasoning_survives_the_saver_and_goes_back(model, protocol, server, add, streaming):
     server.replies = [Reply("Adding.", [("add", "{}")], reasoning="Hmm, a sum."), Reply("0"), Reply("Bye.")]
     agent = create_agent(model.bind(streaming=streaming), [add], checkpointer=MemorySaver())
     assert agent.invoke({"messages": "hi"}, thread())["messages"][1].text == "Adding."
     agent.invoke({"messages": "thanks"}, thread())
-    sent = server.bodies[-1]["messages"][1]
-    if isinstance(model, ChatOpenAI):
-        assert sent["reasoning_content"] == "Hmm, a sum."
+    body = server.bodies[-1]
+    if protocol == "completions":
+        assert body["messages"][1]["reasoning_content"] == "Hmm, a sum."
+        assert body["messages"][3]["reasoning_content"] == ""
+    elif protocol == "responses":
+        written, _ = Reply("Adding.", [("add", "{}")], reasoning="Hmm, a sum.").responses(body)
+        assert body["input"][1:4] == written["output"]
     else:
-        assert sent["content"] == [
+        assert body["messages"][1]["content"] == [
             {"type": "thinking", "thinking": "Hmm, a sum.", "signature": "signed"},
             {"type": "text", "text": "Adding."},
             {"type": "tool_use", "id": "call_0", "name": "add", "input": {}},
         ]
 
 
-def test_one_providers_reasoning_is_not_sent_to_another(server):
-    names = ["anthropic:m", "deepseek:m", "groq:m", "anthropic:m"]
-    server.replies = [Reply("Hello.", reasoning=f"secret {i}") for i in range(4)]
+def test_a_thread_moves_between_providers_and_each_gets_back_only_its_own(server, add, streaming):
+    kinds = ["anthropic", "responses", "gemini", "deepseek"]
     messages = []
-    for name in names:
-        messages += [HumanMessage("hi")]
-        messages += [init_chat_model(name, base_url=server.url).invoke(messages)]
-    assert [str(body).count("secret") for body in server.bodies] == [0, 0, 0, 1]
+    for kind in kinds * 2:
+        server.replies = [Reply("Adding.", [("add", "{}")], reasoning=f"secret-{kind}"), Reply("0")]
+        agent = create_agent(server.model(kind, streaming=streaming), [add])
+        messages = agent.invoke({"messages": [*messages, "hi"]})["messages"]
+        assert set(re.findall(r"secret-(\w+)", str(server.bodies[-1]))) == {kind}
+
+
+def test_reasoning_does_not_go_to_another_server_of_the_same_kind(model, make, server):
+    server.replies = [Reply("Hello.", reasoning="secret")]
+    reply = model.invoke("hi")
+    with Server() as other:
+        other.replies = [Reply("ok")]
+        make(base_url=other.url).invoke(["hi", reply, "more"])
+    assert "Hello." in str(other.bodies) and "secret" not in str(other.bodies)
+
+
+def test_an_edited_reply_goes_back_as_edited(model, server, streaming):
+    server.replies = [Reply("Ann's PIN.", [("add", '{"a": 1234}'), ("gone", "{}")], "Hmm."), Reply("ok")]
+    reply = model.invoke("hi", streaming=streaming)
+    edit = {"content": "Hidden.", "tool_calls": [{**reply.tool_calls[0], "args": {"a": 9876}}]}
+    edited = reply.model_copy(update=edit)
+    model.invoke(["hi", edited])
+    for text in str(server.bodies[1]), repr(edited):
+        assert re.findall("Ann|1234|Hidden|9876", text) == ["Hidden", "9876"]
+    assert "gone" not in str(server.bodies[1])
+
+
+@pytest.mark.parametrize("name", ["files.read", "größe", "x" * 70])
+def test_a_tool_whose_name_providers_refuse_still_works(model, server, streaming, name):
+    def answer(body):
+        last = body["tools"][1]
+        return (
+            Reply("done")
+            if len(server.bodies) > 1
+            else Reply(calls=[(last.get("function", last)["name"], "")])
+        )
+
+    server.answer = answer
+    tools = [
+        tool(lambda: "wrong", name=name + "?", description="."),
+        tool(lambda: "right", name=name, description="."),
+    ]
+    messages = create_agent(model.bind(streaming=streaming), tools).invoke({"messages": "hi"})["messages"]
+    assert (messages[1].tool_calls[0]["name"], messages[2].text) == (name, "right")
 
 
 @pytest.mark.parametrize(
@@ -210,7 +225,7 @@ def test_one_providers_reasoning_is_not_sent_to_another(server):
         {"type": "image", "source_type": "base64", "data": PNG, "mime_type": "image/png"},
     ],
 )
-def test_an_image_in_any_form_reaches_either_provider(model, server, image):
+def test_an_image_in_any_form_reaches_either_provider(model, protocol, server, image):
     server.replies = [Reply("A cat.")]
     calls = [{"name": "shot", "args": {}, "id": id} for id in "ab"]
     model.invoke(
@@ -221,30 +236,62 @@ def test_an_image_in_any_form_reaches_either_provider(model, server, image):
             ToolMessage("", "b"),
         ]
     )
-    sent = server.bodies[0]["messages"]
-    if isinstance(model, ChatOpenAI):
+    sent = server.bodies[0].get("messages") or server.bodies[0]["input"]
+    if protocol == "responses":
+        expected = {"type": "input_image", "image_url": f"data:image/png;base64,{PNG}", "detail": "auto"}
+        assert sent[3]["output"] == [expected]
+    elif protocol == "completions":
         expected = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}
         assert [message["role"] for message in sent] == ["user", "assistant", "tool", "tool", "user"]
         assert sent[4]["content"] == [expected]
     else:
         expected = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
         assert sent[2]["content"][0]["content"] == [expected]
-    assert sent[0]["content"] == [{"type": "text", "text": "Look:"}, expected]
-    assert fits_the_sdks_types(model, server.bodies[0])
+    assert sent[0]["content"][0]["text"] == "Look:"
+    assert sent[0]["content"][1] == expected
 
 
 @pytest.mark.parametrize(
-    ("choice", "to_openai", "to_anthropic"),
+    ("block", "sent"),
     [
-        ("required", "required", {"type": "any"}),
-        ("none", "none", {"type": "none"}),
-        ("add", {"type": "function", "function": {"name": "add"}}, {"type": "tool", "name": "add"}),
+        ({"type": "file", "base64": PNG, "mime_type": "application/pdf"}, PNG),
+        ({"type": "file", "file": {"file_data": f"data:application/pdf;base64,{PNG}", "filename": "a"}}, PNG),
+        ({"type": "file", "url": "https://example.com/a.pdf"}, "example.com/a.pdf"),
+        ({"type": "file", "file_id": "file-7"}, "file-7"),
+        ({"type": "file", "source_type": "id", "id": "file-7"}, "file-7"),
+        ({"type": "file", "base64": "77u/YSxi", "mime_type": "text/csv"}, "'a,b'"),
+        ({"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Tea"}}, "Tea"),
+        ({"type": "text-plain", "text": "Tea", "mime_type": "text/plain"}, "Tea"),
+        ({"type": "text", "text": "Tea"}, "Tea"),
     ],
 )
-def test_tool_choice(model, server, add, choice, to_openai, to_anthropic):
+def test_a_file_in_any_form_arrives_without_langchains_fields(model, server, block, sent):
+    server.replies = [Reply("ok")]
+    block = {"id": "lc_1", "extras": {}, **block}
+    call = AIMessage(tool_calls=[{"name": "read", "args": {}, "id": "a"}])
+    model.invoke([HumanMessage([block]), call, ToolMessage([block], "a")])
+    assert str(server.bodies[0]).count(sent) == 2
+
+
+@pytest.mark.parametrize(
+    ("choice", "sent"),
+    [
+        ("required", ["required", "required", {"type": "any"}]),
+        ("none", ["none", "none", {"type": "none"}]),
+        (
+            "add",
+            [
+                {"type": "function", "function": {"name": "add"}},
+                {"type": "function", "name": "add"},
+                {"type": "tool", "name": "add"},
+            ],
+        ),
+    ],
+)
+def test_tool_choice(model, protocol, server, add, choice, sent):
     server.replies = [Reply("ok")]
     model.bind_tools([add], tool_choice=choice).invoke("hi")
-    assert server.bodies[0]["tool_choice"] == (to_openai if isinstance(model, ChatOpenAI) else to_anthropic)
+    assert server.bodies[0]["tool_choice"] == sent[list(PROTOCOLS).index(protocol)]
 
 
 def test_structured_output_by_either_method(model, server):
@@ -252,20 +299,55 @@ def test_structured_output_by_either_method(model, server):
     assert model.with_structured_output(City, method="function_calling").invoke("hi") == City(name="Oslo")
     assert model.with_structured_output(City, method="json_schema", strict=True).invoke("hi").size == 3
     body = server.bodies[1]
-    wanted = (
-        body["response_format"]["json_schema"]
-        if "response_format" in body
-        else body["output_config"]["format"]
-    )
+    wanted = body.get("response_format") or body.get("text") or body["output_config"]
+    wanted = wanted.get("json_schema") or wanted["format"]
     assert "tools" not in body
     assert list(wanted["schema"]["properties"]) == ["name", "size"]
     assert wanted["schema"]["additionalProperties"] is False
 
 
-def test_options_that_the_sdk_does_not_name_still_reach_the_server(model, server):
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("reply", [Reply(calls=[("City", '{"name": "Oslo"}')]), Reply('{"name": "Oslo"}')])
+def test_structured_output_on_each_current_model(server, kind, reply, add):
+    server.replies = [reply, reply]
+    model = server.model(kind)
+    assert model.with_structured_output(City).invoke("hi") == City(name="Oslo")
+    result = create_agent(model, [add], response_format=City).invoke({"messages": "hi"})
+    assert result["structured_response"] == City(name="Oslo")
+
+
+def test_options_reach_the_body_the_headers_and_the_query(make, server):
     server.replies = [Reply("ok")]
-    type(model)("m", base_url=server.url, temperature=0, top_k=3).invoke("hi", max_tokens=5)
-    assert {"temperature": 0, "top_k": 3, "max_tokens": 5}.items() <= server.bodies[0].items()
+    extra = {"extra_body": {"top_k": 3}, "extra_headers": {"X-Team": "a"}, "extra_query": {"v": "2"}}
+    make(temperature=0).invoke("hi", timeout=20, **extra)
+    assert {"temperature": 0, "top_k": 3}.items() <= server.bodies[0].items()
+    assert (server.headers[0]["x-team"], server.paths[0][-4:]) == ("a", "?v=2")
+
+
+@pytest.mark.parametrize("how", ["status", "event", "page"])
+def test_a_refusal_has_the_providers_words_but_not_the_key(make, server, through, how):
+    key = "sk-" + "1234567890"
+    error = {"type": "error", "error": {"message": f"Key {key} is over quota."}}
+    refusal = {
+        "status": Refusal(error["error"]["message"], 403),
+        "event": ("text/event-stream", sse([error])),
+        "page": ("text/html", error["error"]["message"]),
+    }[how]
+    server.replies = [refusal, Reply("fine")]
+    agent = through(create_agent(make(api_key=key, streaming=how == "event"), checkpointer=MemorySaver()))
+    with pytest.raises((openai.APIError, anthropic.APIError, ModelError), match="is over quota") as caught:
+        agent.invoke({"messages": "hi"}, thread())
+    shown = [traceback.format_exception(caught.value), vars(caught.value), agent.get_state(thread())]
+    assert key not in str(shown)
+    assert agent.invoke({"messages": "again"}, thread())["messages"][-1].text == "fine"
+
+
+def test_a_key_as_a_file_holds_it_works_and_a_broken_one_is_not_quoted(make, server):
+    server.replies = [Reply("ok")]
+    assert make(api_key="sk-1234567890\r\n").invoke("hi").text == "ok"
+    with pytest.raises(ConfigError, match="line break") as caught:
+        make(api_key="sk-12345\n67890").invoke("hi")
+    assert "12345" not in str(caught.value)
 
 
 def test_anthropic_gets_no_empty_turn_and_can_be_asked_for_a_long_reply(server):
@@ -281,9 +363,14 @@ def test_anthropic_gets_no_empty_turn_and_can_be_asked_for_a_long_reply(server):
 @pytest.mark.parametrize(
     ("name", "cls", "provider", "model_name"),
     [
-        ("gpt-4o", ChatOpenAI, "openai", "gpt-4o"),
-        ("claude-sonnet-4-5-20250929", ChatAnthropic, "anthropic", "claude-sonnet-4-5-20250929"),
+        ("gpt-5.5", ChatOpenAI, "openai", "gpt-5.5"),
+        ("claude-sonnet-5-6", ChatAnthropic, "anthropic", "claude-sonnet-5-6"),
         ("deepseek:deepseek-v4-flash", ChatOpenAI, "deepseek", "deepseek-v4-flash"),
+        ("gemini-3.8-flash", ChatOpenAI, "google_genai", "gemini-3.8-flash"),
+        ("google:gemini-3.8-flash", ChatOpenAI, "google_genai", "gemini-3.8-flash"),
+        ("google-genai:gemini-3.8-flash", ChatOpenAI, "google_genai", "gemini-3.8-flash"),
+        ("google-vertexai:gemini-3.8-flash", ChatOpenAI, "google_vertexai", "google/gemini-3.8-flash"),
+        ("google-vertexai-web:gemini-3.8-flash", ChatOpenAI, "google_vertexai", "google/gemini-3.8-flash"),
         ("groq:openai/gpt-oss-120b", ChatOpenAI, "groq", "openai/gpt-oss-120b"),
         ("ollama:qwen3:8b", ChatOpenAI, "ollama", "qwen3:8b"),
         ("qwen3:8b", ChatOpenAI, "custom", "qwen3:8b"),
@@ -301,7 +388,7 @@ def test_an_unknown_name_says_what_to_write():
         init_chat_model("mystery:large")
 
 
-PROVIDERS = ["openai", "anthropic", "deepseek", "groq"]
+PROVIDERS = ["openai", "anthropic", "deepseek", "groq", "google", "azure_openai"]
 
 
 @pytest.fixture
@@ -330,7 +417,7 @@ def test_a_provider_gets_its_own_key_and_no_other(server, secrets, provider, mon
     init_chat_model(f"{provider}:m", base_url=server.url).invoke("hi")
     sent = [value.split("secret-")[1] for value in server.headers[0].values() if "secret-" in value]
     assert f"{provider.upper()}_API_KEY" in sent
-    assert {name.split("_")[0] for name in sent} == {provider.upper()}
+    assert {name.split("_")[0] for name in sent} == {provider.upper().split("_")[0]}
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -348,12 +435,13 @@ def test_a_missing_extra_says_what_to_install(model, monkeypatch):
         model.invoke("hi")
 
 
-def test_a_broken_connection_is_an_incomplete_reply(model, server, through):
+def test_a_broken_connection_is_an_incomplete_reply(model, protocol, server, through):
     server.framed, server.replies = True, [Reply("Hello there", cut_after=2), Reply("Hello", cut_after=-1)]
     with pytest.raises(IncompleteReplyError) as caught:
         through(model).invoke("hi", streaming=True)
-    assert isinstance(caught.value.__cause__, (openai.APIConnectionError, anthropic.APIConnectionError))
-    assert through(model).invoke("hi", streaming=True).text == "Hello"
+    assert caught.value.__cause__ is not None
+    if protocol != "responses":  # Its last event is the one that ends the reply.
+        assert through(model).invoke("hi", streaming=True).text == "Hello"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Both adapters against llama.cpp. The model is tiny, so these check a reply's shape and not its wording."""
+"""Each protocol against llama.cpp. The model is tiny, so these check a reply's shape and not its wording."""
 
 import pytest
 from pydantic import BaseModel, Field
@@ -6,10 +6,11 @@ from pydantic import BaseModel, Field
 from sharedgraph import (
     AgentMiddleware,
     AIMessageChunk,
+    ChatAnthropic,
+    ChatOpenAI,
     MemorySaver,
     ToolMessage,
     create_agent,
-    init_chat_model,
     tool,
 )
 from tests.support import service, thread
@@ -38,10 +39,18 @@ def weather_agent(model):
     return create_agent(model, [get_weather], middleware=middleware, checkpointer=MemorySaver())
 
 
-@pytest.fixture(params=["openai", "anthropic"])
-def model(request):
-    url = service("SHAREDGRAPH_TEST_MODEL") + ("/v1" if request.param == "openai" else "")
-    return init_chat_model(f"{request.param}:smollm2", base_url=url, temperature=0, max_tokens=40)
+@pytest.fixture(params=["completions", "responses", "messages"])
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture
+def model(protocol):
+    url = service("SHAREDGRAPH_TEST_MODEL")
+    options = {"temperature": 0, "max_tokens": 40}
+    if protocol == "messages":
+        return ChatAnthropic("smollm2", base_url=url, **options)
+    return ChatOpenAI("smollm2", base_url=url + "/v1", use_responses_api=protocol == "responses", **options)
 
 
 def test_text_is_the_same_whole_and_streamed(model, through):
@@ -74,17 +83,20 @@ def test_an_agent_streams_its_call_and_its_answer(model):
     assert "".join(chunk.text for chunk in chunks if chunk.id == answer.id) == answer.text != ""
 
 
-def test_structured_output(model, through):
-    person = through(model.with_structured_output(Person)).invoke("My name is Grace.")
+def test_structured_output(model, protocol, through):
+    # In its Responses API, llama.cpp ignores a JSON schema.
+    method = "function_calling" if protocol == "responses" else None
+    person = through(model.with_structured_output(Person, method=method)).invoke("My name is Grace.")
     assert isinstance(person, Person) and person.name
 
 
 @pytest.mark.parametrize("how", ["invoke", "stream"])
-def test_a_call_cut_off_by_max_tokens_is_not_a_call(model, how):
+def test_a_call_cut_off_by_max_tokens_is_not_a_call(model, protocol, how):
     bound = model.bind_tools([get_weather], tool_choice="any", max_tokens=17)
     replies = [bound.invoke(QUESTION)] if how == "invoke" else list(bound.stream(QUESTION))
     reply = sum(replies[1:], replies[0])
-    assert reply.response_metadata["finish_reason"] in ("length", "max_tokens")
+    if protocol != "responses":  # There, llama.cpp calls every reply complete.
+        assert reply.response_metadata["finish_reason"] in ("length", "max_tokens")
     assert reply.tool_calls == []
 
 
