@@ -8,7 +8,7 @@
 
 It runs on SQLite with a scripted model until these are set:
 
-    CHAT_MODEL      a model for `init_chat_model`, such as "openai:gpt-4o-mini"
+    CHAT_MODEL      a model for `init_chat_model`, such as "openai:gpt-6-luna"
     CHAT_POSTGRES   a URL, so that several processes can serve
     CHAT_REDIS      a URL, to run turns on workers: celery --workdir examples -A chat_service:queue worker
 """

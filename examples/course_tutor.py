@@ -44,7 +44,7 @@ def describe_course(course: str, store: Annotated[BaseStore, InjectedStore]) -> 
 
 
 def tutor(messages):
-    """Stands in for a real model, such as "deepseek:deepseek-chat"."""
+    """Stands in for a real model, such as "deepseek:deepseek-flash"."""
     if messages[-1].type == "tool":
         return "; ".join(message.text for message in messages if message.type == "tool")
     calls = [{"name": "describe_course", "args": {"course": name}} for name in ("Rigging", "Navigation")]

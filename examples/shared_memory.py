@@ -1,11 +1,12 @@
 """A user's facts follow them to a new thread, and stay hidden from another user.
 
-python examples/shared_memory.py                    # a scripted model, no API key
-python examples/shared_memory.py --db memory.db     # run it twice: the second run remembers
-python examples/shared_memory.py --model gpt-4o     # a real model
+python examples/shared_memory.py                      # a scripted model, no API key
+python examples/shared_memory.py --db memory.db       # run it twice: the second run remembers
+python examples/shared_memory.py --model gpt-6.2-sol  # a real model
 """
 
 import argparse
+import json
 import operator
 from contextlib import ExitStack
 from uuid import uuid4
@@ -133,11 +134,12 @@ def open_database(db):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--db", metavar="PATH_OR_URL", help="an SQLite file or a Postgres URL")
-    parser.add_argument("--model", help='a name for init_chat_model, such as "gpt-4o" or "ollama:llama3.2"')
+    parser.add_argument("--model", help='a name for init_chat_model, such as "claude-sonnet-5-6"')
     parser.add_argument("--base-url", help="the model's server, if it is not the provider's own")
+    parser.add_argument("--options", type=json.loads, default={}, help="more keywords for the model, as JSON")
     args = parser.parse_args()
     if args.model:
-        model = init_chat_model(args.model, base_url=args.base_url, temperature=0, max_tokens=200)
+        model = init_chat_model(args.model, base_url=args.base_url, **args.options)
     else:
         print("The model is scripted: it answers from its prompt, and needs no API key.")
         model = ScriptedModel(script)

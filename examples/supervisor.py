@@ -22,7 +22,7 @@ class Choice(BaseModel):
 
 
 def choose(messages):
-    """Stands in for a real model, such as init_chat_model("gpt-4o")."""
+    """Stands in for a real model, such as init_chat_model("gpt-6.2-sol")."""
     worker = next((name for name, key in WORK.items() if key in messages[-1].text), "nobody")
     return AIMessage(tool_calls=[{"name": "Choice", "args": {"worker": worker}}])
 

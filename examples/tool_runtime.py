@@ -50,7 +50,7 @@ CALLS = {
 
 
 def cook(messages):
-    """Stands in for a real model, such as "claude-sonnet-4-5"."""
+    """Stands in for a real model, such as "claude-sonnet-5-6"."""
     last = messages[-1]
     return last.text if last.type == "tool" else AIMessage(tool_calls=[CALLS[last.text]])
 

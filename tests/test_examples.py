@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -45,7 +46,8 @@ def test_shared_memory_on_a_real_model(monkeypatch):
     url = service("SHAREDGRAPH_TEST_MODEL") + "/v1"
     monkeypatch.setenv("OPENAI_BASE_URL", url)
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
-    printed = run("shared_memory.py", "--model", "openai:smollm2", "--base-url", url)
+    options = json.dumps({"temperature": 0, "max_tokens": 200})
+    printed = run("shared_memory.py", "--model", "openai:smollm2", "--base-url", url, "--options", options)
     assert "scripted" not in printed
     assert printed.count("This thread holds") == 3
 

@@ -123,9 +123,7 @@ class Connection:
     def redact(self, error: Exception) -> Exception:
         """Take the keys out of an error, since some servers quote the key that they refuse."""
         error.args = tuple(map(self._without_keys, error.args))
-        for name in "message", "body":
-            if hasattr(error, name):
-                setattr(error, name, self._without_keys(getattr(error, name)))
+        vars(error).update(self._without_keys(vars(error)))
         return error
 
     def _without_keys(self, value: Any) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sharedgraph import AIMessage, ChatModel, MessagesState, ScriptedModel, ToolNode
+from sharedgraph import AIMessage, AIMessageChunk, ChatModel, MessagesState, ScriptedModel, ToolNode
 from tests.support import chain
 
 RECORDED = json.loads((Path(__file__).parent / "js" / "messages.json").read_bytes())
@@ -91,3 +91,16 @@ def test_a_token_arrives_while_the_model_is_still_talking():
         heard.set()
         seen.append((token.text, metadata["tags"]))
     assert seen == [("first ", ["answer"]), ("heard", ["answer"])]
+
+
+def test_usage_adds_up_over_chunks():
+    class Metered(ChatModel):
+        def generate(self, call):
+            yield AIMessageChunk("a", usage_metadata={"input_tokens": 5, "output_tokens": 1})
+            for _ in range(2):
+                counts = {"output_tokens": 2, "output_token_details": {"reasoning": 1}}
+                yield AIMessageChunk("b", usage_metadata=counts)
+
+    first, *rest = Metered().stream("hi")
+    total = {"input_tokens": 5, "output_tokens": 5, "output_token_details": {"reasoning": 2}}
+    assert Metered().invoke("hi").usage_metadata == sum(rest, first).usage_metadata == total
