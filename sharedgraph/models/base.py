@@ -11,7 +11,6 @@ from collections.abc import (
     Iterable,
     Iterator,
     Mapping,
-    Sequence,
 )
 from contextlib import ExitStack
 from contextvars import copy_context
@@ -22,23 +21,22 @@ from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, call_user, h
 from sharedgraph.engine.runtime import CURRENT_JOB, blocking_host
 from sharedgraph.engine.sink import Sink
 from sharedgraph.errors import ConfigError, nearest
-from sharedgraph.messages import AIMessage, MessageLike, to_message, to_messages
+from sharedgraph.messages import AIMessage, to_message, to_messages
 from sharedgraph.models.chaining import ChainStep
 from sharedgraph.models.chunks import AIMessageChunk, join, text_chunk
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.hooks import HOOKS, ModelCall
+from sharedgraph.models.inputs import Config, Prompt
 from sharedgraph.models.pairing import calls_of, new_call_id, paired
-from sharedgraph.models.schemas import tool_schema
+from sharedgraph.models.structured import StructuredModel
+from sharedgraph.models.tool_schemas import tool_schema
 from sharedgraph.program.config import JOB
 from sharedgraph.state.reducers import new_id
 
 if TYPE_CHECKING:
     from sharedgraph.engine.job import Job
-    from sharedgraph.models.structured import StructuredModel
 
 T = TypeVar("T")
-Prompt: TypeAlias = MessageLike | Sequence[MessageLike]
-Config: TypeAlias = Mapping[str, Any] | None
 Method: TypeAlias = Literal["function_calling", "json_schema"]
 
 _END: Any = object()
@@ -130,8 +128,6 @@ class ChatModel(ChainStep, ABC):
 
         With `include_raw`, a reply is `{"raw", "parsed", "parsing_error"}` and a misfit does not raise.
         """
-        from sharedgraph.models.structured import StructuredModel
-
         return StructuredModel(self.bind(**options), schema, method or self.structured_method, include_raw)
 
     async def run_on(

@@ -1,16 +1,17 @@
 """Replies that fit a schema."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage
-from sharedgraph.models.base import ChatModel, Config, Prompt
 from sharedgraph.models.chaining import ChainStep
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.errors import StructuredOutputError
+from sharedgraph.models.inputs import Config, Prompt
 from sharedgraph.models.pairing import calls_of
-from sharedgraph.models.schemas import adapter_for, json_text, tool_schema
+from sharedgraph.models.schemas import adapter_for, json_text
+from sharedgraph.models.tool_schemas import tool_schema
 from sharedgraph.state.schema import describe_invalid
 
 T = TypeVar("T")
@@ -56,16 +57,28 @@ class Shape:
         return self.load(reply.text)
 
 
+class _Model(Protocol):
+    """What a `StructuredModel` needs of a `ChatModel`."""
+
+    def bind(self, **options: Any) -> "_Model": ...
+    def invoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage: ...
+    async def ainvoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage: ...
+
+
 class StructuredModel(ChainStep, Generic[T]):
     """What `with_structured_output` returns."""
 
-    def __init__(self, model: ChatModel, schema: Any, method: str, include_raw: bool) -> None:
-        self._shape, self._include_raw = Shape(schema), include_raw
-        if method not in ("function_calling", "json_schema"):
+    def __init__(self, model: _Model, schema: Any, method: str, include_raw: bool) -> None:
+        self._shape = Shape(schema)
+        self._include_raw = include_raw
+        wanted = self._shape.schema
+        if method == "function_calling":
+            # With one tool on offer "any" says the same as its name, and more servers obey it.
+            self._model = model.bind(output_schema=wanted, tools=[wanted], tool_choice="any")
+        elif method == "json_schema":
+            self._model = model.bind(output_schema=wanted, tools=None, tool_choice=None)
+        else:
             raise ConfigError(f'method is "function_calling" or "json_schema", not {method!r}.')
-        # With one tool on offer "any" says the same as its name, and more servers obey it.
-        tools, choice = ([self._shape.schema], "any") if method == "function_calling" else (None, None)
-        self._model = model.bind(tools=tools, tool_choice=choice, output_schema=self._shape.schema)
 
     def invoke(self, input: Prompt, config: Config = None, **options: Any) -> T:
         """Return the answer, or raise `StructuredOutputError`."""
