@@ -1,6 +1,7 @@
 """`mcp_tools` against a real MCP server, over stdio and HTTP."""
 
 import asyncio
+import json
 import os
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from mcp import Client
 
 from sharedgraph import ConfigError, MemorySaver, ToolServerError, amcp_tools, create_agent, mcp_tools
 from tests.agents.support import HI, calling, results
+from tests.models.wire import MODELS, Reply, Server
 from tests.support import thread
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
@@ -80,6 +82,17 @@ def test_an_agent_gets_text_images_and_errors(tools, through):
     assert shown[2]["name"].startswith("till_refund_")
 
 
+@pytest.mark.parametrize("kind", MODELS)
+def test_each_provider_takes_the_tools_and_their_results(url, kind, through):
+    with Server() as provider, mcp_tools(url) as tools:
+        asked = [("total", json.dumps(ORDER[1])), ("photo", "{}"), (tools[2].name, "{}")]
+        provider.replies = [Reply(calls=asked), Reply("Done.")]
+        state = through(create_agent(provider.model(kind), tools)).invoke(HI)
+    assert (results(state)[0], state["messages"][-1].text) == ("60", "Done.")
+    sent = json.dumps(provider.bodies[1])
+    assert "The till is locked." in sent and "iVBORw==" in sent
+
+
 def test_the_server_gets_its_settings_and_not_the_programs(tools):
     assert use(tools, "setting", name="shop") == "north"
     if use(tools, "setting", name="host") == "unset":
@@ -105,7 +118,7 @@ def test_cancelling_a_run_cancels_its_calls_on_the_server(tools):
 def test_a_slow_call_times_out_and_the_agent_goes_on(url, through):
     with mcp_tools(url, timeout=0.1, prefix="shop_") as tools:
         state = through(create_agent(calling(("shop_hang", {})), tools)).invoke(HI)
-    assert "timed out" in results(state)[0] and state["messages"][-1].text == "done"
+    assert "timed out. The call may have taken effect" in results(state)[0] and state["messages"][-1].text == "done"
 
 
 def test_a_server_that_died_is_started_again_and_closing_stops_it():

@@ -104,9 +104,13 @@ class _MCPTool(Tool):
     async def apply(
         self, host: Host, args: Mapping[str, Any], keywords: dict[str, Any], id: str | None
     ) -> Any:
-        result = await self._connection.send(
-            host, lambda client: client.call_tool(self._remote_name, keywords, self._timeout)
-        )
+        try:
+            result = await self._connection.send(
+                host, lambda client: client.call_tool(self._remote_name, keywords, self._timeout)
+            )
+        except ToolServerError as error:
+            # Or the model would take it for a call that is safe to repeat.
+            raise ToolServerError(f"{str(error).rstrip('.')}. The call may have taken effect.") from None
         content, artifact = read_result(result)
         if result.is_error:
             raise ToolServerError(ToolMessage(content, "").text or f'Tool "{self.name}" failed.')
