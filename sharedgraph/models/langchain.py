@@ -3,12 +3,11 @@
 Importing it lets LangChain take sharedgraph's messages, find a node's config, and stream tokens from a node.
 """
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages.ai import add_usage
 from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
@@ -56,9 +55,9 @@ class LangChainModel(ChatModel):
             model, options = model.bind_tools(given, **options), {}
         prompt = [to_langchain(message) for message in call.messages]
         if call.stream and host.is_async:
-            return _apieces(model.astream(prompt, config, **options))
+            return _pieces(model.astream(prompt, config, **options))
         if call.stream:
-            return _pieces(model.stream(prompt, config, **options))
+            return map(_piece, model.stream(prompt, config, **options))
         if host.is_async:
             return _reply(await model.ainvoke(prompt, config, **options))
         return _reply(model.invoke(prompt, config, **options))
@@ -83,43 +82,15 @@ def _reply(theirs: Any) -> messages.AIMessage:
 
 
 def _piece(theirs: Any) -> AIMessageChunk:
-    """A chunk without its usage. LangChain's chunks each have a share of that, which is sent once, summed."""
     fields = messages.to_message(theirs).fields()
-    fields.pop("usage_metadata", None)
     if pieces := getattr(theirs, "tool_call_chunks", None):
         fields.update(tool_call_chunks=pieces, tool_calls=None, invalid_tool_calls=None)
     return AIMessageChunk(**fields)
 
 
-class _Usage:
-    """The tokens that a stream has used so far."""
-
-    def __init__(self) -> None:
-        self._total: Any = None
-
-    def add(self, theirs: Any) -> None:
-        if share := getattr(theirs, "usage_metadata", None):
-            self._total = add_usage(self._total, share)
-
-    def as_chunks(self) -> list[AIMessageChunk]:
-        return [AIMessageChunk(usage_metadata=dict(self._total))] if self._total else []
-
-
-def _pieces(stream: Iterator[Any]) -> Iterator[AIMessageChunk]:
-    usage = _Usage()
-    for theirs in stream:
-        usage.add(theirs)
-        yield _piece(theirs)
-    yield from usage.as_chunks()
-
-
-async def _apieces(stream: AsyncIterator[Any]) -> AsyncIterator[AIMessageChunk]:
-    usage = _Usage()
+async def _pieces(stream: AsyncIterator[Any]) -> AsyncIterator[AIMessageChunk]:
     async for theirs in stream:
-        usage.add(theirs)
         yield _piece(theirs)
-    for chunk in usage.as_chunks():
-        yield chunk
 
 
 class _Tokens(BaseCallbackHandler):
@@ -146,10 +117,7 @@ class _Tokens(BaseCallbackHandler):
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
         audience = self._audiences.pop(run_id, None)
         if audience and audience.chunks:
-            reply = response.generations[0][0].message
-            reply.id = audience.chunks[0].id
-            if usage := getattr(reply, "usage_metadata", None):
-                audience.add(AIMessageChunk(usage_metadata=dict(usage)))
+            response.generations[0][0].message.id = audience.chunks[0].id
 
     def on_llm_error(self, *_: Any, run_id: UUID, **__: Any) -> None:
         self._audiences.pop(run_id, None)

@@ -39,6 +39,7 @@ from sharedgraph import (
     tool,
 )
 from tests.agents.support import calling, calls, results
+from tests.models.wire import MODELS, Reply, Server
 from tests.support import Through, chain, thread
 
 HI = {"messages": [lc.HumanMessage("hi")]}
@@ -287,6 +288,22 @@ def test_a_chain_in_a_node_streams_our_models_tokens_once(through):
     assert "".join(chunk.text for chunk, _ in chunks) == "One moment"
     saved = graph.get_state(thread()).values["messages"][-1]
     assert (saved.text, saved.tool_calls) == (reply.text, reply.tool_calls)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_reply_streamed_through_a_chain_goes_back_to_its_provider_as_it_came(kind):
+    def sent_back(call):
+        with Server() as server:
+            server.replies = [Reply("One moment", [("double", '{"n": 2}')], reasoning="Hm, so"), Reply("4")]
+            model = server.model(kind).bind_tools([double])
+            model.invoke(["hi", call(model), ToolMessage("4", "call_0")])
+        return server.bodies[1]
+
+    def through_a_chain(model):
+        first, *rest = (ChatPromptTemplate(["hi"]) | model).stream({})
+        return sum(rest, first)
+
+    assert sent_back(through_a_chain) == sent_back(lambda model: model.invoke("hi"))
 
 
 def test_their_bind_tools_sees_our_tools_schema():

@@ -118,7 +118,10 @@ def test_cancelling_a_run_cancels_its_calls_on_the_server(tools):
 def test_a_slow_call_times_out_and_the_agent_goes_on(url, through):
     with mcp_tools(url, timeout=0.1, prefix="shop_") as tools:
         state = through(create_agent(calling(("shop_hang", {})), tools)).invoke(HI)
-    assert "timed out. The call may have taken effect" in results(state)[0] and state["messages"][-1].text == "done"
+    assert (
+        "timed out. The call may have taken effect" in results(state)[0]
+        and state["messages"][-1].text == "done"
+    )
 
 
 def test_a_server_that_died_is_started_again_and_closing_stops_it():
