@@ -229,6 +229,7 @@ MessageLike: TypeAlias = BaseMessage | Mapping[str, Any] | tuple[str, Content] |
 MESSAGE_CLASSES: dict[str, type[BaseMessage]] = {
     cls.type: cls for cls in (HumanMessage, AIMessage, SystemMessage, ToolMessage, RemoveMessage)
 }
+_WHOLE = frozenset(MESSAGE_CLASSES.values())
 _ROLES: dict[str, type[BaseMessage]] = {
     **MESSAGE_CLASSES,
     "user": HumanMessage,
@@ -246,6 +247,8 @@ def to_message(value: Any) -> BaseMessage:
 
     A dict may be in any form in which LangChain or LangChain.js writes one. A chunk becomes a whole message.
     """
+    if type(value) in _WHOLE:  # This runs for each message of a thread, on every turn.
+        return value  # type: ignore[no-any-return]
     if isinstance(value, BaseMessage):
         return _from_fields(value.model_dump()) if hasattr(value, "tool_call_chunks") else value
     if isinstance(value, str):
