@@ -16,7 +16,7 @@ from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.protocol import CALL_FIELDS, Exchange, Origin, is_function, wire_name
 from sharedgraph.models.schemas import json_text
-from sharedgraph.models.strict import anthropic_schema, is_closed
+from sharedgraph.models.strict import anthropic_can_enforce, anthropic_schema
 from sharedgraph.models.usage import usage
 
 _MAX_TOKENS = 8192  # The API has no default, and the SDK allows every model this many without streaming.
@@ -210,9 +210,7 @@ def _allow_changed_history(body: dict[str, Any]) -> None:
 
 def _text_can_be_held_to(schema: Mapping[str, Any], model: str) -> bool:
     """A model that cannot be forced to call the answer's tool may answer in text, which must then fit too."""
-    parameters = schema["parameters"]
-    recursive = "$defs" in parameters
-    return is_bound_claude(model) and is_closed(parameters) and not recursive
+    return is_bound_claude(model) and anthropic_can_enforce(schema["parameters"])
 
 
 def _tool(tool: Mapping[str, Any], strict: bool) -> Mapping[str, Any]:

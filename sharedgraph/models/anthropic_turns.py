@@ -63,6 +63,8 @@ class Conversation:
             self.turns.append({"role": role, "content": blocks})
 
     def _reply(self, message: AIMessage) -> list[Block]:
+        if isinstance(message.content, str) and not calls_of(message):
+            return _input_blocks(message.content)
         metadata = vars(message).get("response_metadata", {})
         # Blocks that a program wrote by hand name no provider, and are taken to be Anthropic's.
         own = "model_provider" not in metadata or self._origin.wrote(message)

@@ -74,9 +74,7 @@ class Connection:
 
     @cached_property
     def at_home(self) -> bool:
-        """Whether this is the provider's own address, or the one that the environment gives for it."""
-        homes = (self._service.home(), self._service.address)
-        return urlsplit(self.url)[:2] in [urlsplit(home)[:2] for home in homes]
+        return self._service.is_at(self.url)
 
     def default_header(self, name: str) -> str:
         headers = self._client_options.get("default_headers", {})

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
 
 from sharedgraph.errors import ConfigError
 from sharedgraph.models.base import Method
@@ -13,7 +13,7 @@ from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.protocol import Exchange, Origin
 from sharedgraph.models.remote import RemoteModel
 from sharedgraph.models.responses import Responses
-from sharedgraph.models.services import SERVICES, azure_url
+from sharedgraph.models.services import azure_options, provider_at
 
 _ONLY_IN_COMPLETIONS = frozenset(
     {
@@ -45,6 +45,12 @@ class ChatOpenAI(RemoteModel):
 
     sdk = "openai"
 
+    def __init__(self, model: str, *, provider: str | None = None, **options: Any) -> None:
+        # Many programs reach DeepSeek or Gemini with just an address and a key, and need its rules too.
+        if provider in (None, "openai", "custom") and options.get("base_url") and options.get("api_key"):
+            provider = provider_at(options["base_url"]) or provider
+        super().__init__(model, provider=provider, **options)
+
     @property
     def structured_method(self) -> Method:  # type: ignore[override]
         # DeepSeek has no JSON schemas, and Groq has them for only some models.
@@ -53,7 +59,7 @@ class ChatOpenAI(RemoteModel):
     def _exchange(self, call: ModelCall, origin: Origin) -> Exchange:
         options = dict(call.options)
         responses = options.pop("use_responses_api", None)
-        call.options = options
+        call = replace(call, options=options)
         if responses is None:
             responses = self._has_responses() and not self._needs_completions(options)
         if responses:
@@ -94,21 +100,12 @@ class AzureChatOpenAI(ChatOpenAI):
     """
 
     def __init__(
-        self,
-        model: str | None = None,
-        *,
-        azure_deployment: str | None = None,
-        azure_endpoint: str | None = None,
-        api_version: str | None = None,
-        azure_ad_token_provider: Any = None,
-        **options: Any,
+        self, model: str | None = None, *, azure_deployment: str | None = None, **options: Any
     ) -> None:
         deployment = azure_deployment or model
         if not deployment:
             raise ConfigError("AzureChatOpenAI needs the name of a deployment.")
-        options.update(azure_options(deployment, azure_endpoint, api_version, options))
-        if azure_ad_token_provider:
-            options["api_key"] = azure_ad_token_provider
+        options = azure_options(deployment, options)
         super().__init__(deployment, provider="azure_openai", **options)
         self._dated = "api-version" in options.get("default_query", {})
 
@@ -117,17 +114,3 @@ class AzureChatOpenAI(ChatOpenAI):
 
     def _has_responses(self) -> bool:
         return not self._dated
-
-
-def azure_options(
-    deployment: str, endpoint: str | None, api_version: str | None, options: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The `base_url` and `default_query` that reach a deployment."""
-    url = azure_url(endpoint) if endpoint else options.get("base_url")
-    if not api_version:
-        return {"base_url": url}
-    url = url or SERVICES["azure_openai"].home()
-    if url.endswith("/v1"):
-        url = f"{url.removesuffix('/v1')}/deployments/{quote(deployment, safe='')}"
-    query = {**options.get("default_query", {}), "api-version": api_version}
-    return {"base_url": url or None, "default_query": query}

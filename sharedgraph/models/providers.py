@@ -9,7 +9,7 @@ from sharedgraph.models.base import ChatModel
 from sharedgraph.models.embeddings import OpenAIEmbeddings
 from sharedgraph.models.families import provider_of
 from sharedgraph.models.openai import AzureChatOpenAI, ChatOpenAI
-from sharedgraph.models.services import SERVICES, split_name
+from sharedgraph.models.services import SERVICES, azure_options, split_name
 
 
 def init_chat_model(model: Any, *, model_provider: str | None = None, **options: Any) -> ChatModel:
@@ -34,6 +34,8 @@ def init_embeddings(model: str, *, provider: str | None = None, **options: Any) 
     provider, name = _resolve(model, provider, options)
     if provider == "anthropic":
         raise ConfigError("Anthropic has no embedding models. Name one of another provider.")
+    if provider == "azure_openai":
+        options = azure_options(name, options)
     return OpenAIEmbeddings(name, provider=provider, **options)
 
 

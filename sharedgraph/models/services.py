@@ -1,7 +1,12 @@
 """The providers that have a name: where each one is, and which environment variables are its own."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+_AZURE_DOMAINS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 
 
 @dataclass(frozen=True)
@@ -22,11 +27,20 @@ class Service:
         """The address to use when the program gives none."""
         return self.setting("BASE_URL") or self.address
 
+    def is_at(self, url: str) -> bool:
+        """Whether this is the provider's own address, or the one that the environment gives for it."""
+        return _server(url) in (_server(self.home()), _server(self.address))
+
 
 class _Azure(Service):
+    def is_at(self, url: str) -> bool:
+        parts = urlsplit(url)
+        is_resource = parts.scheme == "https" and (parts.hostname or "").endswith(_AZURE_DOMAINS)
+        return is_resource or super().is_at(url)
+
     def home(self) -> str:
         endpoint = self.setting("ENDPOINT")
-        return super().home() or (endpoint and azure_url(endpoint))
+        return super().home() or (endpoint and _azure_url(endpoint))
 
 
 class _Vertex(Service):
@@ -77,6 +91,31 @@ def split_name(name: str, provider: str | None) -> tuple[str | None, str]:
     return provider, name
 
 
-def azure_url(endpoint: str) -> str:
+def provider_at(url: str) -> str | None:
+    """The provider whose published address this is."""
+    return next((name for name, each in SERVICES.items() if _server(each.address) == _server(url)), None)
+
+
+def azure_options(deployment: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with Azure's own turned into the `base_url`, `default_query` and `api_key` they mean."""
+    plain = dict(options)
+    if endpoint := plain.pop("azure_endpoint", None):
+        plain["base_url"] = _azure_url(endpoint)
+    if get_token := plain.pop("azure_ad_token_provider", None):
+        plain["api_key"] = get_token
+    if version := plain.pop("api_version", None):
+        plain["default_query"] = {**plain.get("default_query", {}), "api-version": version}
+        url = plain.get("base_url") or SERVICES["azure_openai"].home()
+        if url.endswith("/v1"):
+            plain["base_url"] = f"{url.removesuffix('/v1')}/deployments/{quote(deployment, safe='')}"
+    return plain
+
+
+def _server(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc
+
+
+def _azure_url(endpoint: str) -> str:
     """The address of a resource's v1 API, which needs no `api-version`."""
     return endpoint.rstrip("/").removesuffix("/openai/v1") + "/openai/v1"

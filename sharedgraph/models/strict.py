@@ -20,6 +20,8 @@ _UNENFORCED = (
     "uniqueItems",
 )
 _FORMATS = ("date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uuid")
+_MOST_OPTIONAL = 24
+_MOST_UNIONS = 16
 _TYPED = frozenset({"type", "anyOf", "oneOf", "allOf", "$ref", "enum", "const"})
 
 
@@ -27,7 +29,7 @@ def openai_function(tool: Mapping[str, Any], strict: bool) -> dict[str, Any]:
     """A tool as both of OpenAI's protocols describe a function."""
     function = {**tool, "name": wire_name(tool["name"])}
     if tool.get("strict", strict):
-        require_closed(tool)
+        _require_closed(tool)
         function.update(parameters=_for_openai(tool["parameters"]), strict=True)
     return function
 
@@ -42,12 +44,24 @@ def openai_format(schema: Mapping[str, Any], strict: bool) -> dict[str, Any]:
 def anthropic_schema(tool: Mapping[str, Any]) -> dict[str, Any]:
     from anthropic import transform_schema
 
-    require_closed(tool)
+    _require_closed(tool)
     return transform_schema(dict(tool["parameters"]))
 
 
-def require_closed(tool: Mapping[str, Any]) -> None:
-    if not is_closed(tool["parameters"]):
+def anthropic_can_enforce(schema: Mapping[str, Any]) -> bool:
+    """Anthropic refuses a schema that is recursive, or has too many optional fields or unions."""
+    if "$defs" in schema or "definitions" in schema or not _is_closed(schema):
+        return False
+    optional = 0
+    unions = 0
+    for node in _walk(schema):
+        optional += len(node.get("properties", {}).keys() - set(node.get("required", ())))
+        unions += "anyOf" in node or "oneOf" in node or isinstance(node.get("type"), list)
+    return optional <= _MOST_OPTIONAL and unions <= _MOST_UNIONS
+
+
+def _require_closed(tool: Mapping[str, Any]) -> None:
+    if not _is_closed(tool["parameters"]):
         # Closing such an object would let the model give only an empty one.
         raise ConfigError(
             f'A provider cannot enforce the schema of "{tool["name"]}", which has a dict with free keys '
@@ -55,17 +69,25 @@ def require_closed(tool: Mapping[str, Any]) -> None:
         )
 
 
-def is_closed(schema: Mapping[str, Any]) -> bool:
+def _is_closed(schema: Mapping[str, Any]) -> bool:
     """Whether every value in the schema has a type, and every object fixed fields."""
-    if not schema.keys() & _TYPED:
-        return False
-    if schema.get("type") == "object" and "properties" not in schema:
-        return schema.get("additionalProperties") is False
-    if schema.get("type") == "array" and not (schema.get("items") or schema.get("prefixItems")):
-        return False
-    children: list[Any] = []
-    map_subschemas(schema, children.append, drop=("additionalProperties", *_UNENFORCED))
-    return all(is_closed(child) for child in children)
+    return not any(_is_open(node) for node in _walk(schema))
+
+
+def _is_open(node: Mapping[str, Any]) -> bool:
+    if node.get("type") == "object":
+        return "properties" not in node and node.get("additionalProperties") is not False
+    if node.get("type") == "array":
+        return not (node.get("items") or node.get("prefixItems"))
+    return _TYPED.isdisjoint(node)
+
+
+def _walk(schema: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The schema and all those inside it that a provider would enforce."""
+    nodes = [schema]
+    for node in nodes:
+        map_subschemas(node, nodes.append, drop=("additionalProperties", *_UNENFORCED))
+    return nodes
 
 
 def _for_openai(schema: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import anthropic
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from sharedgraph import ChatAnthropic, MemorySaver, ModelError, StructuredOutputError, create_agent
 from tests.models.replies import Blocks
@@ -145,9 +145,11 @@ def test_a_thinking_budget_raises_the_default_limit_and_stops_forcing(server):
     assert server.bodies[0]["max_tokens"] == 18_192
 
 
-def test_text_is_held_to_the_schema_unless_that_would_empty_a_dict(server):
+def test_text_is_held_to_the_schema_only_if_anthropic_can_enforce_it(server):
     server.replies = [Reply('{"topic": "tea"}'), Reply(calls=[("Counts", '{"by_name": {"a": 1}}')])]
     model = server.model("anthropic")
     model.with_structured_output(Fact).invoke("hi")
     assert model.with_structured_output(Counts).invoke("hi").by_name == {"a": 1}
-    assert ["output_config" in body for body in server.bodies] == [True, False]
+    server.replies = [Reply("{}")]
+    model.with_structured_output(create_model("Wide", **{f"f{i}": (int, 0) for i in range(25)})).invoke("hi")
+    assert ["output_config" in body for body in server.bodies] == [True, False, False]

@@ -29,6 +29,12 @@ def test_many_texts_and_long_ones_go_in_batches_and_keep_their_order(server, thr
     assert embeddings.embed_query("oui") == [0, 0, 1, 1, 1]
 
 
+def test_a_deployment_on_azure(server):
+    embeddings = init_embeddings("azure_openai:prod", azure_endpoint=server.url, api_version="2024-10-21")
+    assert embeddings.embed_query("a") == [1, 0, 0, 0, 0]
+    assert server.paths == ["/openai/deployments/prod/embeddings?api-version=2024-10-21"]
+
+
 def test_bad_input_and_a_bad_answer_are_named(embeddings, server):
     with pytest.raises(ConfigError, match="embed_query"):
         embeddings.embed_documents("one text")

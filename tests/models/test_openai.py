@@ -35,7 +35,8 @@ def request_of(name, **options):
 
     with httpx2.Client(transport=httpx2.MockTransport(answer)) as client:
         assert (
-            init_chat_model(name, api_key="key", http_client=client, **options).invoke("hi").content == "ok"
+            init_chat_model(name, http_client=client, **{"api_key": "key", **options}).invoke("hi").content
+            == "ok"
         )
     return sent[0]
 
@@ -202,6 +203,18 @@ def test_azures_dated_api_with_a_token_for_each_request(server, through):
     assert server.paths[0] == "/openai/deployments/prod/chat/completions?api-version=2024-10-21"
     assert [headers["authorization"] for headers in server.headers] == ["Bearer a", "Bearer b"]
     assert server.bodies[0]["max_completion_tokens"] == 50
+
+
+def test_azures_key_in_the_environment_goes_to_azures_own_addresses(server, monkeypatch):
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure-key")
+    endpoints = "https://mine.openai.azure.com", "https://openai.azure.com.example.com"
+    sent = [request_of("azure_openai:prod", api_key=None, azure_endpoint=each) for each in endpoints]
+    assert [request.headers["api-key"] for request in sent] == ["azure-key", "none"]
+
+
+def test_a_providers_address_brings_its_rules():
+    model = ChatOpenAI("deepseek-flash", base_url="https://api.deepseek.com/v1", api_key="key")
+    assert (model.provider, model.structured_method) == ("deepseek", "function_calling")
 
 
 def test_azure_without_an_endpoint_says_what_to_set(server):
