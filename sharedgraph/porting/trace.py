@@ -1,20 +1,22 @@
-"""Reads the trace that `sharedgraph record` writes: a header, a line for each run, and an end mark.
+"""A trace: a header, a line for each run, and an end mark. Format 2 adds the lines of `trace_values.py`.
 
 The app's own values stay as JS serialised them until they are used.
 """
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from sharedgraph.errors import SharedGraphError
+from sharedgraph.porting.trace_values import ValueReader, ValueWriter, dump
 from sharedgraph.state.schema import describe_invalid
 
-HEADER = {"type": "sharedgraph-trace", "format": 1}
+_TYPE = "sharedgraph-trace"
+_FORMATS = (1, 2)
 
 
 class TraceError(SharedGraphError, ValueError):
@@ -177,48 +179,75 @@ class Call(Run):
     zone: int  # Minutes east of UTC.
 
 
+def write_trace(path: str | os.PathLike[str], runs: Iterable[dict[str, Any]]) -> int:
+    """Write runs as the recorder gives them, and return their number."""
+    # A lone surrogate becomes its JSON escape.
+    with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+
+        def write(line: dict[str, Any]) -> None:
+            file.write(dump(line) + "\n")
+
+        write({"type": _TYPE, "format": _FORMATS[-1]})
+        values = ValueWriter(write)
+        count = 0
+        for run in runs:
+            write(values.shorten(run))
+            count += 1
+        write({"type": "end", "runs": count})
+    return count
+
+
 def read_trace(path: str | os.PathLike[str]) -> list[Call]:
     """The calls of a trace, in the order in which they began."""
-    calls, count = [], None
+    calls = []
+    count = None
     lines = _lines(path)
-    _check_header(path, next(lines, (0, {}))[1])
-    for number, data in lines:
+    format = _format(path, _parse(next(lines, (0, ""))[1]))
+    values = ValueReader()
+    for number, line in lines:
+        data = _parse(line, values.resolve if format > 1 else None)
         if not data or count is not None:
             raise TraceError(f"Line {number} of {path} is cut short or damaged. Record the app again.")
         if data.get("type") == "end":
             count = data.get("runs")
-            continue
-        try:
-            calls.append(Call.model_validate(data))
-        except ValidationError as error:
-            raise TraceError(f"Line {number} of {path} is not a run: {describe_invalid(error)}.") from None
+        elif data.keys() == {"type", "id", "value"} and type(data["id"]) is int:
+            values.add(data)
+        else:
+            try:
+                calls.append(Call.model_validate(data))
+            except ValidationError as error:
+                raise TraceError(
+                    f"Line {number} of {path} is not a run: {describe_invalid(error)}."
+                ) from None
     if count != len(calls):
         lacks = "its end mark" if count is None else f"the {count} runs that its end mark counts"
         raise TraceError(f"{path} is cut short: it lacks {lacks}. Record the app again.")
     return sorted(calls, key=lambda call: call.started)
 
 
-def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
     try:
         with open(path, encoding="utf-8-sig") as file:
-            yield from ((number, _parse(line)) for number, line in enumerate(file, 1) if not line.isspace())
+            yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
     except UnicodeDecodeError as error:
         raise TraceError(f"{path} is not a whole trace in UTF-8: {error}. Record the app again.") from None
 
 
-def _parse(line: str) -> dict[str, Any]:
+def _parse(line: str, resolve: Callable[[dict[str, Any]], Any] | None = None) -> dict[str, Any]:
+    """A line's object, which is empty if the line is damaged or refers to a value that is missing."""
     try:
-        data = json.loads(line)
-    except (ValueError, RecursionError):
+        data = json.loads(line, object_hook=resolve)
+    except (ValueError, RecursionError, LookupError, TypeError):
         return {}
     return data if isinstance(data, dict) else {}
 
 
-def _check_header(path: object, header: dict[str, Any]) -> None:
-    if header.get("type") != HEADER["type"]:
+def _format(path: object, header: dict[str, Any]) -> int:
+    if header.get("type") != _TYPE:
         raise TraceError(f"{path} is not a trace. Make one with `sharedgraph record`.")
-    if header.get("format") != HEADER["format"]:
+    if header.get("format") not in _FORMATS:
         raise TraceError(
-            f"{path} has trace format {header.get('format')!r}, but this sharedgraph reads format "
-            f"{HEADER['format']}. Record the app again."
+            f"{path} has trace format {header.get('format')!r}, but this sharedgraph reads formats up to "
+            f"{_FORMATS[-1]}. Upgrade it, or record the app again."
         )
+    return int(header["format"])

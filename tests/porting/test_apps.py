@@ -9,6 +9,7 @@ import pytest
 
 from parity.apps.record import API_KEY, COMMANDS, HERE, record
 from sharedgraph import SqliteSaver, SqliteStore, assert_replays, replay
+from sharedgraph.porting.trace import read_trace
 from tests.support import service
 
 RENAME = {"auditLog": "history"}
@@ -183,9 +184,10 @@ def test_a_replay_leaves_the_real_saver_and_store_alone(port, tmp_path):
 def test_a_trace_from_another_day_replays(port, tmp_path):
     """The clock of the recording and the date in its prompts are both set back to a known day."""
     header, *runs, end = map(json.loads, trace_of("research").read_text(encoding="utf-8").splitlines())
-    prompt = runs[0]["steps"][1]["tasks"][0]["models"][0]["messages"][0]["kwargs"]["content"]
+    prompt = read_trace(trace_of("research"))[0].steps[1].tasks[0].models[0].messages[0]["kwargs"]["content"]
     noon = 1_709_294_400_000  # 1 March 2024
-    runs = [{**run, "launched": noon, "started": noon + i, "ended": noon + 9} for i, run in enumerate(runs)]
+    for place, run in enumerate(line for line in runs if "started" in line):
+        run.update(launched=noon, started=noon + place, ended=noon + 9)
     for day, matches in (("2024-03-01", True), ("2024-02-20", False)):
         text = "\n".join(map(json.dumps, [header, *runs, end])).replace(prompt[9:19], day)
         (tmp_path / "trace.jsonl").write_text(text)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,8 @@ from parity.apps.record import HERE
 from sharedgraph import SharedGraphError, replay
 from sharedgraph.cli import main
 
-TRACE = HERE / "approval" / "trace.jsonl"
+# As release 0.1.0 recorded it. It is never recorded again.
+TRACE = Path(__file__).with_name("format1_trace.jsonl")
 TEXT = TRACE.read_text(encoding="utf-8")
 LINES = TEXT.splitlines(keepends=True)
 PORT = ["parity.apps.approval.port:graph", "--rename", "auditLog=history"]
@@ -63,7 +65,7 @@ def test_a_difference_as_json_and_as_text(tmp_path, capsys):
         ("", "is not a trace"),
         ('{"messages": []}\n', "is not a trace"),
         ("[" * 100_000, "is not a trace"),
-        (TEXT.replace('"format": 1', '"format": 2'), "has trace format 2"),
+        (TEXT.replace('"format": 1', '"format": 3'), "has trace format 3"),
         (TEXT.replace('"format": 1', '"format": "1"'), "has trace format '1'"),
         (TEXT.replace('"started":', '"started":Infinity,"was":', 1), "started: Input should be a finite"),
         (TEXT.replace("mug", "caf\udce9"), "UTF-8"),

@@ -1,13 +1,10 @@
 // Records model requests and replies, and tool calls and results.
 
-import { createRequire } from "node:module";
 import { here, iterateWithin, newScope, within, wrap } from "./context.mjs";
 import { learnFrom } from "./secrets.mjs";
 import { ending, snapshot, valueOrCommand } from "./values.mjs";
 
-export function patchModel(prototype, { root }) {
-  const require = createRequire(root);
-
+export function patchModel(prototype, { require }) {
   function begin(scope, model, messages, options) {
     learnFrom(model);
     const request = {
@@ -66,7 +63,7 @@ function offered(model, options, require) {
     // The call itself is about to throw this, where the app can see it.
   }
   const describe = (tool) => {
-    const { convertToOpenAITool } = require("./dist/utils/function_calling.cjs");
+    const { convertToOpenAITool } = require("../utils/function_calling.cjs");
     const spec = convertToOpenAITool(tool).function ?? tool.toolSpec ?? tool;
     const parameters = spec.parameters ?? spec.input_schema ?? spec.inputSchema?.json;
     // A provider's own tool, such as its web search, has no schema.

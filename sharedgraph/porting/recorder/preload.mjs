@@ -4,11 +4,13 @@
 // wherever the package manager put it, and costs a process that never does (such as npm) nothing.
 
 import { readFileSync } from "node:fs";
-import Module from "node:module";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import Module, { createRequire } from "node:module";
+import { pathToFileURL } from "node:url";
 import { patchGraph, patchLoop } from "./graphs.mjs";
+import { reachIntoJest } from "./jest.mjs";
 import { patchModel, patchTool } from "./models.mjs";
-import { classIn, handingOver } from "./targets.mjs";
+import { watchEnvironment } from "./secrets.mjs";
+import { classIn, handingOver, PATCH } from "./targets.mjs";
 
 const OLDEST = "0.2.5";
 const NEWEST = "1.7.5";
@@ -34,17 +36,19 @@ function checkVersion(version) {
   warned.add(version);
 }
 
-function patch(name, cls, url) {
+function patch(name, cls, url, { env, require = createRequire(url) } = {}) {
   if (patched.has(cls)) return;
   patched.add(cls);
   const root = new URL("../../", url);
   const { name: library, version } = JSON.parse(readFileSync(new URL("package.json", root), "utf8"));
   if (library === "@langchain/langgraph") checkVersion(version);
   else if (library !== "@langchain/core") return;
-  PATCHES[name](cls.prototype, { version, root: fileURLToPath(root) });
+  watchEnvironment(env);
+  PATCHES[name](cls.prototype, { version, require });
 }
 
-globalThis[Symbol.for("sharedgraph.patch")] = patch;
+globalThis[PATCH] = patch;
+reachIntoJest(patch);
 // Node 26 warns of `register`, and Node 20 lacks its successor.
 if (parseInt(process.versions.node) < 26) Module.register("./targets.mjs", import.meta.url);
 else Module.registerHooks({ load: (url, context, next) => handingOver(url, next(url, context)) });

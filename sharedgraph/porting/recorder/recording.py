@@ -5,13 +5,14 @@ import os
 import secrets
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from shutil import which
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sharedgraph.porting.trace import HEADER, TraceError
+from sharedgraph.porting.trace import TraceError, write_trace
 
 _PRELOAD = Path(__file__).with_name("preload.mjs")
 
@@ -29,8 +30,8 @@ def record(command: Sequence[str], output: Path) -> Recording:
     if output.is_dir() or not output.parent.is_dir():
         raise TraceError(f"Cannot write the trace to {output}. Name a file in a folder that exists.")
     with TemporaryDirectory(dir=output.parent, prefix=".recording-") as folder:
-        draft = Path(folder, "trace").absolute()
-        draft.write_text(json.dumps(HEADER) + "\n")
+        draft = Path(folder, "runs").absolute()
+        draft.touch()
         environment = {
             **os.environ,
             "NODE_OPTIONS": f"--import {_PRELOAD.as_uri()} {os.environ.get('NODE_OPTIONS', '')}",
@@ -38,12 +39,8 @@ def record(command: Sequence[str], output: Path) -> Recording:
             "SHAREDGRAPH_SALT": secrets.token_hex(16),
         }
         status = _wait_for([program, *command[1:]], environment)
-        with draft.open("rb+") as file:
-            ends = [file.tell() for line in iter(file.readline, b"") if line.endswith(b"\n")]
-            # A process that was killed as it wrote leaves half a line.
-            file.truncate(file.seek(ends[-1]))
-            runs = len(ends) - 1
-            file.write(json.dumps({"type": "end", "runs": runs}).encode() + b"\n")
+        trace = Path(folder, "trace")
+        runs = write_trace(trace, _runs_in(draft))
         if status and not runs:
             raise TraceError(
                 f"The app exited with status {status} before it ran a graph. No trace was written."
@@ -53,8 +50,16 @@ def record(command: Sequence[str], output: Path) -> Recording:
                 "The app ran no graph, so no trace was written. It must invoke or stream a StateGraph, "
                 "with @langchain/langgraph loaded from node_modules rather than bundled."
             )
-        draft.replace(output)
+        trace.replace(output)
     return Recording(runs, status)
+
+
+def _runs_in(draft: Path) -> Iterator[dict[str, Any]]:
+    with draft.open("rb") as file:
+        for line in file:
+            # A process that was killed as it wrote leaves half a line.
+            with suppress(ValueError):
+                yield json.loads(line)
 
 
 def _wait_for(command: Sequence[str], environment: dict[str, str]) -> int:

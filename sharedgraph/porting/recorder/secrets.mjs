@@ -32,6 +32,17 @@ const LONG = 12;
 
 const known = new Set();
 const kinds = new Map();
+const environments = new Set([process.env]);
+
+/** Whether it is an object literal. One from a test runner's sandbox has another `Object` than ours. */
+export function isPlain(value) {
+  if (value === null || typeof value !== "object") return false;
+  const prototype = Object.getPrototypeOf(value);
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+/** A sandbox has a copy of the environment, which is the one that its .env file is loaded into. */
+export const watchEnvironment = (env) => environments.add(env);
 
 const words = (name) =>
   String(name)
@@ -65,7 +76,7 @@ function concealBelow(value) {
   if (typeof value === "string")
     return value.length >= LONG && /^(Bearer |Basic )?\S+$/.test(value) ? conceal(value) : value;
   if (Array.isArray(value)) return value.map(concealBelow);
-  if (value?.constructor !== Object || value.lc) return value;
+  if (!isPlain(value) || value.lc) return value;
   return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, concealBelow(item)]));
 }
 
@@ -91,7 +102,7 @@ export function learnFrom(settings, underSecret = false, depth = 0) {
     const secret = underSecret || IN_SETTINGS.test(words(name));
     if (typeof value === "string") {
       if (secret && (value.length >= LONG || ALWAYS.test(words(name)))) learn(value);
-    } else if (value?.constructor === Object || Array.isArray(value)) {
+    } else if (isPlain(value) || Array.isArray(value)) {
       if (depth < 4) learnFrom(value, secret, depth + 1);
     }
   }
@@ -99,7 +110,7 @@ export function learnFrom(settings, underSecret = false, depth = 0) {
 
 /** JSON text without any secret, in values or in keys. */
 export function redactedJson(data) {
-  learnFrom(process.env); // Read late, because the app may have loaded a .env file.
+  for (const env of environments) learnFrom(env); // Read late, because the app may have loaded a .env file.
   const whole = JSON.stringify(data);
   // Text in a prompt may hold a secret as it is, or escaped by the app's own `JSON.stringify`.
   const escape = (text) => JSON.stringify(text).slice(1, -1);
@@ -117,7 +128,7 @@ export function redactedJson(data) {
         .reduce((rest, secret) => rest.replaceAll(secret, placeholder), text)
         .replace(FORMS, (found) => (found.startsWith("[redacted-") ? found : placeholder(found)));
     if (typeof value === "string") return clean(value);
-    if (value?.constructor !== Object) return value;
+    if (!isPlain(value)) return value;
     return Object.fromEntries(Object.entries(value).map(([name, item]) => [clean(name), item]));
   });
 }

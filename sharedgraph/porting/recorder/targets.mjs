@@ -2,6 +2,8 @@
 
 import { readFileSync } from "node:fs";
 
+export const PATCH = Symbol.for("sharedgraph.patch");
+
 const CLASSES = {
   "pregel/index": "Pregel",
   "pregel/loop": "PregelLoop",
@@ -24,6 +26,12 @@ export function handingOver(url, loaded) {
   if (!name) return loaded;
   // CommonJS comes without its source below a file that a loader such as tsx has compiled.
   const source = Buffer.from(loaded.source ?? readFileSync(new URL(url)));
-  const handOver = `globalThis[Symbol.for("sharedgraph.patch")]("${name}", ${name}, ${JSON.stringify(url)})`;
-  return { ...loaded, source: `${source}\nif (typeof ${name} === "function") ${handOver};` };
+  return { ...loaded, source: withHandOver(source, name, url) };
+}
+
+/** A module's source, which then ends by passing on its class. A sandbox has its own `process` and `require`. */
+export function withHandOver(source, name, url) {
+  const realm = `{ env: globalThis.process?.env, require: typeof require === "function" ? require : undefined }`;
+  const patch = `globalThis[Symbol.for("${PATCH.description}")]`;
+  return `${source}\nif (typeof ${name} === "function") ${patch}?.("${name}", ${name}, ${JSON.stringify(url)}, ${realm});`;
 }

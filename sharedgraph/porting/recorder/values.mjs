@@ -1,6 +1,7 @@
 // Copies a value as JSON data, in the forms that LangGraph.js saves and `js_values.py` reads.
 
-import { hide, hideInPair, hideInText } from "./secrets.mjs";
+import { types } from "node:util";
+import { hide, hideInPair, hideInText, isPlain } from "./secrets.mjs";
 
 const MAX_DEPTH = 100;
 const MESSAGE_CLASSES = { human: "Human", ai: "AI", system: "System", tool: "Tool", remove: "Remove" };
@@ -27,21 +28,16 @@ export function snapshot(value, { instances = true, above = [] } = {}) {
     const id = ["langchain_core", "messages", `${MESSAGE_CLASSES[value._getType()] ?? "Chat"}Message`];
     return { lc: 1, type: "constructor", id, kwargs: fields(MESSAGE_FIELDS) };
   }
-  const isPlain = [Object.prototype, null].includes(Object.getPrototypeOf(value));
-  if (!(instances || isPlain || value instanceof Date)) return undefined;
+  // `instanceof` does not know the classes of a test runner's sandbox.
+  if (!(instances || isPlain(value) || types.isDate(value))) return undefined;
   // A model, a tool or a graph holds clients and keys, and nothing that a port could be compared with.
   if (value.lc_runnable) return `[${value.constructor.name}]`;
-  if (value instanceof Set || value instanceof Map) {
-    const items =
-      value instanceof Set
-        ? [...value].map(inner)
-        : [...value].map(([k, v]) => [inner(k), hide(k, inner(v))]);
-    return record(value instanceof Set ? "Set" : "Map", items);
-  }
-  if (value instanceof Uint8Array) return record("Uint8Array", [...value]);
-  if (value instanceof RegExp) return record("RegExp", value.source, value.flags);
-  if (value instanceof Error) return record("Error", value.message);
-  return typeof value.toJSON === "function" && !isPlain ? inner(value.toJSON()) : fields(Object.keys(value));
+  if (types.isSet(value)) return record("Set", [...value].map(inner));
+  if (types.isMap(value)) return record("Map", [...value].map(([k, v]) => [inner(k), hide(k, inner(v))]));
+  if (types.isUint8Array(value)) return record("Uint8Array", [...value]);
+  if (types.isRegExp(value)) return record("RegExp", value.source, value.flags);
+  if (types.isNativeError(value) || value instanceof Error) return record("Error", value.message);
+  return typeof value.toJSON === "function" && !isPlain(value) ? inner(value.toJSON()) : fields(Object.keys(value));
 }
 
 export const snapshotSend = (send) => ({ node: send.node, arg: snapshot(send.args) });
