@@ -41,15 +41,18 @@ if TYPE_CHECKING:
     from sharedgraph.deploy.celery.remote_run import RemoteRun as RemoteRun
     from sharedgraph.deploy.celery.waking import BrokerError as BrokerError
     from sharedgraph.deploy.tracing import enable_tracing as enable_tracing
-    from sharedgraph.engine.runtime import Runtime as Runtime
-    from sharedgraph.engine.runtime import StreamWriter as StreamWriter
-    from sharedgraph.engine.runtime import get_config as get_config
-    from sharedgraph.engine.runtime import get_runtime as get_runtime
-    from sharedgraph.engine.runtime import get_store as get_store
-    from sharedgraph.engine.runtime import get_stream_writer as get_stream_writer
-    from sharedgraph.engine.runtime import interrupt as interrupt
-    from sharedgraph.engine.snapshot import StateSnapshot as StateSnapshot
-    from sharedgraph.engine.snapshot import TaskSnapshot as TaskSnapshot
+    from sharedgraph.engine import Instrument as Instrument
+    from sharedgraph.engine import ModelCall as ModelCall
+    from sharedgraph.engine import Runtime as Runtime
+    from sharedgraph.engine import StateSnapshot as StateSnapshot
+    from sharedgraph.engine import StreamWriter as StreamWriter
+    from sharedgraph.engine import TaskSnapshot as TaskSnapshot
+    from sharedgraph.engine import get_config as get_config
+    from sharedgraph.engine import get_runtime as get_runtime
+    from sharedgraph.engine import get_store as get_store
+    from sharedgraph.engine import get_stream_writer as get_stream_writer
+    from sharedgraph.engine import interrupt as interrupt
+    from sharedgraph.engine import watching as watching
     from sharedgraph.errors import AsyncNodeError as AsyncNodeError
     from sharedgraph.errors import CheckpointNotFoundError as CheckpointNotFoundError
     from sharedgraph.errors import ConfigError as ConfigError
@@ -85,7 +88,6 @@ if TYPE_CHECKING:
     from sharedgraph.models.errors import IncompleteReplyError as IncompleteReplyError
     from sharedgraph.models.errors import ModelError as ModelError
     from sharedgraph.models.errors import StructuredOutputError as StructuredOutputError
-    from sharedgraph.models.hooks import ModelCall as ModelCall
     from sharedgraph.models.openai import AzureChatOpenAI as AzureChatOpenAI
     from sharedgraph.models.openai import ChatOpenAI as ChatOpenAI
     from sharedgraph.models.providers import init_chat_model as init_chat_model
@@ -170,7 +172,7 @@ _NAMES_BY_MODULE = {
     "deploy.celery.waking": ["BrokerError"],
     "deploy.celery.remote_run": ["RemoteRun"],
     "deploy.tracing": ["enable_tracing"],
-    "engine.runtime": [
+    "engine": [
         "Runtime",
         "StreamWriter",
         "get_config",
@@ -178,8 +180,12 @@ _NAMES_BY_MODULE = {
         "get_store",
         "get_stream_writer",
         "interrupt",
+        "StateSnapshot",
+        "TaskSnapshot",
+        "ModelCall",
+        "Instrument",
+        "watching",
     ],
-    "engine.snapshot": ["StateSnapshot", "TaskSnapshot"],
     "errors": [
         "AsyncNodeError",
         "CheckpointNotFoundError",
@@ -217,7 +223,6 @@ _NAMES_BY_MODULE = {
     "models.chunks": ["AIMessageChunk"],
     "models.embeddings": ["OpenAIEmbeddings"],
     "models.errors": ["IncompleteReplyError", "ModelError", "StructuredOutputError"],
-    "models.hooks": ["ModelCall"],
     "models.openai": ["AzureChatOpenAI", "ChatOpenAI"],
     "models.providers": ["init_chat_model", "init_embeddings"],
     "models.scripted": ["ScriptedModel"],

@@ -7,6 +7,9 @@ from uuid import UUID
 
 from sharedgraph.errors import MissingScopeError, ScopeMismatchError
 
+USER_KEYS = ("user_id", "userId")
+"""Two spellings of the key that owns a thread on every graph, unless `thread_owner=` says otherwise."""
+
 
 def scope_of(namespace: tuple[str, ...]) -> dict[str, str]:
     """The scope that a shared namespace belongs to. It is empty for any other namespace."""
@@ -32,12 +35,7 @@ def read_scope(keys: Iterable[str], configurable: Mapping[str, Any], context: An
     """
     scope = {}
     for key in keys:
-        given = [configurable[key]] if key in configurable else []
-        if context is not None:
-            if isinstance(context, Mapping):
-                given += [context[key]] if key in context else []
-            elif hasattr(context, key):
-                given.append(getattr(context, key))
+        given = _values_of(key, configurable, context)
         if not given:
             continue
         texts = {id_text(value) for value in given if value is not None}
@@ -55,6 +53,37 @@ def read_scope(keys: Iterable[str], configurable: Mapping[str, Any], context: An
     return scope
 
 
+def _values_of(key: str, configurable: Mapping[str, Any], context: Any) -> list[Any]:
+    given = [configurable[key]] if key in configurable else []
+    if context is None:
+        return given
+    if isinstance(context, Mapping):
+        if key in context:
+            given.append(context[key])
+    elif hasattr(context, key):
+        given.append(getattr(context, key))
+    return given
+
+
+def read_user(configurable: Mapping[str, Any], context: Any) -> dict[str, str]:
+    """The user that a call names, for a graph that does not require one. An empty value names nobody."""
+    named = [
+        key
+        for key in USER_KEYS
+        if any(value is not None and value != "" for value in _values_of(key, configurable, context))
+    ]
+    return read_scope(named, configurable, context)
+
+
+def spellings(scope: Mapping[str, str]) -> list[dict[str, str]]:
+    """The scope, and the same scope with its user's key spelt the other way."""
+    named = [key for key in USER_KEYS if key in scope]
+    if len(named) != 1:
+        return [dict(scope)]
+    others = {key: value for key, value in scope.items() if key not in USER_KEYS}
+    return [{**others, key: scope[named[0]]} for key in USER_KEYS]
+
+
 def require_scope(keys: Iterable[str], scope: Mapping[str, str]) -> None:
     for key in keys:
         if key not in scope:
@@ -64,11 +93,30 @@ def require_scope(keys: Iterable[str], scope: Mapping[str, str]) -> None:
             )
 
 
-def check_owner(thread_id: str, owner: Mapping[str, str], scope: Mapping[str, str]) -> None:
+def check_owner(
+    thread_id: str, owner: Mapping[str, str], configurable: Mapping[str, Any], context: Any
+) -> dict[str, str]:
+    """Refuse a call that names another owner than the thread's. Return the owner's keys that it names."""
+    named = read_scope(owner, configurable, context)
     for key, value in owner.items():
-        if scope.get(key, value) != value:
+        if key in USER_KEYS and key not in named:
+            for user in read_scope(USER_KEYS, configurable, context).values():
+                named[key] = user
+        if named.get(key, value) != value:
             # The owner is left out, because this message may reach the caller who was refused.
             raise ScopeMismatchError(
-                f'Thread "{thread_id}" does not belong to {key} "{scope[key]}". Use another thread_id, '
+                f'Thread "{thread_id}" does not belong to {key} "{named[key]}". Use another thread_id, '
                 "or compile with thread_owner=() if threads are meant to be shared."
+            )
+    return named
+
+
+def check_has_owner(thread_id: str, owner: Mapping[str, str], keys: Iterable[str]) -> None:
+    """Refuse a thread whose history could be anyone's, rather than give it to whoever asks first."""
+    for key in keys:
+        if key not in owner:
+            raise ScopeMismatchError(
+                f'Thread "{thread_id}" has history but no owner for "{key}", so it is given to nobody. Say '
+                f'whose it is with saver.set_owner("{thread_id}", {key}=...), or for many threads with '
+                "`sharedgraph set-owners`."
             )

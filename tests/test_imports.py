@@ -4,38 +4,51 @@ import ast
 import shutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
-
-import pytest
 
 import sharedgraph
 
 PACKAGE = Path(__file__).parent.parent / "sharedgraph"
 LAYERS = [
-    {"errors", "concurrency", "messages", "codec", "control", "scope"},
-    {"state", "storage"},
-    {"program", "engine"},
+    {"errors", "messages", "codec", "control", "scope", "concurrency"},
+    {"storage"},
+    {"state"},
+    {"program"},
+    {"engine"},
     {"graph"},
     {"models", "runs"},
     {"agents"},
     {"porting", "deploy", "cli", "__main__"},
 ]
-INTERFACES = {
-    f"sharedgraph.storage.{name}" for name in ("saver", "store", "rows", "deltas", "addresses", "cache")
+BACKENDS = ("sharedgraph.storage.sql", "sharedgraph.storage.memory")
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
 }
 
 
 def imports(path):
+    """Each module that a file imports, wherever it does so, with the names that it takes from it."""
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0
-            yield from (
-                [f"sharedgraph.{a.name}" for a in node.names]
-                if node.module == "sharedgraph"
-                else [node.module]
-            )
+            for alias in node.names:
+                inner = f"{node.module}.{alias.name}"
+                yield (inner, "") if inner in MODULES else (node.module, alias.name)
         elif isinstance(node, ast.Import):
-            yield from [alias.name for alias in node.names]
+            yield from [(alias.name, "") for alias in node.names]
+
+
+IMPORTS = {
+    name: [(module, taken) for module, taken in imports(path) if module.startswith("sharedgraph.")]
+    for name, path in MODULES.items()
+    if name != "sharedgraph"
+}
+
+
+def part_of(module):
+    return module.split(".")[1]
 
 
 def layer(name):
@@ -43,15 +56,31 @@ def layer(name):
     return rank
 
 
-@pytest.mark.parametrize("part", sorted(set().union(*LAYERS)))
-def test_a_layer_imports_only_from_itself_and_those_below(part):
-    paths = [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]
-    assert paths
-    for path in paths:
-        for module in [name for name in imports(path) if name.startswith("sharedgraph.")]:
-            assert layer(module.split(".")[1]) <= layer(part), f"{path} imports {module}"
-            if part == "engine" and module.startswith("sharedgraph.storage"):
-                assert module in INTERFACES, f"{path} imports the backend {module}"
+def test_a_layer_imports_only_from_itself_and_those_below():
+    for name, imported in IMPORTS.items():
+        for module, _ in imported:
+            assert layer(part_of(module)) <= layer(part_of(name)), f"{name} imports {module}"
+
+
+def test_there_is_no_import_cycle():
+    graph = {name: {module for module, _ in imported} for name, imported in IMPORTS.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(IMPORTS)
+
+
+def test_the_engine_has_one_boundary_and_knows_no_backend():
+    for name, imported in IMPORTS.items():
+        for module, _ in imported:
+            if part_of(name) == "engine":
+                assert not module.startswith(BACKENDS), f"{name} imports {module}"
+            else:
+                assert not module.startswith("sharedgraph.engine."), f"{name} imports {module}"
+
+
+def test_no_package_imports_a_private_name_of_another():
+    for name, imported in IMPORTS.items():
+        for module, taken in imported:
+            is_private = taken.startswith("_") or "._" in module
+            assert not is_private or part_of(module) == part_of(name), f"{name} imports {module} {taken}"
 
 
 def test_every_part_has_a_layer():

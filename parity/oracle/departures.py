@@ -7,7 +7,7 @@ sharedgraph answers.
 from collections.abc import Callable
 from typing import TypeAlias
 
-from parity.oracle.values import Spec
+from parity.oracle.values import Spec, canon
 
 Meets: TypeAlias = Callable[[Spec, list[Spec], Spec], bool]  # The trace, its earlier steps, and a step.
 
@@ -66,6 +66,30 @@ def _mixes_retry_and_resume(trace: Spec, earlier: list[Spec], step: Spec) -> boo
     return any("subgraph_retried" in s.get("notes", ()) for s in suspects)
 
 
+def _commands_a_half_finished_step(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    command = step["call"].get("command")
+    if not command or "resume" in command or not earlier or earlier[-1]["call"]["op"] != "history":
+        return False
+    return any(
+        task.get("result") is not None for state in earlier[-1]["expect"]["result"] for task in state["tasks"]
+    )
+
+
+def _edits_a_half_finished_subgraph(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    """The edit names the paused checkpoint, and in the call before it a sibling of the asking node ran."""
+    if not (step["call"]["op"] == "update" and step["call"].get("paused") and earlier):
+        return False
+    inside = [(path, canon(view)) for path, view in earlier[-1]["expect"]["saw"] if "/" in path]
+    views = [view for path, view in inside if not path.endswith("?")]
+    return "parallel" in trace["tags"] and len(set(views)) < len(views)
+
+
+def _edits_around_a_paused_subgraph(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
+    return (
+        "subgraph_pause" in trace["tags"] and {"resume", "update"} <= step["call"].get("command", {}).keys()
+    )
+
+
 def _loses_chunks(trace: Spec, earlier: list[Spec], step: Spec) -> bool:
     """Every `tasks` chunk is followed by its `debug` twin, unless the stream has lost its end."""
     modes, want = step["call"].get("mode"), step["expect"]
@@ -86,5 +110,8 @@ DEPARTURES: dict[str, Meets] = {
     "JS restarts a subgraph when its parent has to branch to replay it": _noted("parent_moved_on"),
     "JS skips a checkpointer=True subgraph after a breakpoint": _noted("subgraph_skipped"),
     "JS resumes the wrong attempt of a retried subgraph": _mixes_retry_and_resume,
+    "JS runs a finished node again after a Command without a resume": _commands_a_half_finished_step,
+    "JS drops a finished node when an edit names its checkpoint": _edits_a_half_finished_subgraph,
+    "JS keeps an edit from a paused subgraph": _edits_around_a_paused_subgraph,
     "JS drops the chunks that are queued when a run fails": _loses_chunks,
 }

@@ -13,7 +13,7 @@ from sharedgraph.agents.tool_node import ErrorPolicy, ToolNode, latest_turn, mes
 from sharedgraph.agents.tools import Tool, ToolArgumentsError, tool
 from sharedgraph.concurrency.host import Host, call_user
 from sharedgraph.control import END, START, Command
-from sharedgraph.engine.job import Job
+from sharedgraph.engine import NodeContext
 from sharedgraph.errors import InvalidGraphError, InvalidUpdateError
 from sharedgraph.graph.builder import StateGraph
 from sharedgraph.graph.compiled import CompiledStateGraph
@@ -151,11 +151,10 @@ class _HookNode(Native):
     def __init__(self, hook: MiddlewareHook) -> None:
         self._hook = hook
 
-    def parts(self) -> list[Any]:
-        return [self._hook.pick(None)]
-
-    async def run_in(self, job: Job, state: Any) -> Any:
-        update = await call_user(job.host, self._hook.label, self._hook.pick(job.host), state, job.runtime)
+    async def run_in(self, context: NodeContext, state: Any) -> Any:
+        update = await call_user(
+            context.host, self._hook.label, self._hook.pick(context.host), state, context.runtime
+        )
         if not (isinstance(update, Mapping) and "jump_to" in update):
             return update
         update = dict(update)
@@ -186,37 +185,35 @@ class _ModelNode(Native):
         self._hooks = hooks_named("wrap_model_call", middleware)
         self._wrapped = wrapped(self._handle, self._hooks) if self._hooks else None
 
-    def parts(self) -> list[Any]:
-        return [self._prompt, *[hook.pick(None) for hook in self._hooks]]
-
     @staticmethod
     def _bind(model: ChatModel, tools: Sequence[Any], choice: Any) -> ChatModel:
         return model.bind_tools(tools, tool_choice=choice) if tools else model
 
-    async def run_in(self, job: Job, state: Any) -> Any:
-        prompt, messages = self._prompt, messages_in(state)
+    async def run_in(self, context: NodeContext, state: Any) -> Any:
+        prompt = self._prompt
+        messages = state["messages"] if isinstance(state, Mapping) else state.messages
         if callable(prompt):
-            prompt = await call_user(job.host, "The system_prompt function", prompt, state)
-        replies = [await self._ask(job, state, prompt, messages)]
+            prompt = await call_user(context.host, "The system_prompt function", prompt, state)
+        replies = [await self._ask(context, state, prompt, messages)]
         while is_paused(replies[-1]):
             if len(replies) > _MOST_PAUSES:
                 raise ModelError(f"The provider paused one turn {len(replies)} times without finishing it.")
-            replies.append(await self._ask(job, state, prompt, [*messages, *replies]))
+            replies.append(await self._ask(context, state, prompt, [*messages, *replies]))
         if self._shape and not calls_of(replies[-1]):
             return {"messages": replies, "structured_response": self._shape.read(replies[-1])}
         return {"messages": replies}
 
-    async def _ask(self, job: Job, state: Any, prompt: Any, messages: Sequence[Any]) -> AIMessage:
+    async def _ask(self, context: NodeContext, state: Any, prompt: Any, messages: Sequence[Any]) -> AIMessage:
         if self._wrapped:
             history: Any = to_messages(list(messages))
             request = ModelRequest(
-                self._model, prompt, history, list(self._tools), self._choice, {}, state, job.runtime
+                self._model, prompt, history, list(self._tools), self._choice, {}, state, context.runtime
             )
-            reply = await self._wrapped(job.host, request)
+            reply = await self._wrapped(context.host, request)
             if not isinstance(reply, AIMessage):
                 raise InvalidUpdateError(f"wrap_model_call must return an AIMessage, not {reply!r}.")
         else:
-            reply = await self._bound.run_on(job.host, _prompted(prompt, messages), None, self._options)
+            reply = await self._bound.run_on(context.host, _prompted(prompt, messages), None, self._options)
         if self._name:
             reply.name = self._name
         return reply

@@ -8,10 +8,11 @@ from typing import Any, Generic
 from pydantic_core import PydanticOmit, core_schema
 from typing_extensions import TypeVar
 
-from sharedgraph.engine.runtime import CURRENT_JOB, StreamWriter, get_stream_writer
+from sharedgraph.engine import StreamWriter, current_context, get_stream_writer
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.models.signature import Signature
 from sharedgraph.program.config import RunnableConfig
+from sharedgraph.state.isolation import fork
 from sharedgraph.storage.store import BaseStore
 
 ContextT = TypeVar("ContextT", default=Any)
@@ -67,12 +68,12 @@ class ToolRuntime(_Hidden, Generic[ContextT, StateT]):
 
 def runtime_for(call_id: str | None, given: Mapping[str, Any]) -> ToolRuntime:
     """What the caller has `given`, and for the rest what the running graph has."""
-    job = CURRENT_JOB.get()
-    config: Any = job.config if job else {"configurable": {}}
+    context = current_context()
+    config: Any = context.config if context else {"configurable": {}}
     if own := given.get("config"):
         config = {**config, **own, "configurable": {**config["configurable"], **own.get("configurable", {})}}
     return ToolRuntime(
-        given.get("state", {}),
+        fork(given.get("state", {})),  # Calls run side by side, and must not see each other's edits.
         given.get("context", config.get("context")),
         given.get("store", config.get("store")),
         config,

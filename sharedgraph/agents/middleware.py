@@ -10,7 +10,7 @@ from typing_extensions import Self
 from sharedgraph.agents.injection import ToolRuntime
 from sharedgraph.agents.tools import Tool
 from sharedgraph.concurrency.host import AsyncHost, Host, call_user, run_sync
-from sharedgraph.engine.runtime import Runtime
+from sharedgraph.engine import Runtime
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AnyMessage, SystemMessage
 from sharedgraph.models.signature import name_of

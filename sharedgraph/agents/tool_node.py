@@ -7,18 +7,17 @@ from typing import Any, Literal, TypeAlias
 
 from sharedgraph.agents.injection import runtime_for
 from sharedgraph.agents.middleware import AgentMiddleware, ToolCallRequest, hooks_named, wrapped
-from sharedgraph.agents.tools import Tool, ToolArgumentsError, ToolServerError, as_tool
+from sharedgraph.agents.tools import Tool, ToolArgumentsError, ToolServerError, tool
 from sharedgraph.concurrency.host import AsyncHost, Host, run_sync
+from sharedgraph.concurrency.parallel import run_all
 from sharedgraph.control import END, Command
-from sharedgraph.engine.batch import run_all
-from sharedgraph.engine.job import Job
-from sharedgraph.engine.runtime import CURRENT_JOB, blocking_host
-from sharedgraph.engine.subtasks import Part, gather
+from sharedgraph.engine import NodeContext, SubtaskSpec, blocking_host, current_context, gather
 from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError, is_time_limit
 from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Action, Native
+from sharedgraph.state.isolation import copy_value, peek
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import fields_of
 
@@ -65,43 +64,34 @@ class ToolNode(Native):
         return await self._invoke(AsyncHost(), input, {**given, "config": config})
 
     async def _invoke(self, host: Host, state: Any, given: Mapping[str, Any]) -> Any:
-        job = CURRENT_JOB.get()
-        if job is None:
-            return await self._run(None, host, state, given)
+        context = current_context()
         # A sync node of an async run is on a thread, and must wait there as a thread does.
-        outer, job.host = job.host, host
-        try:
-            return await self._run(job, host, state, given)
-        finally:
-            job.host = outer
+        return await self._run(context and context.on(host), host, state, given)
 
-    async def run_in(self, job: Job, state: Any) -> Any:
+    async def run_in(self, context: NodeContext, state: Any) -> Any:
         if not (calls := sent_calls(state)):
-            return await self._run(job, job.host, state, {})
-        run = job.run
-        given = {"state": run.view(job.node.schema, run.state, run.entries)}
-        update = await self._run(job, job.host, calls, given)
+            return await self._run(context, context.host, state, {})
+        update = await self._run(context, context.host, calls, {"state": context.state()})
         return {self._key: update} if isinstance(update[0], ToolMessage) else update
 
-    def parts(self) -> list[Any]:
-        return [*self.tools_by_name.values(), *[hook.pick(None) for hook in self._hooks]]
-
-    async def _run(self, job: Job | None, host: Host, state: Any, given: Mapping[str, Any]) -> Any:
+    async def _run(
+        self, context: NodeContext | None, host: Host, state: Any, given: Mapping[str, Any]
+    ) -> Any:
         (reply_id, calls), given = self._calls_in(state), {"state": state, **given}
-        work = [partial(self._answer, _own(call), given) for call in calls]
-        if job:
+        work = [partial(self._answer, copy_value(call), given) for call in calls]
+        if context:
             parts = [
-                Part(*identity(call, reply_id), self._action(call), each)
+                SubtaskSpec(*identity(call, reply_id), self._action(call), each)
                 for call, each in zip(calls, work, strict=True)
             ]
-            results = await gather(job, parts)
+            results = await gather(context, parts)
         else:
             run = _await_on if host.is_async else lambda each, host: run_sync(each(host))
             results = await run_all([partial(run, each, host) for each in work], host, None, False)
         if all(isinstance(result, ToolMessage) for result in results):
             return results if isinstance(state, list) else {self._key: results}
-        if job:
-            _check_conflicts(job, calls, results)
+        if context:
+            _check_conflicts(context, calls, results)
         # A list is what a graph inside the tool sent up with `Command.PARENT`.
         flat = [each for result in results for each in (result if isinstance(result, list) else [result])]
         return [each if isinstance(each, Command) else {self._key: [each]} for each in flat]
@@ -124,7 +114,8 @@ class ToolNode(Native):
         raised: list[Exception] = []
         try:
             if self._hooks:
-                request = ToolCallRequest(call, tool, given["state"], runtime_for(call["id"], given))
+                runtime = runtime_for(call["id"], given)
+                request = ToolCallRequest(call, tool, runtime.state, runtime)
                 result = await wrapped(partial(_handle, raised), self._hooks)(host, request)
             else:
                 result = await _use(host, tool, call, given)
@@ -178,9 +169,23 @@ class ToolNode(Native):
         return result
 
 
+def as_tool(source: Any) -> Tool:
+    """Read one of our tools, one of LangChain's, or a function."""
+    if isinstance(source, Tool):
+        return source
+    if hasattr(source, "tool_call_schema"):
+        from sharedgraph.agents.langchain import LangChainTool
+
+        return LangChainTool(source)
+    if isinstance(source, type) or not callable(source):
+        raise ConfigError(f"A tool that is to be run must be a function or a @tool, not {source!r}.")
+    function: Callable[..., Any] = source
+    return tool(function)
+
+
 class _OnHost(Native):
-    async def run_in(self, job: Job, state: Any) -> Any:
-        return await state(job.host)
+    async def run_in(self, context: NodeContext, state: Any) -> Any:
+        return await state(context.host)
 
 
 async def _await_on(work: Any, host: Host) -> Any:
@@ -204,20 +209,13 @@ async def _use(host: Host, tool: Tool | None, call: Call, given: Mapping[str, An
     return await tool.use(host, call["args"], call["id"] or "", given)
 
 
-def _own(data: Any) -> Any:
-    """A copy of a call, so that a tool or hook which edits an argument does not edit the conversation."""
-    if type(data) is dict:
-        return {name: _own(value) for name, value in data.items()}
-    return list(map(_own, data)) if type(data) is list else data
-
-
 def _update_of(command: Command[Any]) -> Mapping[str, Any]:
     return fields_of(command.update) or dict(command.update or ())
 
 
-def _check_conflicts(job: Job, calls: Sequence[Call], results: Sequence[Any]) -> None:
+def _check_conflicts(context: NodeContext, calls: Sequence[Call], results: Sequence[Any]) -> None:
     """The engine would refuse these too, but knows only the node's name."""
-    keys = job.run.program.keys
+    keys = context.program.keys
     writers: dict[str, Call] = {}
     for call, result in zip(calls, results, strict=True):
         for name in _update_of(result) if isinstance(result, Command) and result.graph is None else ():
@@ -231,9 +229,10 @@ def _check_conflicts(job: Job, calls: Sequence[Call], results: Sequence[Any]) ->
 
 
 def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
+    """The conversation, to be read only: it may be the state's own."""
     if isinstance(state, list):
         return state
-    messages = state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+    messages = peek(state, key) if isinstance(state, Mapping) else getattr(state, key, None)
     if messages is None:
         raise InvalidUpdateError(f'The state has no "{key}". Pass messages_key= if it goes by another name.')
     return messages  # type: ignore[no-any-return]

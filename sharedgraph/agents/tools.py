@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from inspect import isasyncgenfunction, iscoroutinefunction, isfunction, isgeneratorfunction
 from types import MethodType
 from typing import Any, Literal, TypeAlias, TypedDict, overload
@@ -15,10 +14,9 @@ from sharedgraph.agents.injection import injected
 from sharedgraph.agents.results import content_of
 from sharedgraph.concurrency.host import AsyncHost, Host, call_user, run_sync
 from sharedgraph.control import UNSET, Command
-from sharedgraph.engine.runtime import blocking_host
+from sharedgraph.engine import ToolCall, around, blocking_host, current_instruments
 from sharedgraph.errors import ConfigError, SharedGraphError
 from sharedgraph.messages import ToolMessage
-from sharedgraph.models.hooks import HOOKS, ToolCall
 from sharedgraph.models.signature import Signature, name_of
 from sharedgraph.state.schema import describe_invalid
 
@@ -108,12 +106,10 @@ class Tool:
 
     async def use(self, host: Host, args: Mapping[str, Any], id: str | None, given: Mapping[str, Any]) -> Any:
         """The body of every call."""
-        if not HOOKS:
+        if not (instruments := current_instruments()):
             return await self._result(host, args, id, given)
         call = ToolCall(self, self.name, args, id)
-        with ExitStack() as stack:
-            for hook in HOOKS:
-                stack.enter_context(hook.tool(call))
+        with around(instruments, lambda each: each.tool(call)):
             if call.result is UNSET:
                 call.result = await self._result(host, args, id, given)
         return call.result
@@ -220,17 +216,3 @@ def tool(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
         return Tool(fn, name, Signature(fn, name, args_schema, caller), **options)
 
     return make(target, name) if callable(target) else lambda fn: make(fn, target or name)
-
-
-def as_tool(source: Any) -> Tool:
-    """Read one of our tools, one of LangChain's, or a function."""
-    if isinstance(source, Tool):
-        return source
-    if hasattr(source, "tool_call_schema"):
-        from sharedgraph.agents.langchain import LangChainTool
-
-        return LangChainTool(source)
-    if isinstance(source, type) or not callable(source):
-        raise ConfigError(f"A tool that is to be run must be a function or a @tool, not {source!r}.")
-    function: Callable[..., Any] = source
-    return tool(function)

@@ -67,12 +67,18 @@ def _history(args: argparse.Namespace) -> None:
 
 
 def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
-    from sharedgraph.storage.addresses import checkpoint_text, checkpoint_time
+    from sharedgraph.storage.addresses import (
+        checkpoint_text,
+        checkpoint_time,
+        gate_target,
+        send_key,
+        task_name,
+    )
     from sharedgraph.storage.deltas import read
 
     checkpoint, tasks = saved
-    sent = {f"-{index}": name for index, (name, _) in enumerate(checkpoint.sends)}
-    opened = [name.rpartition(":")[2] for name, (_, released) in checkpoint.gates.items() if released]
+    sent = {send_key(index): name for index, (name, _) in enumerate(checkpoint.sends)}
+    opened = [gate_target(name) for name, (_, released) in checkpoint.gates.items() if released]
     row: dict[str, Any] = {
         "checkpoint_id": checkpoint_text(checkpoint.id),
         "parent_id": checkpoint.parent and checkpoint_text(checkpoint.parent),
@@ -82,7 +88,7 @@ def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
         "next": [*checkpoint.nodes, *opened, *sent.values()],
         "tasks": [
             {
-                "name": sent.get(task.key, task.key.removeprefix(".")),
+                "name": sent.get(task.key, task_name(task.key)),
                 "status": task.status,
                 "writes": [[name, _plain(read(ref))] for name, ref in task.update],
                 "interrupts": [_plain(read(ref)) for _, ref in task.questions],

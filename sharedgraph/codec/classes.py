@@ -16,6 +16,10 @@ from sharedgraph.messages import BaseMessage
 
 # Public classes that have moved, by the name under which they are stored. That name never changes.
 _MOVED = {
+    "sharedgraph.engine.runtime:Runtime": "sharedgraph.engine.context:Runtime",
+    "sharedgraph.engine.snapshot:StateSnapshot": "sharedgraph.engine.snapshots:StateSnapshot",
+    "sharedgraph.engine.snapshot:TaskSnapshot": "sharedgraph.engine.snapshots:TaskSnapshot",
+    "sharedgraph.models.hooks:ModelCall": "sharedgraph.engine.instruments:ModelCall",
     "sharedgraph.engine.control:CachePolicy": "sharedgraph.control:CachePolicy",
     "sharedgraph.engine.control:RetryPolicy": "sharedgraph.control:RetryPolicy",
     "sharedgraph.porting.importer:ImportReport": "sharedgraph.porting.importer.report:ImportReport",

@@ -124,6 +124,8 @@ class _QuickWalk:
     def _flatten_tagged(self, value: Any, room: int) -> Any:
         cls: Any = type(value)
         if form := types.form_of(cls):
+            if form is types.AS_DICT:
+                return self.flatten(form.dump(value), room + 1)
             self.size += len(form.tag) + 13
             return {"$": form.tag, "v": self.flatten(form.dump(value), room + 1 - form.nests)}
         flat = {"$": "object", "t": classes.name_of(cls), "v": self.flatten(instances.dump(value), room)}

@@ -22,6 +22,8 @@ class Form(NamedTuple):
     nests: bool = False  # Counts as a level of its own, so that a dump that never ends is caught.
 
 
+AS_DICT = Form("", lambda mapping: dict(dict.items(mapping)), dict)
+
 _by_class: dict[type, Form] = {}
 _loaders: dict[str, Callable[[Any], Any]] = {
     "dict": lambda flat: dict(_pairs(flat)),
@@ -47,6 +49,11 @@ def register_type(
 def add_form(cls: type, form: Form) -> None:
     _by_class[cls] = form
     _loaders[form.tag] = form.load
+
+
+def add_dict_form(cls: type) -> None:
+    """Have a subclass of `dict` saved as a plain one, since it stands for nothing more."""
+    _by_class[cls] = AS_DICT
 
 
 def form_of(cls: type) -> Form | None:

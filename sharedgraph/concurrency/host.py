@@ -60,22 +60,22 @@ def drive(
             error = thrown
 
 
-class Bell:
-    """Lets any thread wake the one that waits. A ring before the wait is not lost."""
+class Wakeup:
+    """A signal with which any thread wakes the one that waits. One that comes before the wait is not lost."""
 
     def __init__(self) -> None:
-        self._rung = False
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._is_set = False
+        self._signals: SimpleQueue[None] = SimpleQueue()
 
-    def ring(self) -> None:
-        if not self._rung:
-            self._rung = True
-            self._rings.put(None)
+    def set(self) -> None:
+        if not self._is_set:
+            self._is_set = True
+            self._signals.put(None)
 
     async def wait(self, timeout: float | None = None) -> None:
         with suppress(Empty):
-            self._rings.get(timeout=timeout)
-            self._rung = False
+            self._signals.get(timeout=timeout)
+            self._is_set = False
 
 
 class Host:
@@ -86,8 +86,8 @@ class Host:
     def __init__(self, loop: "asyncio.AbstractEventLoop | None" = None) -> None:
         self.loop = loop
 
-    def bell(self) -> Bell:
-        return Bell()
+    def wakeup(self) -> Wakeup:
+        return Wakeup()
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -119,17 +119,17 @@ async def _await(awaitable: Awaitable[T]) -> T:
 BLOCKING = Host()
 
 
-class _LoopBell(Bell):
+class _LoopWakeup(Wakeup):
     def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
         from asyncio import _get_running_loop
 
         self._loop, self._running_loop = loop, _get_running_loop
-        self._rung = False
+        self._is_set = False
         self._waiter: asyncio.Future[None] | None = None
 
-    def ring(self) -> None:
-        if not self._rung:
-            self._rung = True
+    def set(self) -> None:
+        if not self._is_set:
+            self._is_set = True
             if self._running_loop() is self._loop:
                 self._wake()
             else:
@@ -141,7 +141,7 @@ class _LoopBell(Bell):
             self._waiter.set_result(None)
 
     async def wait(self, timeout: float | None = None) -> None:
-        if not self._rung:
+        if not self._is_set:
             self._waiter = self._loop.create_future()
             timer = None if timeout is None else self._loop.call_later(timeout, self._wake)
             try:
@@ -149,7 +149,7 @@ class _LoopBell(Bell):
             finally:
                 if timer:
                     timer.cancel()
-        self._rung = False
+        self._is_set = False
 
 
 class AsyncHost(Host):
@@ -163,8 +163,8 @@ class AsyncHost(Host):
 
         self.loop = asyncio.get_running_loop()
 
-    def bell(self) -> Bell:
-        return _LoopBell(self.loop)
+    def wakeup(self) -> Wakeup:
+        return _LoopWakeup(self.loop)
 
     async def sleep(self, seconds: float) -> None:
         import asyncio

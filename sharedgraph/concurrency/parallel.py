@@ -1,74 +1,91 @@
-"""Runs the jobs of one step side by side.
+"""Runs pieces of work side by side.
 
-Workers take jobs from a queue, and call for more workers only while jobs are left waiting. Jobs that
-block therefore all overlap, while ten thousand quick ones share a worker or two. Each crew has its own
+Workers take items from a queue, and call for more workers only while items are left waiting. Items that
+block therefore all overlap, while ten thousand quick ones share a worker or two. Each group has its own
 workers, so nested graphs cannot starve one another.
 """
 
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from sharedgraph.concurrency.host import Bell, Host, drive, run_sync
+from sharedgraph.concurrency.host import Host, Wakeup, drive, run_sync
 from sharedgraph.concurrency.pool import USER_THREADS
 
 if TYPE_CHECKING:
     import asyncio
 
-
-class Work(Protocol):
-    """What a crew needs of a job. `perform` never raises; it leaves an `exception`."""
-
-    cancelled: bool
-    exception: BaseException | None
-
-    @property
-    def awaitable(self) -> bool: ...
-    async def perform(self, host: Host) -> None: ...
-
-
-J = TypeVar("J", bound=Work)
-
 MAX_THREADS = 512
 
 
-class Crew(Generic[J]):
-    """Workers are asyncio tasks if the host is async and some job is too. Otherwise they are threads."""
+class Item(Protocol):
+    """One piece of work. Performing it never raises; a failure is left in `exception`."""
 
-    def __init__(self, jobs: Sequence[J], host: Host, limit: int | None, bell: Bell) -> None:
-        self._queue = deque(jobs)
-        self._finished: deque[J] = deque()
-        self._left = len(jobs)
-        self._bell = bell
+    @property
+    def exception(self) -> BaseException | None: ...
+    @property
+    def cancelled(self) -> bool: ...
+    @property
+    def awaitable(self) -> bool:
+        """Whether it can run on an event loop without blocking it."""
+
+    def cancel(self) -> None: ...
+
+
+T = TypeVar("T", bound=Item)
+Perform = Callable[[T, Host], Coroutine[Any, Any, None]]
+
+
+async def perform_alone(perform: Perform[T], item: T, host: Host) -> None:
+    """Perform one item on the caller's own thread, unless that would block an event loop."""
+    if not host.is_async:
+        copy_context().run(run_sync, perform(item, host))
+    elif item.awaitable:
+        await drive(perform(item, host), copy_context())
+    else:
+        await host.thread(lambda: run_sync(perform(item, Host(host.loop))))
+
+
+class WorkGroup(Generic[T]):
+    """Items that run side by side: in asyncio tasks if the host and some item are async, else on threads."""
+
+    def __init__(
+        self, perform: Perform[T], items: Sequence[T], host: Host, limit: int | None, wakeup: Wakeup
+    ) -> None:
+        self._perform = perform
+        self._queue = deque(items)
+        self._finished: deque[T] = deque()
+        self._wakeup = wakeup
         self._context = copy_context()
         self._lock = threading.Lock()
-        self._workers = self._starting = 1
+        self._workers = 1
+        self._starting = 1  # Workers that have been called for, and have not yet taken an item.
         self._failed = False
-        self._tasks: dict[asyncio.Task[None], J | None] = {}
-        awaitable = sum([job.awaitable for job in jobs]) if host.is_async else 0
-        self._host = Host(host.loop) if host.is_async and not awaitable else host
-        self._caller_is_async = host.is_async
-        self._limit = limit or (len(jobs) if awaitable == len(jobs) else MAX_THREADS)
+        self._tasks: dict[asyncio.Task[Any] | None, T | None] = {}  # What each asyncio task is working on.
+        awaitable = sum([item.awaitable for item in items]) if host.is_async else 0
+        self._host = host if awaitable else Host(host.loop)
+        self._limit = limit or (len(items) if awaitable == len(items) else MAX_THREADS)
 
-    async def run(self, report: Callable[[list[J], bool], Awaitable[None]], watching: bool) -> None:
-        """Call `report(finished, more_to_come)` at each ring of the bell, until all jobs have ended.
+    async def run(self, report: Callable[[list[T], bool], Awaitable[None]], caller_works: bool) -> None:
+        """Call `report(finished, more_to_come)` at each wakeup, until all items have ended.
 
-        Unless it is `watching` for chunks to pass on or results to save, a sync caller works too.
+        A sync caller that has no chunks to pass on and no results to save may be a worker too.
         """
+        left = len(self._queue)
         try:
-            if watching or self._caller_is_async:
-                self._hire(1)
-            else:
+            if caller_works:
                 self._work_on_thread()
-            while self._left:
-                await self._bell.wait()
+            else:
+                self._start_workers(1)
+            while left:
+                await self._wakeup.wait()
                 finished = [self._finished.popleft() for _ in range(len(self._finished))]
-                self._left -= len(finished)
+                left -= len(finished)
                 if self._failed and not self._queue:
                     self._cancel(everyone=False)
-                await report(finished, self._left > 0)
+                await report(finished, left > 0)
         except BaseException:
             with self._lock:
                 self._queue.clear()
@@ -76,26 +93,24 @@ class Crew(Generic[J]):
                 import asyncio
 
                 self._cancel(everyone=True)
-                await asyncio.wait(self._tasks)
+                await asyncio.wait([task for task in self._tasks if task])
             raise
 
     def _cancel(self, everyone: bool) -> None:
         """A thread cannot be stopped, so after a sibling's failure its result is awaited and kept."""
-        for task, job in self._tasks.items():
-            if job and not job.cancelled and (everyone or job.awaitable):
-                job.cancelled = True
+        for task, item in self._tasks.items():
+            if task and item and not item.cancelled and (everyone or item.awaitable):
+                item.cancel()
                 task.cancel()
 
-    def _hire(self, count: int) -> None:
+    def _start_workers(self, count: int) -> None:
         for _ in range(count):
             if self._host.loop and self._host.is_async:
-                seat: list[Any] = []
-                seat.append(self._host.loop.create_task(self._work_on_loop(seat)))
-                self._tasks[seat[0]] = None
+                self._tasks.setdefault(self._host.loop.create_task(self._work_on_loop()))
             else:
                 USER_THREADS.start(self._work_on_thread)
 
-    def _take(self, first: bool) -> J | None:
+    def _take(self, first: bool) -> T | None:
         with self._lock:
             self._starting -= first
             if self._failed:
@@ -103,38 +118,84 @@ class Crew(Generic[J]):
                 if self._workers >= self._limit and not self._starting:
                     self._finished += self._queue
                     self._queue.clear()
-                self._bell.ring()
+                self._wakeup.set()
             if not self._queue:
                 return None
-            job = self._queue.popleft()
+            item = self._queue.popleft()
             if self._starting or not self._queue:
-                return job
-            count = self._starting = min(len(self._queue), self._workers, self._limit - self._workers)
+                return item
+            count = min(len(self._queue), self._workers, self._limit - self._workers)
+            self._starting = count
             self._workers += count
-        self._hire(count)
-        return job
+        self._start_workers(count)
+        return item
 
-    def _done(self, job: J) -> None:
-        if job.exception and not job.cancelled:
+    def _done(self, item: T) -> None:
+        if item.exception and not item.cancelled:
             self._failed = True
-        self._finished.append(job)
-        self._bell.ring()
+        self._finished.append(item)
+        self._wakeup.set()
 
     def _work_on_thread(self) -> None:
-        job = self._take(first=True)
-        while job:
-            self._context.copy().run(run_sync, job.perform(self._host))
-            if (
-                isinstance(job.exception, KeyboardInterrupt)
-                and threading.current_thread() is threading.main_thread()
-            ):
-                raise job.exception
-            self._done(job)
-            job = self._take(first=False)
+        item = self._take(first=True)
+        while item:
+            self._context.copy().run(run_sync, self._perform(item, self._host))
+            if isinstance(item.exception, KeyboardInterrupt) and _on_main_thread():
+                raise item.exception
+            self._done(item)
+            item = self._take(first=False)
 
-    async def _work_on_loop(self, seat: list[Any]) -> None:
-        job = self._tasks[seat[0]] = self._take(first=True)
-        while job:
-            await drive(job.perform(self._host), self._context.copy())
-            self._done(job)
-            job = self._tasks[seat[0]] = self._take(first=False)
+    async def _work_on_loop(self) -> None:
+        from asyncio import current_task
+
+        task = current_task()
+        item = self._tasks[task] = self._take(first=True)
+        while item:
+            await drive(self._perform(item, self._host), self._context.copy())
+            self._done(item)
+            item = self._tasks[task] = self._take(first=False)
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+class _Call:
+    """One call of `run_all`."""
+
+    awaitable = True
+
+    def __init__(self, call: Callable[[], Any], keep_errors: bool) -> None:
+        self._call = call
+        self._keep_errors = keep_errors
+        self.cancelled = False
+        self.exception: BaseException | None = None
+        self.result: Any = None
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    async def perform(self, host: Host) -> None:
+        try:
+            self.result = await self._call() if host.is_async else self._call()
+        except BaseException as error:
+            if self._keep_errors and isinstance(error, Exception):
+                self.result = error
+            else:
+                self.exception = error
+
+
+async def run_all(
+    calls: Sequence[Callable[[], Any]], host: Host, limit: int | None, keep_errors: bool
+) -> list[Any]:
+    """The results of independent calls, which are async if the host is. An error is a result if kept."""
+    items = [_Call(call, keep_errors) for call in calls]
+
+    async def ignore(finished: list[_Call], more: bool) -> None:
+        pass
+
+    await WorkGroup(_Call.perform, items, host, limit, host.wakeup()).run(ignore, not host.is_async)
+    for item in items:
+        if item.exception and not item.cancelled:
+            raise item.exception
+    return [item.result for item in items]

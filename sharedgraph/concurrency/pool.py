@@ -14,13 +14,13 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Job = Callable[[], object]
+Work = Callable[[], object]
 
 _IDLE_SECONDS = 30
 
 
 class Pool:
-    """Starts each job at once on an idle or new thread, and queues only past `limit` threads."""
+    """Starts work at once on an idle or new thread, and queues only past `limit` threads."""
 
     def __init__(self, limit: float = float("inf")) -> None:
         self._limit = limit
@@ -30,24 +30,24 @@ class Pool:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._idle: list[SimpleQueue[Job]] = []
-        self._backlog: deque[Job] = deque()
+        self._idle: list[SimpleQueue[Work]] = []
+        self._backlog: deque[Work] = deque()
         self._size = 0
 
-    def start(self, job: Job) -> None:
-        """Run `job`, which must not raise, on another thread."""
+    def start(self, work: Work) -> None:
+        """Run `work`, which must not raise, on another thread."""
         with self._lock:
             if self._idle:
-                self._idle.pop().put(job)
+                self._idle.pop().put(work)
             elif self._size >= self._limit:
-                self._backlog.append(job)
+                self._backlog.append(work)
             else:
-                inbox: SimpleQueue[Job] = SimpleQueue()
-                inbox.put(job)
+                inbox: SimpleQueue[Work] = SimpleQueue()
+                inbox.put(work)
                 threading.Thread(target=self._work, args=(inbox,), name="sharedgraph", daemon=True).start()
                 self._size += 1
 
-    def _work(self, inbox: "SimpleQueue[Job]") -> None:
+    def _work(self, inbox: "SimpleQueue[Work]") -> None:
         while True:
             try:
                 inbox.get(timeout=_IDLE_SECONDS)()
@@ -72,7 +72,7 @@ class Pool:
         result: list[T] = []
         failure: list[BaseException] = []
 
-        def job() -> None:
+        def work() -> None:
             try:
                 result.append(context.run(fn, *args))
             except BaseException as error:
@@ -80,7 +80,7 @@ class Pool:
             with suppress(RuntimeError):  # The loop closed after abandoning this call.
                 loop.call_soon_threadsafe(done.set)
 
-        self.start(job)
+        self.start(work)
         try:
             await done.wait()
         except asyncio.CancelledError:

@@ -7,14 +7,18 @@ from contextvars import ContextVar
 from typing import Any
 
 from sharedgraph.control import START
-from sharedgraph.deploy.relay import Relay
-from sharedgraph.engine.job import Job, Paused
-from sharedgraph.engine.observers import OBSERVERS, Observer
-from sharedgraph.engine.run import Run
-from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.engine import (
+    Instrument,
+    ModelCall,
+    Paused,
+    RunView,
+    TaskView,
+    ToolCall,
+    current_context,
+    watching,
+)
 from sharedgraph.errors import MissingExtraError
 from sharedgraph.messages import AIMessage, BaseMessage, ToolMessage
-from sharedgraph.models.hooks import HOOKS, Hook, ModelCall, ToolCall
 from sharedgraph.scope import id_text
 
 try:
@@ -33,6 +37,8 @@ _PROVIDERS = {
 # The ids of the replies that calls inside the current model call have had.
 _INNER_REPLIES: ContextVar[set[str | None] | None] = ContextVar("sharedgraph_inner_replies", default=None)
 
+_enabled = ExitStack()  # The tracing that is on, if any.
+
 
 def enable_tracing(tracer_provider: TracerProvider | None = None, *, content: bool = False) -> ExitStack:
     """Make spans for every graph, model and tool in this process, by default on the global provider.
@@ -40,24 +46,17 @@ def enable_tracing(tracer_provider: TracerProvider | None = None, *, content: bo
     Only with `content` do they hold messages, tools' arguments and results, and the text of errors.
     Tracing lasts until the next call, or until the result is closed or its `with` block ends.
     """
-    for earlier in [observer for observer in OBSERVERS if isinstance(observer, _Tracing)]:
-        earlier.stop()
-    tracing = _Tracing(trace.get_tracer("sharedgraph", tracer_provider=tracer_provider), content)
-    OBSERVERS.append(tracing)
-    HOOKS.append(tracing)
+    _enabled.close()
+    tracer = trace.get_tracer("sharedgraph", tracer_provider=tracer_provider)
     until = ExitStack()
-    until.callback(tracing.stop)
+    until.enter_context(watching(_Tracing(tracer, content)))
+    _enabled.push(until)
     return until
 
 
-class _Tracing(Observer, Hook, Relay):
+class _Tracing(Instrument):
     def __init__(self, tracer: trace.Tracer, content: bool) -> None:
         self._tracer, self._content = tracer, content
-
-    def stop(self) -> None:
-        if self in OBSERVERS:
-            OBSERVERS.remove(self)
-            HOOKS.remove(self)
 
     @contextmanager
     def _span(
@@ -82,29 +81,30 @@ class _Tracing(Observer, Hook, Relay):
             context.detach(token)
             span.end()
 
-    def run(self, run: Run) -> AbstractContextManager[object]:
+    def run(self, run: RunView) -> AbstractContextManager[object]:
         attributes = {
             "gen_ai.operation.name": "invoke_workflow",
             "gen_ai.workflow.name": run.program.name,
-            "gen_ai.conversation.id": _conversation(run),
+            "gen_ai.conversation.id": _conversation(run.config),
             "sharedgraph.run.id": id_text(run.config.get("run_id")),
         }
         return self._span(f"invoke_workflow {run.program.name}", attributes)
 
-    def job(self, job: Job) -> AbstractContextManager[object]:
-        if job.parent or job.node.name == START:
+    def task(self, task: TaskView) -> AbstractContextManager[object]:
+        if task.is_subtask or task.node.name == START:
             return nullcontext()  # A sub-task shows as the tool call that it makes.
-        attributes = {"sharedgraph.node.name": job.node.name, "sharedgraph.step": job.run.step + 1}
-        return self._span(f"node {job.node.name}", attributes)
+        attributes = {"sharedgraph.node.name": task.node.name, "sharedgraph.step": task.step}
+        return self._span(f"node {task.node.name}", attributes)
 
     @contextmanager
     def model(self, call: ModelCall) -> Iterator[None]:
-        model, job = call.model, CURRENT_JOB.get()
+        model = call.model
+        node = current_context()
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": _PROVIDERS.get(model.provider, model.provider),
             "gen_ai.request.model": model.model_name,
-            "gen_ai.conversation.id": job and _conversation(job.run),
+            "gen_ai.conversation.id": node and _conversation(node.call_config),
             **{f"gen_ai.request.{name}": call.options.get(name) for name in _SETTINGS},
         }
         with self._span(f"chat {model.model_name or ''}".strip(), attributes, SpanKind.CLIENT) as span:
@@ -179,8 +179,8 @@ def _given(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def _conversation(run: Run) -> str | None:
-    return id_text(run.configurable.get("thread_id"))
+def _conversation(config: Mapping[str, Any]) -> str | None:
+    return id_text(config.get("configurable", {}).get("thread_id"))
 
 
 def _json(value: Any) -> str:

@@ -1,1 +1,75 @@
-"""Runs a compiled graph. `docs/architecture.md` follows a run through these modules."""
+"""Runs a program. These names are all that other packages may use of it.
+
+| To | Use |
+|---|---|
+| Run a graph, or edit its thread | `RunHandle`, with a `Listener` for its stream |
+| Read a thread | `Reader` |
+| Reach the run from a node, a model or a tool | `NodeContext`, and sub-tasks |
+| Watch runs | `Instrument` |
+| Write rows that a run can go on from, as the importer does | `TaskResult` and the labels |
+"""
+
+from sharedgraph.engine.context import (
+    NodeContext,
+    Runtime,
+    StreamWriter,
+    blocking_host,
+    current_context,
+    current_instruments,
+    get_config,
+    get_runtime,
+    get_store,
+    get_stream_writer,
+    interrupt,
+    require_context,
+)
+from sharedgraph.engine.handle import RunHandle
+from sharedgraph.engine.instruments import Instrument, ModelCall, Resources, ToolCall, around, watching
+from sharedgraph.engine.interrupts import is_answer_map, open_interrupt_ids
+from sharedgraph.engine.labels import labelled, make_label
+from sharedgraph.engine.listeners import Listener
+from sharedgraph.engine.result import TaskResult
+from sharedgraph.engine.signals import Handoff, Paused
+from sharedgraph.engine.snapshots import Reader, StateSnapshot, TaskSnapshot, by_key
+from sharedgraph.engine.subtasks import SubtaskFuture, SubtaskSpec, gather, start_subtask
+from sharedgraph.engine.views import RunView, TaskView
+
+__all__ = [
+    "Handoff",
+    "Instrument",
+    "Listener",
+    "ModelCall",
+    "NodeContext",
+    "Paused",
+    "Reader",
+    "Resources",
+    "RunHandle",
+    "RunView",
+    "Runtime",
+    "StateSnapshot",
+    "StreamWriter",
+    "SubtaskFuture",
+    "SubtaskSpec",
+    "TaskResult",
+    "TaskSnapshot",
+    "TaskView",
+    "ToolCall",
+    "around",
+    "blocking_host",
+    "by_key",
+    "current_context",
+    "current_instruments",
+    "gather",
+    "get_config",
+    "get_runtime",
+    "get_store",
+    "get_stream_writer",
+    "interrupt",
+    "is_answer_map",
+    "labelled",
+    "make_label",
+    "open_interrupt_ids",
+    "require_context",
+    "start_subtask",
+    "watching",
+]

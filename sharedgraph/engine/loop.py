@@ -1,57 +1,64 @@
-"""Runs steps until none is due, and ends the run by a result, a pause or an error."""
+"""Runs steps until none is due, and ends the run by a result, a pause, a handoff or an error."""
 
 import threading
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from sharedgraph.concurrency.host import Host, hand_over, run_sync
-from sharedgraph.concurrency.parallel import Crew
+from sharedgraph.concurrency.parallel import WorkGroup, perform_alone
+from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import INTERRUPT
-from sharedgraph.engine import events
-from sharedgraph.engine.job import Paused, raise_outcome
+from sharedgraph.engine import chunks
+from sharedgraph.engine.nodes import perform_node, take_from_cache
 from sharedgraph.engine.run import Run
-from sharedgraph.engine.sink import Stopped
-from sharedgraph.engine.step import Halt, complete_step, ending, fold, writes_output
-from sharedgraph.engine.task import Task
+from sharedgraph.engine.signals import Handoff, Paused
+from sharedgraph.engine.step import Halt, complete_step, ending, fold
+from sharedgraph.engine.store_writes import commit_before_handoff
+from sharedgraph.engine.task import Task, raise_outcome
 from sharedgraph.errors import GraphRecursionError, StorageError
+from sharedgraph.state.merge import Rejected
 
 _STEPS_BETWEEN_YIELDS = 64
 _LEVELS_PER_STACK = 20
 
 
 async def loop(run: Run, last_step: int) -> dict[str, Any]:
-    """Return the result. A nested run that pauses raises `Paused`, which pauses the job that called it."""
+    """Return the state's own values of the output. A nested run that pauses raises `Paused` instead."""
+    listened = run.listeners.modes
     try:
         halt = None
         while halt != "after":
-            if run.step > last_step:
+            if run.position.step > last_step:
                 raise GraphRecursionError(
-                    f"The run took its {run.limit} steps without ending. If it is meant to take more, "
+                    f"The run took its {run.call.limit} steps without ending. If it is meant to take more, "
                     'raise "recursion_limit" in the config.'
                 )
-            if run.modes:
-                events.step_planned(run, starts=halt is None)
+            if listened:
+                chunks.step_planned(run, starts=halt is None)
             if halt or not run.tasks:
                 break
             if run.host.is_async:
-                if not (run.modes or run.cache) and _is_one_sync_task(run):
+                if not (listened or run.call.cache) and _is_one_sync_task(run):
                     halt = await _steps_on_a_thread(run, last_step)
                     continue
-                if not (run.step + 2) % _STEPS_BETWEEN_YIELDS:
+                if not (run.position.step + 2) % _STEPS_BETWEEN_YIELDS:
                     # Nodes that never suspend would keep the event loop to themselves.
                     await run.host.sleep(0)
             await _run_tasks(run)
             halt = await complete_step(run, last_step)
         if halt:
-            raise Paused(())
-        if run.journal and not run.journal.closed:
-            await run.journal.save_jobs(run.host, (), ending(run, run.state), last=not run.parent)
-        return run.output(run.state)
+            raise Paused()
+        state = run.position.state
+        if run.committer and not run.committer.closed:
+            await run.committer.commit_if_any(run.host, ending(run, state), last=not run.parent)
+        return run.output(state)
     except Paused as pause:
         return await _pause(run, pause)
+    except Handoff:
+        await _hand_off(run)
+        raise
     except BaseException:
         await _give_up(run)
         raise
@@ -59,55 +66,64 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
 
 async def _run_tasks(run: Run) -> None:
     """Return once all the step's tasks are done, or raise why they are not."""
-    tasks, sink, host = run.tasks, run.sink, run.host
-    if run.parent and run.parent.abandoned:
+    tasks = run.tasks
+    host = run.host
+    listener = run.listeners.own
+    if run.caller and run.caller.abandoned:
         raise Stopped
-    if run.cache:
+    if run.call.cache:
         await _take_from_cache(run)
-    if sink and sink.ready:
+    if listener and listener.ready:
         await hand_over()
     # A worker has a stack of its own, which deep nesting needs now and then.
-    deep = len(run.parents) % _LEVELS_PER_STACK == _LEVELS_PER_STACK - 1
-    if len(tasks) == 1 and not (deep or (sink and sink.live)):
+    deep = len(run.position.parents) % _LEVELS_PER_STACK == _LEVELS_PER_STACK - 1
+    if len(tasks) == 1 and not (deep or (listener and listener.live)):
         task = tasks[0]
         if task.status != "done":
             if host.is_async:
-                await task.perform_alone(host)
+                await perform_alone(partial(perform_node, run), task, host)
             else:
-                copy_context().run(run_sync, task.perform(host))
-            if run.modes:
-                events.task_ended(run, task)
+                copy_context().run(run_sync, perform_node(run, task, host))
+            if run.listeners.modes:
+                chunks.task_ended(run, task)
         if task.status == "done":
             return
     elif todo := [task for task in tasks if task.status != "done"]:
-        bell = host.bell()
-        if sink:
-            sink.bell = bell
-        crew = Crew(todo, host, run.config.get("max_concurrency"), bell)
-        await crew.run(
-            partial(_report, run), watching=bool(deep or run.sinks or (run.journal and run.journal.eager))
-        )
-        if sink:
-            sink.bell = None
+        await _run_side_by_side(run, todo, needs_worker=deep)
     if any(task.status != "done" for task in tasks):
         raise_outcome(tasks)
 
 
+async def _run_side_by_side(run: Run, tasks: list[Task], needs_worker: bool) -> None:
+    host = run.host
+    listener = run.listeners.own
+    wakeup = host.wakeup()
+    if listener:
+        listener.wake(wakeup)
+    watches = run.listeners.modes or (run.committer and run.committer.eager)
+    group = WorkGroup(partial(perform_node, run), tasks, host, run.call.config.get("max_concurrency"), wakeup)
+    await group.run(partial(_report, run), caller_works=not (needs_worker or watches or host.is_async))
+    if listener:
+        listener.wake(None)
+
+
 async def _take_from_cache(run: Run) -> None:
     """As in JS, the cache is read before any task starts, so no hit depends on a sibling's speed."""
-    for task in sorted([task for task in run.tasks if task.look_up()], key=lambda task: not task.sent):
-        await task.perform_alone(run.host)
+    hits = [task for task in run.tasks if take_from_cache(run, task)]
+    for task in sorted(hits, key=lambda task: not task.sent):
+        await perform_alone(partial(perform_node, run), task, run.host)
         await _report(run, [task], more=False)
         raise_outcome([task])
 
 
 async def _report(run: Run, finished: list[Task], more: bool) -> None:
-    if run.modes:
+    """Stream and save the tasks that have ended, and let the caller take the chunks so far."""
+    if run.listeners.modes:
         for task in finished:
-            events.task_ended(run, task)
-    if more and finished and run.journal and run.journal.eager:
-        await run.journal.save_jobs(run.host, finished)
-    if more and run.sink and run.sink.ready:
+            chunks.task_ended(run, task)
+    if more and finished and run.committer and run.committer.eager:
+        await run.save_tasks(run.host, finished)
+    if more and run.listeners.own and run.listeners.own.ready:
         await hand_over()
 
 
@@ -117,21 +133,26 @@ def _is_one_sync_task(run: Run) -> bool:
 
 async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:
     """Take consecutive sync steps of an async run in one trip, as leaving the loop costs ten steps' time."""
-    host, blocking, saving, stopped = run.host, Host(run.host.loop), threading.Lock(), False
+    host = run.host
+    blocking = Host(host.loop)
+    saving = threading.Lock()
+    stopped = False
 
     def steps() -> Halt:
         halt = None
-        while not (halt or stopped) and run.step <= last_step and _is_one_sync_task(run):
-            if run.parent and run.parent.abandoned:
+        while not (halt or stopped) and run.position.step <= last_step and _is_one_sync_task(run):
+            if run.caller and run.caller.abandoned:
                 raise Stopped
-            copy_context().run(run_sync, run.tasks[0].perform(blocking))
+            task = run.tasks[0]
+            copy_context().run(run_sync, perform_node(run, task, blocking))
             with saving:
                 if not stopped:
-                    raise_outcome(run.tasks)
+                    if task.status != "done":
+                        raise_outcome([task])
                     halt = run_sync(complete_step(run, last_step))
         return halt
 
-    run.host = blocking
+    run.run_on(blocking)
     try:
         return await host.thread(steps)
     finally:
@@ -141,7 +162,7 @@ async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:
             await host.storage(saving.locked(), saving.acquire)
         finally:
             saving.release()
-            run.host = host
+            run.run_on(host)
 
 
 async def _pause(run: Run, pause: Paused) -> dict[str, Any]:
@@ -149,26 +170,32 @@ async def _pause(run: Run, pause: Paused) -> dict[str, Any]:
     if error:
         await _give_up(run)
         raise error
-    wrote = writes_output(run, [task for task in run.tasks if task.status == "done"])
-    run.has_output |= wrote
-    if run.journal and not run.journal.closed:
-        await run.journal.save_jobs(
-            run.host, run.tasks, ending(run, state, pause.questions), last=not run.parent
-        )
+    wrote = run.note_output([task for task in run.tasks if task.status == "done"])
+    if run.committer and not run.committer.closed:
+        await run.save_tasks(run.host, run.tasks, ending(run, state, pause), last=not run.parent)
     if run.parent:
         raise pause
     if wrote:
-        events.values(run, state)
-    if not pause.questions:
-        events.interrupts(run, ())
-    return {**run.output(state), INTERRUPT: [question.interrupt for question in pause.questions]}
+        chunks.values(run, state)
+    if not pause.open:
+        chunks.interrupts(run, ())
+    return {**run.output(state), INTERRUPT: pause.interrupts}
+
+
+async def _hand_off(run: Run) -> None:
+    """The graph ends here, but what its finished nodes and tools wrote to the store must not be lost."""
+    try:
+        await commit_before_handoff(run)
+    except Rejected as rejected:
+        raise rejected.error from rejected.error.__cause__
+    finally:
+        await _give_up(run)
 
 
 async def _give_up(run: Run) -> None:
     """Keep what has finished. The error that ended the run matters more than one from saving."""
-    journal = run.journal
-    if journal and not journal.closed:
+    committer = run.committer
+    if committer and not committer.closed:
         fold(run)
-        failed = [replace(journal.call, status="failed")] if journal.call else []
         with suppress(StorageError):
-            await journal.save_jobs(run.host, run.tasks, failed)
+            await run.save_tasks(run.host, run.tasks, committer.ending(status="failed"))

@@ -1,46 +1,49 @@
 """Makes a call with a `run_id` safe to repeat."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.control import INTERRUPT
-from sharedgraph.engine import events
-from sharedgraph.engine.resume import encode_answer, is_answer_map
-from sharedgraph.engine.snapshot import load_interrupts
+from sharedgraph.engine import chunks
+from sharedgraph.engine.digests import digest
+from sharedgraph.engine.interrupts import load_interrupts
+from sharedgraph.engine.run import Run
 from sharedgraph.errors import ConfigError, RunConflictError
 from sharedgraph.messages import MESSAGE_CLASSES
 from sharedgraph.scope import id_text
 from sharedgraph.storage.deltas import read
 from sharedgraph.storage.rows import RunRow, Saved
 
-if TYPE_CHECKING:
-    from sharedgraph.engine.run import Run
+
+class Repeatable(NamedTuple):
+    """A call that has a `run_id`, and what an earlier call with that id left."""
+
+    row: RunRow
+    earlier: RunRow | None
 
 
-async def find(run: "Run") -> RunRow | None:
-    """What an earlier call with this id left, if it had the same input."""
-    from hashlib import blake2b
-
-    saver, journal, run_id = run.saver, run.journal, id_text(run.config["run_id"])
-    assert saver and journal
+async def describe(run: Run, given: Any) -> Repeatable:
+    """Look the call up, and refuse it if its id came with other input before."""
+    saver = run.call.saver
+    assert saver
+    run_id = id_text(run.call.config["run_id"])
     if run_id is None:
-        raise ConfigError(f"A run_id is text, an integer or a UUID, not {run.config['run_id']!r}.")
-    given = _without_message_ids(orjson.loads(encode(run.input, "the input")))
-    digest = blake2b(orjson.dumps(given, option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
-    earlier = await run.host.storage(saver.blocking, saver.find_run, run.tree.thread_id, run_id)
-    if earlier and earlier.digest != digest:
+        raise ConfigError(f"A run_id is text, an integer or a UUID, not {run.call.config['run_id']!r}.")
+    flat = _without_message_ids(orjson.loads(encode(given, "the input")))
+    row = RunRow(run_id, digest(orjson.dumps(flat, option=orjson.OPT_SORT_KEYS)), "running")
+    earlier = await run.host.storage(saver.blocking, saver.find_run, run.family.session.thread_id, run_id)
+    if earlier and earlier.digest != row.digest:
         raise RunConflictError(
             f'The run_id "{run_id}" was already used on this thread with other input. Use a new one.'
         )
-    journal.call = RunRow(run_id, digest, "running")
-    return earlier
+    return Repeatable(row, earlier)
 
 
 def _without_message_ids(flat: Any) -> Any:
-    """The first call gives ids to the caller's message objects, which must not make them other input."""
+    """A client may make new ids for its messages each time that it sends them."""
     if isinstance(flat, list):
         return [_without_message_ids(item) for item in flat]
     if not isinstance(flat, dict):
@@ -51,36 +54,33 @@ def _without_message_ids(flat: Any) -> Any:
     return {key: _without_message_ids(item) for key, item in flat.items()}
 
 
-def register(run: "Run") -> None:
-    """Put a new run on record, in the same commit as its first progress."""
-    journal = run.journal
-    assert journal and journal.call
-    journal.call = replace(journal.call, answered=tuple(run.tree.answers), checkpoint=run.newest)
-    journal.held.append(journal.call)
+def register(run: Run, call: Repeatable) -> None:
+    """Put a new run on record."""
+    assert run.committer
+    answered = tuple(run.family.resume.answers)
+    run.committer.hold_run(replace(call.row, answered=answered, checkpoint=run.committer.newest))
 
 
-def rejoin(run: "Run", earlier: RunRow, saved: Saved | None) -> None:
+def rejoin(run: Run, earlier: RunRow, newest: Saved | None, given: Any) -> None:
     """Take up a run that crashed or failed, unless another has used the thread since."""
-    if saved is None or (saved[0].run_id != earlier.id and saved[0].id != earlier.checkpoint):
+    assert run.committer
+    checkpoint = newest[0] if newest else None
+    if checkpoint is None or (checkpoint.run_id != earlier.id and checkpoint.id != earlier.checkpoint):
         raise RunConflictError(
-            f'Run "{earlier.id}" did not finish, and thread "{run.tree.thread_id}" has moved on since. '
-            "Read the thread to see how far it came."
+            f'Run "{earlier.id}" did not finish, and thread "{run.family.session.thread_id}" has moved on '
+            "since. Read the thread to see how far it came."
         )
-    assert run.journal
-    run.journal.call = replace(earlier, status="running")
-    run.journal.held.append(run.journal.call)
-    resume: Any = getattr(run.input, "resume", None)
-    run.tree.answers = {
-        id: encode_answer(resume[id] if is_answer_map(resume) else resume) for id in earlier.answered
-    }
-    run.tree.targets = {}
+    run.committer.hold_run(replace(earlier, status="running"))
+    run.family.resume.repeat(getattr(given, "resume", None), earlier.answered)
+    run.family.targets.clear()
 
 
-def result_of(run: "Run", earlier: RunRow) -> dict[str, Any]:
+def result_of(run: Run, earlier: RunRow) -> dict[str, Any]:
+    """The result that the earlier call returned."""
     refs = earlier.result or {}
-    result = {name: decode(read(refs[name]), f'the key "{name}"') for name in run.shown if name in refs}
-    events.emit(run, "values", dict(result))
+    result = {name: decode(read(refs[name]), f'the key "{name}"') for name in run.shown_keys if name in refs}
+    run.listeners.send("", "values", dict(result))
     if earlier.questions is not None:
         result[INTERRUPT] = list(load_interrupts(earlier.questions))
-        events.interrupts(run, result[INTERRUPT])
+        chunks.interrupts(run, result[INTERRUPT])
     return result

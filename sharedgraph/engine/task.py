@@ -1,227 +1,317 @@
-"""One node's part in a step: call it, or take its saved or cached result, and ask its routers."""
+"""One execution of a node or a sub-task: its status, and what it keeps from attempt to attempt.
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+This file has no behaviour but that of the state itself. `nodes.py` and `subtasks.py` run tasks.
+"""
 
-from sharedgraph.codec import decode, encode
-from sharedgraph.control import Send
-from sharedgraph.engine.plan import Router
-from sharedgraph.engine.sink import Stopped
-from sharedgraph.engine.writer import Writer
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from sharedgraph.engine.graph_calls import GraphCalls
+from sharedgraph.engine.interrupts import Answers, Resume
+from sharedgraph.engine.position import Position
+from sharedgraph.engine.result import TaskResult
+from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.errors import UnknownNodeError
-from sharedgraph.messages import BaseMessage
-from sharedgraph.state.entries import SharedWrite, changes_for, load_entry
-from sharedgraph.state.merge import Rejected, Write
-from sharedgraph.storage.cache import CacheKey
-from sharedgraph.storage.deltas import Blob, Ref, pack, read
-from sharedgraph.storage.rows import Namespace, TaskRow
+from sharedgraph.program.model import Node, Packet
+from sharedgraph.storage.addresses import task_id, task_ns
+from sharedgraph.storage.deltas import Ref
+from sharedgraph.storage.notes import Notes
+from sharedgraph.storage.rows import TaskRow
+
+_NO_RESULT = TaskResult("nothing")
+_MAKING_PROGRESS = threading.Lock()
 
 
-class Task(Writer):
-    cached = False
-    _cache_key: CacheKey | None = None
-    _hit: TaskRow | None = None
+class Progress:
+    """What a task keeps from one attempt or call to the next. Most tasks never need one."""
 
-    @property
-    def input(self) -> Any:
-        return self.arg if self.sent else self.run.view(self.node.schema, self.run.state, self.run.entries)
-
-    async def work(self) -> None:
-        node, failures = self.node, 0
-        listened = self.run.sinks and self.action and self.streams("messages")
-        if listened:
-            given = self.arg if self.sent else self.run.state.values
-            values = given.values() if isinstance(given, Mapping) else [given]
-            self.run.tree.streamed.update([message.id or id(message) for message in _messages_in(values)])
-        while True:
-            try:
-                if self._hit:
-                    self.restore(self._hit)
-                elif self.action:
-                    self.accept(await self.call(self.action, self.input))
-                    if self._cache_key:
-                        self._remember(self._cache_key)
-                if listened:
-                    self._stream_new_messages()
-                if node.routers:
-                    await self.route()
-                return
-            except Exception as error:
-                failures += 1
-                policy = next((policy for policy in node.retry if policy.covers(error)), None)
-                if policy is None or failures >= policy.max_attempts:
-                    raise
-            await self.host.sleep(policy.delay(failures))
-            if self.abandoned:
-                raise Stopped
-            self.rewind()
-
-    def _stream_new_messages(self) -> None:
-        """As in JS, the `messages` stream also has the messages that a node made without a model."""
-        streamed = self.run.tree.streamed
-        for message in _messages_in([value for _, value, _ in self.writes]):
-            if message.type != "remove" and (message.id or id(message)) not in streamed:
-                self.emit_message(message)
-
-    def rewind(self) -> None:
-        super().rewind()
-        self.goto = self.sends = ()
-        self.merged = None
-
-    def look_up(self) -> bool:
-        """Say whether the cache has this task's result."""
-        run, policy = self.run, self.node.cache
-        if not (policy and run.cache and self.action) or self.status == "done":
-            return False
-        from hashlib import blake2b
-
-        keyed = policy.key_func(self.input) if policy.key_func else self.input
-        data = encode(
-            dict(sorted(keyed.items(), key=repr)) if type(keyed) is dict else keyed,
-            f"the cache key of {self.label}",
-        )
-        self._cache_key = CacheKey(
-            (self.node.name, _Identity(self.action.source)), run.whole_scope(), blake2b(data).digest()
-        )
-        self._hit = run.cache.get(self._cache_key)
-        return self._hit is not None
-
-    def _remember(self, key: CacheKey) -> None:
-        run, policy = self.run, self.node.cache
-        assert policy and run.cache
-        # A person's answer is not to be reused, and the key does not cover a subgraph's shared entries.
-        if not (self.answers or self.used_scope or run.tree.answers):
-            row = self._result_row(0)
-            update, sends = (
-                tuple((name, read(ref)) for name, ref in refs) for refs in (row.update, row.sends)
-            )
-            shared = tuple((name, namespace, read(ref)) for name, namespace, ref in row.shared)
-            run.cache.put(key, replace(row, update=update, sends=sends, shared=shared), policy.ttl)
-
-    async def route(self) -> None:
-        run, state = self.run, self.preview()
-        entries = await run.read_entries(self.host) if self.wrote_shared else run.entries
-        if self.shared:
-            changes = changes_for(run.program.keys, [self])
-            try:
-                entries = {name: each.after(changes, predict=True) for name, each in entries.items()}
-            except Rejected as rejected:
-                raise rejected.error from rejected.error.__cause__
-        for router in self.node.routers:
-            chosen = await self.call(router.action, run.view(router.schema, state, entries), inline=True)
-            targets = chosen if isinstance(chosen, (list, tuple)) else [chosen]
-            self.go(targets if router.paths is None else [self._follow(router, t) for t in targets], "router")
-
-    def _follow(self, router: Router, label: Any) -> Any:
-        assert router.paths is not None
-        if isinstance(label, Send):
-            return label
-        try:
-            return router.paths[label]
-        except (KeyError, TypeError):
-            raise UnknownNodeError(
-                f"The router of {self.label} returned {label!r}, but its paths are {list(router.paths)}."
-            ) from None
-
-    def row(self, checkpoint: int) -> TaskRow:
-        if self.status == "done" or self.action is None:
-            return self._result_row(checkpoint)
-        return super().row(checkpoint)
-
-    def _result_row(self, checkpoint: int) -> TaskRow:
-        row = self.final_row(checkpoint)
-        row.status, row.answers = self.status, self.answers
-        if self.status == "failed":
-            row.error = super().row(checkpoint).error
-        else:
-            row.goto = tuple(self.goto)
-            row.sends = tuple([(name, ref) for name, _, ref in self.sends])
-        row.shared = dump_shared(self.shared)
-        return row
-
-    def final_row(self, checkpoint: int) -> TaskRow:
-        """What history keeps of it once its step is complete."""
-        update = tuple([(name, blob[0]) for name, _, blob in self.writes if blob])
-        row = TaskRow(self.run.ns, checkpoint, self.key, "done", update)
-        if self.saved:
-            row.questions, row.error = self.saved.questions, self.saved.error
-        return row
-
-    def resume_from(self, row: TaskRow) -> None:
-        super().resume_from(row)
-        program = self.run.program
-        # A result that names a key or a node which the graph has since lost is worked out again.
-        fits = all(name in program.keys for name, *_ in (*row.update, *row.shared)) and all(
-            name in program.nodes for name in (*row.goto, *[name for name, _ in row.sends])
-        )
-        if fits and (row.status == "done" or self.action is None):
-            self.restore(row)
-            self.status = "done" if row.status == "done" else "due"
-
-    def restore(self, row: TaskRow) -> None:
-        """Take over a result that was saved or cached."""
-        keys = self.run.program.keys
-        self.cached, self.goto = True, row.goto
-        self.writes = load_writes(row)
-        self.sends = [self.run.packet(name, _blob(ref)[0]) for name, ref in row.sends]
-        self.shared = load_shared(row)
-        shown = [(name, value) for name, value, _ in self.writes]
-        for name, namespace, edits in self.shared:
-            # On a thread with several users, the one who resumes is not shown another's entries.
-            if namespace == self.run.entries[name].namespace:
-                load = (lambda _, __, data: decode(data)) if keys[name].entry_reducer else load_entry
-                shown.append(
-                    (name, {entry: data and load(keys[name], entry, data) for entry, data in edits.items()})
-                )
-        self.shown = shown
-
-
-def _messages_in(values: Iterable[Any]) -> list[BaseMessage]:
-    lists = [value if isinstance(value, list) else [value] for value in values]
-    return [item for items in lists for item in items if isinstance(item, BaseMessage)]
-
-
-@dataclass(eq=False)
-class Recorded:
-    """An update as a row has it, with no task behind it."""
-
-    label: str
-    writes: Sequence[Write] = ()
-    shared: Sequence[SharedWrite] = ()
-
-
-def dump_shared(shared: Sequence[SharedWrite]) -> tuple[tuple[str, Namespace, Ref], ...]:
-    return tuple(
-        (name, namespace, pack(encode({entry: data and data.decode() for entry, data in edits.items()}))[0])
-        for name, namespace, edits in shared
+    __slots__ = (
+        "answers",
+        "calls",
+        "early_answer",
+        "entries_changed",
+        "from_edit",
+        "notes",
+        "passed_keys",
+        "pause",
+        "rounds",
+        "row",
+        "used_scope",
+        "wrote_shared",
     )
 
+    def __init__(self, row: TaskRow | None = None, entries: str = "") -> None:
+        """`row` is what an earlier call saved, and `entries` a digest of the present shared entries."""
+        self.row = row
+        self.notes = Notes.load(row.notes if row else None)
+        self.entries_changed = row is not None and self.notes.entries_seen != entries
+        self.answers = Answers()
+        # What its own graphs wrote is no reason to call them again.
+        left = self.notes.entries_left or self.notes.entries_seen
+        self.calls = GraphCalls(self.notes.calls, strict=row is not None and left != entries)
+        self.rounds: Any = None  # Its sub-tasks, which `subtasks.py` keeps.
+        self.early_answer: Ref | None = None
+        self.passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
+        self.used_scope = False  # A graph that it called has shared keys.
+        self.wrote_shared = False  # A graph that it called has changed the store.
+        self.from_edit = False  # An edit brought it, so no graph that it calls has been called by it before.
+        self.pause: Paused | None = None
 
-def load_shared(row: TaskRow) -> list[SharedWrite]:
-    return [
-        (name, namespace, {entry: text and text.encode() for entry, text in decode(read(ref)).items()})
-        for name, namespace, ref in row.shared
-    ]
+
+class Task:
+    """One execution of a node. `parent` is the task that called its graph or, for a sub-task, started it."""
+
+    __slots__ = (
+        "cancelled",
+        "exception",
+        "key",
+        "node",
+        "packet",
+        "parent",
+        "position",
+        "progress",
+        "result",
+        "running",
+        "status",
+        "unsaved",
+    )
+
+    is_subtask = False
+
+    def __init__(
+        self, position: Position, node: Node, key: str, parent: "Task | None", packet: Packet | None = None
+    ) -> None:
+        self.position = position
+        self.node = node
+        self.key = key
+        self.parent = parent
+        self.packet = packet  # The `Send` that it is for.
+        self.status: Literal["due", "paused", "failed", "done"] = "due"
+        self.running = False
+        self.cancelled = False
+        self.unsaved = False  # It has come further than its row says.
+        self.exception: BaseException | None = None
+        self.result = _NO_RESULT
+        self.progress: Progress | None = None
+
+    @property
+    def id(self) -> str:
+        return task_id(self.position.origin, self.key)
+
+    @property
+    def ns(self) -> str:
+        return task_ns(self.position.ns, self.node.name, self.id)
+
+    @property
+    def sent(self) -> bool:
+        return self.packet is not None
+
+    @property
+    def has_result(self) -> bool:
+        return self.result is not _NO_RESULT
+
+    @property
+    def pause(self) -> Paused | None:
+        return self.progress.pause if self.status == "paused" and self.progress else None
+
+    @property
+    def awaitable(self) -> bool:
+        action = self.node.action
+        return action is None or action.fn is None or action.afn is not None
+
+    @property
+    def may_be_retried(self) -> bool:
+        return bool(self.node.retry)
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether nobody waits for it any more, while its thread goes on."""
+        for task in self.lineage():
+            if task.status == "done":
+                return False  # A graph that a finished node left running in the background goes on, as in JS.
+            if task.cancelled:
+                return True
+        return False
+
+    @property
+    def detached(self) -> bool:
+        """Whether the graphs that it called have been left running in the background."""
+        return any(task.status == "done" for task in self.lineage())
+
+    def lineage(self) -> Iterator["Task"]:
+        """This task, and then each that it runs inside."""
+        task: Task | None = self
+        while task:
+            yield task
+            task = task.parent
+
+    def need_progress(self) -> Progress:
+        if self.progress is None:
+            with _MAKING_PROGRESS:
+                self.progress = self.progress or Progress()
+        return self.progress
+
+    # Its course
+
+    def restore(self, row: TaskRow, resume: Resume, entries: str) -> None:
+        """Take over what an earlier call saved of it, less its result."""
+        progress = self.progress = Progress(row, entries)
+        progress.answers.restore(row, progress.notes, resume, progress.entries_changed, tracks=bool(entries))
+
+    def offer(self, early_answer: Ref | None, takes_it: bool) -> None:
+        """Pass on an early answer. Even a task that cannot take it may call a graph that can."""
+        if early_answer is not None:
+            progress = self.need_progress()
+            progress.early_answer = early_answer
+            if takes_it:
+                progress.answers.offer(early_answer)
+
+    def set_result(self, result: TaskResult | None) -> None:
+        self.result = result or _NO_RESULT
+
+    def begin(self) -> None:
+        self.running = True
+        self.cancelled = False
+        self.exception = None
+
+    def finish(self, saved: bool = False) -> None:
+        self.status = "done"
+        self.running = False
+        self.unsaved = not saved
+
+    def end_with(self, error: BaseException, resume: Resume) -> None:
+        """Record what kept it from finishing."""
+        self.running = False
+        if pause := _as_pause(error):
+            self.status = "paused"
+            self.unsaved = True
+            self.need_progress().pause = pause
+            return
+        self.exception = error
+        if isinstance(error, Exception):
+            self.status = "failed"
+            # A subgraph that refused its thread for a missing node has left everything as it was.
+            self.unsaved = not (isinstance(error, UnknownNodeError) and self._still_asking(resume))
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    def rewind(self) -> None:
+        """Get ready to run from the top again, meeting the same interrupts, graphs and sub-tasks."""
+        if self.progress:
+            self.progress.answers.rewind()
+            self.progress.calls.rewind()
+            if self.progress.rounds:
+                self.progress.rounds.rewind()
+
+    def mark_saved(self) -> None:
+        self.unsaved = False
+
+    def mark_unsaved(self) -> None:
+        self.unsaved = True
+
+    def mark_from_edit(self) -> None:
+        self.need_progress().from_edit = True
+
+    def keep_rounds(self, rounds: Any) -> None:
+        self.need_progress().rounds = rounds
+
+    # What the graphs that it calls report
+
+    def report_call(self, keys: Iterable[str], has_scope: bool) -> None:
+        for task in self.lineage():
+            if task.position is self.position:
+                progress = task.need_progress()
+                progress.passed_keys = progress.passed_keys.union(keys)
+            if has_scope:
+                task.need_progress().used_scope = True
+
+    def report_shared_write(self) -> None:
+        for task in self.lineage():
+            task.need_progress().wrote_shared = True
+            if task.status != "done":
+                task.unsaved = True
+
+    # Its rows
+
+    def final_row(self) -> TaskRow:
+        """What history keeps of it once its step is complete."""
+        row = TaskRow(self.position.ns, self.position.id, self.key, "done", self.result.update_refs())
+        if self.progress and self.progress.row:
+            row.questions = self.progress.row.questions
+            row.error = self.progress.row.error
+        return row
+
+    def row(self, resume: Resume, entries_seen: str, entries_left: str) -> TaskRow:
+        """How far it has come in a step that is not complete."""
+        row = self._blank_row()
+        row.status = self.status
+        progress = self.progress or Progress()
+        notes = Notes(entries_seen, edits=progress.notes.edits, calls=progress.calls.save())
+        row.answers = progress.answers.save(notes)
+        if entries_left != entries_seen:
+            notes.entries_left = entries_left
+        if self.status != "done":
+            row.notes = notes.dump()
+        if progress.row:
+            row.questions = progress.row.questions
+            row.error = progress.row.error
+        if pause := self.pause:
+            row.questions = pause.refs()
+            row.asked = pause.own
+        elif self.status == "failed":
+            row.error = f"{type(self.exception).__name__}: {self.exception}"[:2000]
+            if progress.row and (still_open := self._still_asking(resume)):
+                row.status = "paused"
+                row.questions = still_open
+                row.asked = progress.row.asked
+                row.notes = self.running_row(entries_seen, entries_left).notes
+        return row
+
+    def running_row(self, entries_seen: str, entries_left: str) -> TaskRow:
+        """Its row as it was saved, but for the graphs that it has called since. A crash leaves this one."""
+        progress = self.need_progress()
+        notes = replace(progress.notes, calls=progress.calls.save())
+        if progress.row is None:
+            notes.entries_seen = entries_seen
+        if not any(call.held for call in notes.calls):
+            notes.entries_left = entries_left
+        return replace(progress.row or self._blank_row(), notes=notes.dump())
+
+    def _blank_row(self) -> TaskRow:
+        row = TaskRow(self.position.ns, self.position.id, self.key, "due")
+        # The input is kept whatever becomes of the routers of START, since nothing could give it again.
+        if self.status == "done" or self.node.action is None:
+            self.result.fill(row)
+        return row
+
+    def _still_asking(self, resume: Resume) -> tuple[tuple[str, Ref], ...]:
+        """The interrupts from before this call whose answers, if any came, have not reached the asker."""
+        row = self.progress.row if self.progress else None
+        if row is None or row.status != "paused":
+            return ()
+        return tuple([(id, ref) for id, ref in row.questions if id not in resume.taken])
 
 
-def load_writes(row: TaskRow) -> list[Write]:
-    blobs = [(name, _blob(ref)) for name, ref in row.update]
-    return [(name, decode(blob[1], f'an update to "{name}"'), blob) for name, blob in blobs]
+def _as_pause(error: BaseException) -> Paused | None:
+    if isinstance(error, Paused):
+        return error.with_traceback(None)
+    # A `TaskGroup` wraps the pauses of the graphs that it ran.
+    wrapped = getattr(error, "exceptions", ())
+    if wrapped and all(isinstance(each, Paused) for each in wrapped):
+        return Paused([each for pause in wrapped for each in pause.open], wrapped[0].own)
+    return None
 
 
-def _blob(ref: Ref) -> Blob:
-    return pack(ref) if isinstance(ref, bytes) else (ref, read(ref))
-
-
-class _Identity:
-    """Keys a cache by which function a node has, whether or not that is hashable."""
-
-    def __init__(self, source: object) -> None:
-        self._source = source
-
-    def __hash__(self) -> int:
-        return id(self._source)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other._source is self._source
+def raise_outcome(tasks: Sequence[Task]) -> None:
+    """Raise what keeps these tasks from being done: a stop or a failure, then a pause, then a handoff."""
+    raised = [task.exception for task in tasks if task.exception and not task.cancelled]
+    for exception in sorted(raised, key=lambda each: isinstance(each, Exception)):
+        if not isinstance(exception, Handoff):
+            raise exception
+    if pauses := [task.pause for task in tasks if task.pause]:
+        raise Paused([each for pause in pauses for each in pause.open])
+    if handoffs := [each for each in raised if isinstance(each, Handoff)]:
+        raise Handoff([command for handoff in handoffs for command in handoff.commands])

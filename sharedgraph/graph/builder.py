@@ -20,13 +20,14 @@ from typing import (
 )
 
 from sharedgraph.control import END, START, CachePolicy, Command, RetryPolicy
-from sharedgraph.engine.plan import Node
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.graph.compiled import CompiledStateGraph, OutputT
 from sharedgraph.graph.compiler import Blueprint, Branch, compile_program
 from sharedgraph.program.callables import Action, Native
+from sharedgraph.program.model import Node
 from sharedgraph.state.annotation import Root
 from sharedgraph.state.schema import Schema, is_schema, read_schema
+from sharedgraph.storage.addresses import RESERVED_CHARACTERS
 
 if TYPE_CHECKING:
     from typing import Concatenate, TypeAlias
@@ -141,7 +142,7 @@ class StateGraph(Generic[StateT, OutputT]):
         """
         name, action = (node, action) if isinstance(node, str) else (_name_of(node), node)
         name = str.__str__(name)  # A member of a string enum would be saved as one.
-        if not name or name in (START, END) or "|" in name or ":" in name:
+        if not name or name in (START, END) or not RESERVED_CHARACTERS.isdisjoint(name):
             raise InvalidGraphError(
                 f'{name!r} cannot name a node: a name is not empty, START or END, and has no "|" or ":".'
             )

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import sys
-import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
-from contextvars import copy_context
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
@@ -15,16 +13,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from warnings import warn
 
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, run_sync
-from sharedgraph.engine.edit import edit
-from sharedgraph.engine.plan import Program
-from sharedgraph.engine.root import execute
-from sharedgraph.engine.run import Run
-from sharedgraph.engine.sink import Sink
-from sharedgraph.engine.snapshot import Reader, StateSnapshot
+from sharedgraph.concurrency.parallel import run_all
+from sharedgraph.engine import Listener, Reader, RunHandle, StateSnapshot
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiler import check_breakpoints
 from sharedgraph.program.callables import Native
 from sharedgraph.program.config import RunnableConfig, combine
+from sharedgraph.program.model import Program
 from sharedgraph.storage.addresses import checkpoint_number
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
@@ -36,7 +31,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from sharedgraph.control import Command
-    from sharedgraph.engine.job import Job
+    from sharedgraph.engine import NodeContext
     from sharedgraph.graph.drawing import Drawing
     from sharedgraph.program.config import Options, StreamMode
 
@@ -47,8 +42,6 @@ if TYPE_CHECKING:
     Modes: TypeAlias = StreamMode | Sequence[StreamMode]
 else:
     StateT, OutputT = TypeVar("StateT"), TypeVar("OutputT")
-
-S = TypeVar("S")
 
 _LANGCHAIN_BRIDGE = "sharedgraph.models.langchain"
 
@@ -80,18 +73,25 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         check_breakpoints(merged, self.program.nodes)
         return CompiledStateGraph(replace(self.program, config=merged))
 
-    def _run(self, input: Any, config: Config | None, options: Mapping[str, Any], streams: bool) -> Run:
-        """Make a run. It has a sink if it `streams`, or if `invoke` was asked for chunks as JS allows."""
+    def open_run(self, input: Any, config: Config | None = None, *, detached: bool = False) -> RunHandle:
+        """A handle on one call, for code that executes runs itself, such as a worker or a server."""
         if "langchain_core" in sys.modules:
             _load_langchain_bridge()
-        run = Run(self.program, combine(combine({}, config), options) if options else config)
-        run.input = input
-        if config or options:
-            check_breakpoints(run.config, self.program.nodes)
-        modes = run.config.get("stream_mode", "updates" if streams and not run.parent else "values")
+        handle = RunHandle(self.program, input, config, detached=detached)
+        if config:
+            check_breakpoints(handle.config, self.program.nodes)
+        return handle
+
+    def _open(
+        self, input: Any, config: Config | None, options: Mapping[str, Any], streams: bool
+    ) -> RunHandle:
+        """A call has a listener if it `streams`, or if `invoke` was asked for chunks as JS allows."""
+        handle = self.open_run(input, combine(combine({}, config), options) if options else config)
+        modes = handle.config.get("stream_mode", "updates" if streams and not handle.is_nested else "values")
         if streams or modes != "values":
-            run.listen(Sink(modes, run.config.get("subgraphs", False)), everything=streams)
-        return run
+            # As in JS, a stream shows private keys too.
+            handle.listen(Listener(modes, handle.config.get("subgraphs", False)), private_keys=streams)
+        return handle
 
     @overload
     def invoke(
@@ -112,7 +112,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         `input` is an update, a `Command`, or None to go on where the thread stopped. With a
         `stream_mode` other than `"values"`, the result is the list of chunks.
         """
-        return _result(self._run(input, config, options, streams=False))
+        return _result(self._open(input, config, options, streams=False))
 
     @overload
     async def ainvoke(
@@ -129,7 +129,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
     ) -> Any: ...
     async def ainvoke(self, input: Any, config: Config | None = None, **options: Any) -> Any:
         """`invoke` on the running event loop. Sync nodes run on other threads."""
-        return await _aresult(self._run(input, config, options, streams=False))
+        return await _aresult(self._open(input, config, options, streams=False))
 
     def stream(
         self,
@@ -146,7 +146,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         Closing or dropping the stream stops the run.
         """
         asked = {**options, "stream_mode": stream_mode, "subgraphs": subgraphs}
-        return _open(self._run(input, config, asked, streams=True), Sink.iterate)
+        return _chunks(self._open(input, config, asked, streams=True))
 
     def astream(
         self,
@@ -159,15 +159,10 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
     ) -> AsyncGenerator[Any, None]:
         """`stream` on the running event loop."""
         asked = {**options, "stream_mode": stream_mode, "subgraphs": subgraphs}
-        return _open(self._run(input, config, asked, streams=True), Sink.aiterate)
+        return _achunks(self._open(input, config, asked, streams=True))
 
-    async def run_in(self, job: Job, state: Any) -> Any:
-        run = Run(self.program, None, caller=job)
-        run.input = state
-        return await run.attend(job.host, execute)
-
-    def parts(self) -> list[Any]:
-        return [self.program, *self.program.code()]
+    async def run_in(self, context: NodeContext, state: Any) -> Any:
+        return await RunHandle(self.program, state, None, as_node=context).execute(context.host)
 
     def batch(
         self,
@@ -194,13 +189,11 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
     async def _batch(
         self, host: Host, inputs: Sequence[Any], config: Any, keep_errors: bool, options: Any
     ) -> list[Any]:
-        from sharedgraph.engine.batch import run_all
-
         configs = config if isinstance(config, (list, tuple)) else [config] * len(inputs)
         if len(configs) != len(inputs):
             raise ConfigError(f"batch got {len(inputs)} inputs but {len(configs)} configs.")
         # Made in order, so that inside a node each call finds its own checkpoints again after a pause.
-        runs = [self._run(input, each, options, False) for input, each in zip(inputs, configs, strict=True)]
+        runs = [self._open(input, each, options, False) for input, each in zip(inputs, configs, strict=True)]
         calls = [partial(_aresult if host.is_async else _result, run) for run in runs]
         limit = combine(self.program.config, configs[0] if configs else None).get("max_concurrency")
         return await run_all(calls, host, limit, keep_errors)
@@ -264,8 +257,10 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
     async def _update(
         self, host: Host, config: Config, values: Any, as_node: str | None, context: Any
     ) -> RunnableConfig:
-        run = Run(self.program, combine(combine({}, config), {"context": context}), nests=False)
-        return await run.attend(host, partial(edit, values=values, as_node=as_node), observed=False)
+        handle = RunHandle(
+            self.program, None, combine(combine({}, config), {"context": context}), detached=True
+        )
+        return await handle.update_state(host, values, as_node)
 
     def export_scope(self, **scope: Any) -> dict[str, Any]:
         """All that is kept for a scope, such as `user_id="1"`: its shared entries and its threads."""
@@ -297,21 +292,24 @@ def _load_langchain_bridge() -> None:
         )
 
 
-def _result(run: Run) -> Any:
-    return list(_open(run, Sink.iterate)) if run.sink else run_sync(run.attend(BLOCKING, execute))
+def _result(handle: RunHandle) -> Any:
+    return list(_chunks(handle)) if handle.listener else run_sync(handle.execute(BLOCKING))
 
 
-async def _aresult(run: Run) -> Any:
-    if run.sink:
-        return [chunk async for chunk in _open(run, Sink.aiterate)]
-    return await run.attend(AsyncHost(), execute)
+async def _aresult(handle: RunHandle) -> Any:
+    if handle.listener:
+        return [chunk async for chunk in _achunks(handle)]
+    return await handle.execute(AsyncHost())
 
 
-def _open(run: Run, iterate: Callable[..., S]) -> S:
-    assert run.sink
-    stream = iterate(run.sink, partial(run.attend, work=execute), copy_context())
-    run.sink.stream = weakref.ref(stream)
-    return stream
+def _chunks(handle: RunHandle) -> Generator[Any, None, None]:
+    assert handle.listener
+    return handle.listener.iterate(handle.execute)
+
+
+def _achunks(handle: RunHandle) -> AsyncGenerator[Any, None]:
+    assert handle.listener
+    return handle.listener.aiterate(handle.execute)
 
 
 def _position(config: Config | None) -> int | None:

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedgraph.control import END, START
-from sharedgraph.engine.plan import Frontier, Gate, Node, Program, Router, gate_name
 from sharedgraph.errors import InvalidGraphError, nearest
 from sharedgraph.program.callables import Action
 from sharedgraph.program.config import combine
+from sharedgraph.program.model import Frontier, Gate, Node, Program, Router
 from sharedgraph.state import schema
 from sharedgraph.state.schema import Schema
 from sharedgraph.state.validate import Validator
+from sharedgraph.storage.addresses import gate_name, node_key
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
 
@@ -66,7 +67,7 @@ def compile_program(
     scope_keys = [name for key in shared if key.shared for name in key.shared.scope]
     for node in nodes.values():
         for inner in node.subgraphs:
-            scope_keys += inner.owner_keys
+            scope_keys += inner.declared_keys
     return Program(
         name=name,
         nodes=nodes,
@@ -155,6 +156,8 @@ def _wire(plan: Blueprint, nodes: dict[str, Node], everything: Schema) -> dict[s
         sees = branch.schema if branch.schema and (branch.schema.cls or everything.cls) else everything
         nodes[branch.source].routers += (Router(branch.action, branch.paths, sees),)
     for name, node in nodes.items():
+        node.key = node_key(name)
+        node.label = "the input" if name == START else f'node "{name}"'
         node.edges = tuple(sorted(targets.get(name, ())))
         if not (node.joins or (gates and any(nodes[target].defer for target in node.edges))):
             node.then = Frontier(node.edges, (), {}, (name,))

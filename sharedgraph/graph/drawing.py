@@ -5,7 +5,7 @@ from itertools import count
 from typing import NamedTuple
 
 from sharedgraph.control import END, START
-from sharedgraph.engine.plan import Program
+from sharedgraph.program.model import Program
 
 
 class Edge(NamedTuple):

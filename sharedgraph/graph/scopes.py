@@ -5,10 +5,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from sharedgraph.codec import decode
-from sharedgraph.engine.plan import Program
 from sharedgraph.errors import ConfigError, MissingScopeError, nearest
-from sharedgraph.scope import read_scope, scope_of
-from sharedgraph.storage.addresses import checkpoint_text
+from sharedgraph.program.model import Program
+from sharedgraph.scope import read_scope, scope_of, spellings
+from sharedgraph.state.handouts import without_placeholders
+from sharedgraph.storage.addresses import checkpoint_text, task_name
 from sharedgraph.storage.cache import MemoryCache
 from sharedgraph.storage.deltas import Ref, read
 from sharedgraph.storage.items import moment, shared_entry
@@ -20,20 +21,37 @@ from sharedgraph.storage.store import BaseStore
 
 
 def export_scope(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
-    scope, saver = _scope(program, given), program.saver
-    records = [record for store in _stores(program) for record in store.shared_records(scope)]
-    entries = [shared_entry(record, record.decoded()) for record in records]
-    threads = []
-    if isinstance(saver, BaseSaver):
-        threads = [found for info in saver.threads_of(scope) if (found := _export(saver, info, scope))]
-    exported = {"scope": scope, "entries": entries, "threads": threads}
-    if runs := _export_runs(saver, scope):
-        exported["runs"] = runs
+    scope = _scope(program, given)
+    saver = program.saver
+    entries = []
+    threads = {}
+    runs = {}
+    for spelt in spellings(scope):
+        for store in _stores(program):
+            entries += [shared_entry(record, record.decoded()) for record in store.shared_records(spelt)]
+        if isinstance(saver, BaseSaver):
+            threads.update({info.thread_id: _export(saver, info, spelt) for info in saver.threads_of(spelt)})
+        runs.update({run["run_id"]: run for run in _export_runs(saver, spelt)})
+    exported = {"scope": scope, "entries": entries, "threads": [each for each in threads.values() if each]}
+    if runs:
+        exported["runs"] = list(runs.values())
     return exported
 
 
 def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
-    scope, saver, stores = _scope(program, given), program.saver, _stores(program)
+    scope = _scope(program, given)
+    saver = program.saver
+    stores = _stores(program)
+    for spelt in spellings(scope):
+        _forget(program, spelt, stores)
+    if isinstance(saver, BaseSaver) and not any(map(saver.shares_database, stores)):
+        saver.scrub()
+    for store in stores:
+        store.scrub()
+
+
+def _forget(program: Program, scope: Mapping[str, str], stores: list[BaseStore]) -> None:
+    saver = program.saver
     timeout = program.config.get("busy_timeout", BUSY_TIMEOUT)
     while True:
         with ExitStack() as held:
@@ -57,13 +75,12 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
                 saver.runs.forget(runs, scope)
             for lease in leases:
                 saver.rewrite(lease, ())
+        # A graph that was left running in the background writes for as long as it finds its thread.
+        for store in stores if leases else ():
+            store.erase(store.shared_namespaces(scope, expired=True), ())
         # A thread or a run that began meanwhile may have read the old entries, so look again.
         if not (saver.threads_of(scope, 0, 1) or _runs_of(saver, scope)):
             break
-    if isinstance(saver, BaseSaver) and not any(map(saver.shares_database, stores)):
-        saver.scrub()
-    for store in stores:
-        store.scrub()
 
 
 def _runs_of(saver: object, scope: Mapping[str, str]) -> list[RunRecord]:
@@ -112,8 +129,11 @@ def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:
     known = program.owner_keys
     for key in scope:
         # A misspelt key would find nothing, and pass for a user who has been forgotten.
-        if known and key not in known and not _in_use(program, key):
-            raise ConfigError(f'"{key}" is not a scope key of this graph. {nearest(key, known)}')
+        if key not in known and not _in_use(program, key):
+            raise ConfigError(
+                f'"{key}" is not a scope key of this graph, so nothing can be found by it. '
+                + nearest(key, program.declared_keys or known)
+            )
     return scope
 
 
@@ -152,7 +172,8 @@ def _export(saver: BaseSaver, info: ThreadInfo, scope: Mapping[str, str]) -> dic
         return None  # It has been deleted since it was listed, and its id may now be another's.
 
     def load(pairs: Iterable[tuple[str, Ref]]) -> list[tuple[str, Any]]:
-        return [(name, decode(read(ref), f'"{name}" in thread "{info.thread_id}"')) for name, ref in pairs]
+        loaded = [{name: decode(read(ref), f'"{name}" in thread "{info.thread_id}"')} for name, ref in pairs]
+        return [pair for each in loaded for pair in without_placeholders(each).items()]
 
     own = [row for row in rows if isinstance(row, Checkpoint) and not row.ns]
     tasks = [row.for_people() for row in rows if isinstance(row, TaskRow)]
@@ -165,7 +186,7 @@ def _export(saver: BaseSaver, info: ThreadInfo, scope: Mapping[str, str]) -> dic
             {
                 "checkpoint_ns": row.ns,
                 "checkpoint_id": checkpoint_text(row.checkpoint),
-                "task": row.key.removeprefix("."),
+                "task": task_name(row.key),
                 "writes": load(row.update),
                 "interrupts": [value for _, value in load(row.questions)],
             }

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sharedgraph.engine import ModelCall
 from sharedgraph.models.anthropic_messages import Messages
 from sharedgraph.models.families import is_bound_claude
-from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.protocol import Exchange, Origin
 from sharedgraph.models.remote import RemoteModel
 

@@ -8,11 +8,11 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sharedgraph.engine import ModelCall
 from sharedgraph.models.anthropic_turns import THINKING, Block, Conversation, is_server_call
 from sharedgraph.models.chunks import CITED_LENGTH, AIMessageChunk, is_paused, text_chunk
 from sharedgraph.models.connection import without_nulls
 from sharedgraph.models.families import is_bound_claude
-from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.protocol import CALL_FIELDS, Exchange, Origin, is_function, wire_name
 from sharedgraph.models.schemas import json_text

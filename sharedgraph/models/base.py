@@ -7,34 +7,36 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
     Awaitable,
+    Callable,
     Generator,
     Iterable,
     Iterator,
     Mapping,
+    Sequence,
 )
-from contextlib import ExitStack
-from contextvars import copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
+from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, call_user, hand_over, run_sync
-from sharedgraph.engine.runtime import CURRENT_JOB, blocking_host
-from sharedgraph.engine.sink import Sink
+from sharedgraph.concurrency.stream import Stream
+from sharedgraph.engine import (
+    Instrument,
+    ModelCall,
+    around,
+    blocking_host,
+    current_context,
+    current_instruments,
+)
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AIMessage, to_message, to_messages
 from sharedgraph.models.chaining import ChainStep
 from sharedgraph.models.chunks import AIMessageChunk, join, text_chunk
 from sharedgraph.models.errors import ModelError
-from sharedgraph.models.hooks import HOOKS, ModelCall
 from sharedgraph.models.inputs import Config, Prompt
 from sharedgraph.models.pairing import calls_of, new_call_id, paired
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.models.tool_schemas import tool_schema
-from sharedgraph.program.config import JOB
 from sharedgraph.state.reducers import new_id
-
-if TYPE_CHECKING:
-    from sharedgraph.engine.job import Job
 
 T = TypeVar("T")
 Method: TypeAlias = Literal["function_calling", "json_schema"]
@@ -72,15 +74,13 @@ class ChatModel(ChainStep, ABC):
 
     def stream(self, input: Prompt, config: Config = None, **options: Any) -> Generator[Any, None, None]:
         """Yield the reply as `AIMessageChunk`s, or as one `AIMessage` if the model does not stream."""
-        sink = Sink("messages", subgraphs=False)
-        return sink.iterate(
-            lambda _: self.run_on(blocking_host(), input, config, options, sink), copy_context()
-        )
+        stream = Stream()
+        return stream.iterate(lambda _: self.run_on(blocking_host(), input, config, options, stream))
 
     def astream(self, input: Prompt, config: Config = None, **options: Any) -> AsyncGenerator[Any, None]:
         """`stream` on the running event loop."""
-        sink = Sink("messages", subgraphs=False)
-        return sink.aiterate(lambda host: self.run_on(host, input, config, options, sink), copy_context())
+        stream = Stream()
+        return stream.aiterate(lambda host: self.run_on(host, input, config, options, stream))
 
     def bind(self, **options: Any) -> ChatModel:
         """The same model, with these options on every call."""
@@ -131,18 +131,22 @@ class ChatModel(ChainStep, ABC):
         return StructuredModel(self.bind(**options), schema, method or self.structured_method, include_raw)
 
     async def run_on(
-        self, host: Host, input: Prompt, config: Config, options: Mapping[str, Any], sink: Sink | None = None
+        self,
+        host: Host,
+        input: Prompt,
+        config: Config,
+        options: Mapping[str, Any],
+        stream: Stream | None = None,
     ) -> AIMessage:
-        """The body of every call. `sink` takes the chunks of `stream` and `astream`."""
+        """The body of every call. `stream` takes the chunks of `stream` and `astream`."""
         options = {name: value for name, value in options.items() if value is not None}
         tools, schema = options.pop("tools", ()), options.pop("output_schema", None)
-        audience = Audience(config or {}, sink)
+        audience = Audience(config or {}, stream)
         call = ModelCall(self, paired(to_messages(input)), tools, options, schema, audience.listens)
-        if not HOOKS:
+        if not (instruments := current_instruments()):
             return await _reply(host, call, audience)
-        with ExitStack() as stack:
-            for hook in HOOKS:
-                stack.enter_context(hook.model(call))
+        audience.admit(instruments, call)
+        with around(instruments, lambda each: each.model(call)):
             reply = call.reply = await _reply(host, call, audience)
         return reply
 
@@ -158,7 +162,7 @@ async def _reply(host: Host, call: ModelCall, audience: Audience) -> AIMessage:
     # A model may hand out one object twice, and `add_messages` would take the second for an edit.
     reply = _identified(reply.model_copy())
     audience.tell(reply)
-    if audience.sink:
+    if audience.stream:
         await hand_over()
     return reply
 
@@ -167,7 +171,7 @@ async def _relay(host: Host, model: ChatModel, pieces: Any, audience: Audience) 
     """Pass each piece on. Only the caller of `stream` needs this body to stop between two."""
     if type(pieces) is type(iter([])):
         host = BLOCKING  # They are all there, so taking one cannot block an event loop.
-    if isinstance(pieces, Iterator) and not audience.sink:
+    if isinstance(pieces, Iterator) and not audience.stream:
         await host.thread(partial(audience.add_all, pieces))
         return
     label = f"The model {type(model).__name__}"
@@ -180,7 +184,7 @@ async def _relay(host: Host, model: ChatModel, pieces: Any, audience: Audience) 
     try:
         while (piece := await take()) is not _END:
             audience.add(piece)
-            if audience.sink:
+            if audience.stream:
                 await hand_over()
     finally:
         if isinstance(pieces, AsyncGenerator) and host.loop:
@@ -204,28 +208,41 @@ class _Bound(ChatModel):
         return self._model.generate(call)
 
     async def run_on(
-        self, host: Host, input: Prompt, config: Config, options: Mapping[str, Any], sink: Sink | None = None
+        self,
+        host: Host,
+        input: Prompt,
+        config: Config,
+        options: Mapping[str, Any],
+        stream: Stream | None = None,
     ) -> AIMessage:
         if self._config:
             config = config or {}
             tags = [*self._config.get("tags", ()), *config.get("tags", ())]
             metadata = {**self._config.get("metadata", {}), **config.get("metadata", {})}
             config = {**config, "tags": tags, "metadata": metadata}
-        return await self._model.run_on(host, input, config, {**self._options, **options}, sink)
+        return await self._model.run_on(host, input, config, {**self._options, **options}, stream)
 
 
 class Audience:
     """Those who want one reply as it comes: the caller of `stream`, and a graph's `messages` stream."""
 
-    def __init__(self, config: Mapping[str, Any], sink: Sink | None) -> None:
-        job: Job | None = CURRENT_JOB.get() or config.get(JOB)
-        self._job, self.sink = None, sink
-        if job and job.streams("messages"):
-            tags = list(dict.fromkeys([*job.run.config.get("tags", ()), *config.get("tags", ())]))
+    def __init__(self, config: Mapping[str, Any], stream: Stream | None) -> None:
+        context = current_context() or current_context(config)
+        self._context = None
+        self.stream = stream
+        if context and context.streams("messages"):
+            tags = list(dict.fromkeys([*context.call_config.get("tags", ()), *config.get("tags", ())]))
             if "nostream" not in tags and "langsmith:nostream" not in tags:
-                self._job, self._metadata = job, {**job.metadata, **config.get("metadata", {}), "tags": tags}
-        self.listens = bool(sink or self._job)
+                self._context = context
+                self._metadata = {**context.metadata, **config.get("metadata", {}), "tags": tags}
+        self.listens = bool(stream or self._context)
         self.chunks: list[AIMessageChunk] = []
+        self._watchers: list[Callable[[AIMessage], None]] = []
+
+    def admit(self, instruments: Sequence[Instrument], call: ModelCall) -> None:
+        """Tell these instruments of each chunk too."""
+        self._watchers = [partial(each.token, call) for each in instruments]
+        call.stream = call.stream or any(each.wants_tokens for each in instruments)
 
     def add(self, piece: Any) -> None:
         if isinstance(piece, AIMessageChunk):
@@ -245,12 +262,14 @@ class Audience:
             self.add(piece)
 
     def tell(self, message: AIMessage) -> None:
-        if self._job and len(self.chunks) < 2 and message.id in self._job.run.tree.streamed:
-            self._job = None  # This model passes on the reply of another, which has streamed it.
-        if self._job:
-            self._job.emit_message(message, self._metadata)
-        if self.sink:
-            self.sink.put("", "messages", message)
+        if self._context and len(self.chunks) < 2 and self._context.has_streamed(message.id):
+            self._context = None  # This model passes on the reply of another, which has streamed it.
+        if self._context:
+            self._context.emit_message(message, self._metadata)
+        if self.stream:
+            self.stream.put(message)
+        for watcher in self._watchers:
+            watcher(message)
 
 
 def _identified(reply: AIMessage) -> AIMessage:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sharedgraph.engine import ModelCall
 from sharedgraph.messages import AIMessage, BaseMessage, Content, ToolMessage
 from sharedgraph.models.chunks import AIMessageChunk, text_chunk
-from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.media import blocks_of, read_media
 from sharedgraph.models.pairing import calls_of, new_call_id
 from sharedgraph.models.protocol import (

@@ -13,10 +13,9 @@ from langchain_core.tracers.context import register_configure_hook
 
 from sharedgraph import messages
 from sharedgraph.concurrency.host import BLOCKING, Host, run_sync
-from sharedgraph.engine.runtime import CURRENT_JOB
+from sharedgraph.engine import ModelCall, current_context
 from sharedgraph.models.base import Audience, ChatModel
 from sharedgraph.models.chunks import AIMessageChunk, finished
-from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.langchain_patches import install, to_langchain, to_langchain_config
 
 # The tag of a call whose tokens a `ChatModel` already sends to the graph's stream.
@@ -103,8 +102,8 @@ class _Tokens(BaseCallbackHandler):
 
     def get(self) -> "_Tokens | None":
         """LangChain asks this, as it would a context variable, whether a call has a handler."""
-        job = CURRENT_JOB.get()
-        return self if job and job.streams("messages") else None
+        context = current_context()
+        return self if context and context.streams("messages") else None
 
     def on_chat_model_start(self, *_: Any, run_id: UUID, tags: Any = None, **__: Any) -> None:
         if STREAMED_BY_US not in (tags or ()):

@@ -15,7 +15,7 @@ from langchain_core.callbacks import CallbackManager
 from langchain_core.messages import utils
 from langchain_core.runnables import config as runnable_config
 
-from sharedgraph.engine.runtime import get_config
+from sharedgraph.engine import get_config
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import BaseMessage, to_message
 

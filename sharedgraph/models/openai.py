@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from sharedgraph.engine import ModelCall
 from sharedgraph.errors import ConfigError
 from sharedgraph.models.base import Method
 from sharedgraph.models.completions import Completions
 from sharedgraph.models.families import gpt_version, is_reasoning_gpt
-from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.protocol import Exchange, Origin
 from sharedgraph.models.remote import RemoteModel
 from sharedgraph.models.responses import Responses

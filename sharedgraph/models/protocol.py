@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any, ClassVar, NamedTuple
 
+from sharedgraph.engine import ModelCall
 from sharedgraph.messages import BaseMessage
 from sharedgraph.models.chunks import AIMessageChunk
-from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.schemas import json_text
 from sharedgraph.models.usage import add_usage
 

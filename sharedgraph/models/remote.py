@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from sharedgraph.concurrency.host import BLOCKING, Host, run_sync
+from sharedgraph.engine import ModelCall
 from sharedgraph.messages import SystemMessage
 from sharedgraph.models.base import ChatModel
 from sharedgraph.models.chunks import AIMessageChunk, join
 from sharedgraph.models.connection import Connection
 from sharedgraph.models.errors import IncompleteReplyError
-from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.protocol import Exchange, NoReply, Origin, wire_name
 
 

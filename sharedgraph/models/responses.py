@@ -8,11 +8,11 @@ and are filled in from the message when they go back.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sharedgraph.engine import ModelCall
 from sharedgraph.messages import AIMessage, Content, ToolMessage
 from sharedgraph.models.chunks import AIMessageChunk, text_chunk
 from sharedgraph.models.connection import without_nulls
 from sharedgraph.models.families import is_reasoning_gpt
-from sharedgraph.models.hooks import ModelCall
 from sharedgraph.models.media import blocks_of, read_media
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.protocol import (

@@ -7,11 +7,11 @@ from copy import deepcopy
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
+from sharedgraph.engine import ModelCall
 from sharedgraph.messages import AIMessage, BaseMessage, to_message
 from sharedgraph.models.base import ChatModel
 from sharedgraph.models.chunks import AIMessageChunk
 from sharedgraph.models.errors import ModelError
-from sharedgraph.models.hooks import ModelCall
 
 
 class ScriptedModel(ChatModel):

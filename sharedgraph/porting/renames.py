@@ -8,7 +8,7 @@ from sharedgraph.control import START
 from sharedgraph.errors import ConfigError, SharedGraphError, nearest
 
 if TYPE_CHECKING:
-    from sharedgraph.engine.plan import Program
+    from sharedgraph.program.model import Program
 
 _WORD_START = re.compile("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 

@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from sharedgraph.engine.observers import OBSERVERS, Observer
-from sharedgraph.engine.run import Run
-from sharedgraph.models.hooks import HOOKS, Hook
+from sharedgraph.engine import Instrument, Resources, watching
+from sharedgraph.program.model import Program
 from sharedgraph.storage.cache import MemoryCache
 from sharedgraph.storage.memory_saver import MemorySaver
 from sharedgraph.storage.store import BaseStore
@@ -20,23 +19,30 @@ _ENTRANCES = ("get", "search", "list_namespaces", "write")  # A user's every cal
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class Sandbox(Observer):
+class Sandbox(Instrument):
     """It holds for the whole process, because a node may start a thread that lacks the run's context."""
 
     def __init__(self, store: BaseStore) -> None:
-        self._store, self._saver, self._cache = store, MemorySaver(), MemoryCache()
+        self._store = store
+        self._saver = MemorySaver()
+        self._cache = MemoryCache()
+        self._own_savers: list[MemorySaver] = []
         self._diverted = [store]
         self._undo = ExitStack()
         self.lock = threading.RLock()
 
     @contextmanager
-    def watching(self, hook: Hook) -> Iterator[None]:
+    def active(self, calls: Instrument) -> Iterator[None]:
+        """Confine every run for the length of the block, in which `calls` watches models and tools."""
         with _ONE_AT_A_TIME, self._undo:
-            OBSERVERS.append(self)
-            self._undo.callback(OBSERVERS.remove, self)
-            HOOKS.append(hook)
-            self._undo.callback(HOOKS.remove, hook)
+            self._undo.enter_context(watching(self))
+            self._undo.enter_context(watching(calls))
             yield
+
+    def new_saver(self) -> MemorySaver:
+        """A saver for the checked graph."""
+        self._own_savers.append(MemorySaver())
+        return self._own_savers[-1]
 
     def divert(self, store: BaseStore | None) -> None:
         """Send a store's calls to ours, for the nodes that use it by name rather than ask for it."""
@@ -47,13 +53,14 @@ class Sandbox(Observer):
                     setattr(store, name, getattr(self._store, name))
                     self._undo.callback(delattr, store, name)
 
-    def confine(self, run: Run, outermost: bool) -> None:
-        """The `outermost` run is on memory already. One that a node starts may bring a saver of its own."""
-        self.divert(run.store)
-        self.divert(run.program.store)
-        run.store, run.cache = run.store and self._store, run.cache and self._cache
-        if run.saver and not (outermost or run.parent):
-            run.saver = self._saver
+    def resources(self, program: Program, resources: Resources, nested: bool) -> Resources:
+        """The checked graph is on memory already. One that a node calls may bring a saver of its own."""
+        saver, store, cache = resources
+        self.divert(store)
+        self.divert(program.store)
+        if saver and not (nested or saver in self._own_savers):
+            saver = self._saver
+        return Resources(saver, store and self._store, cache and self._cache)
 
 
 def complete(work: Coroutine[Any, Any, T]) -> T:

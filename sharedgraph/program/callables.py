@@ -2,32 +2,28 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharedgraph.errors import InvalidGraphError
-
-if TYPE_CHECKING:
-    from sharedgraph.engine.job import Job
 
 INJECTED = ("config", "store", "writer", "runtime")
 
 
 class Native(ABC):
-    """A node written once, against its job's host, for both sync and async runs."""
+    """A node written once, against its context's host, for both sync and async runs."""
 
     @abstractmethod
-    async def run_in(self, job: "Job", state: Any) -> Any:
-        """Return the node's update. Wait only through `job`, which in a sync run never suspends."""
-
-    def parts(self) -> Iterable[Any]:
-        """What it runs, for `reachable` to look into."""
-        return ()
+    async def run_in(self, context: Any, state: Any) -> Any:
+        """Return the node's update. `context` is the engine's `NodeContext`; wait only through its host."""
 
 
 class Action:
-    """`fn` and `afn` are the sync and async ways to call it, and `wants` the parameters to inject."""
+    """A node's or a router's function.
+
+    `fn` and `afn` are the sync and async ways to call it, and `wants` the parameters to inject.
+    """
 
     __slots__ = ("afn", "fn", "hint", "native", "source", "wants")
 

@@ -1,4 +1,4 @@
-"""Reads the config of a call."""
+"""Checks and combines configs."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -38,11 +38,14 @@ class RunnableConfig(Options, total=False):
     tags: list[str]
     run_name: str
     callbacks: Any
+    instruments: Sequence[Any]
     store: BaseStore
     writer: Any
 
 
-JOB = "__job__"  # In a node's config, so that a graph called with it from another thread knows its parent.
+CALLER = (
+    "__caller__"  # In a node's config, so that a graph called with it from another thread knows its parent.
+)
 POSITION = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 NOT_INHERITED = (
     "run_id",
@@ -52,10 +55,10 @@ NOT_INHERITED = (
     "interrupt_before",
     "interrupt_after",
     "writer",
-    JOB,
+    CALLER,
 )
 
-_KNOWN = RunnableConfig.__optional_keys__ | {JOB}
+_KNOWN = RunnableConfig.__optional_keys__ | {CALLER}
 _CAMEL_CASE = frozenset({"threadId", "checkpointId", "checkpointNs"})
 
 
@@ -83,6 +86,8 @@ def combine(base: Mapping[str, Any], config: Mapping[str, Any] | None) -> dict[s
             if not (isinstance(value, (list, tuple)) and all(isinstance(tag, str) for tag in value)):
                 raise ConfigError(f'"tags" must be a list of text, not {value!r}.')
             value = list(dict.fromkeys([*merged.get(name, ()), *value]))
+        elif name == "instruments":
+            value = tuple(dict.fromkeys([*merged.get(name, ()), *value]))
         elif name in ("recursion_limit", "max_concurrency") and not (type(value) is int and value > 0):
             raise ConfigError(f'"{name}" must be a whole number of at least 1, not {value!r}.')
         elif name == "busy_timeout" and not (isinstance(value, (int, float)) and value >= 0):
@@ -98,7 +103,7 @@ def _unknown(name: object) -> ConfigError:
     if snake != name and (snake in _KNOWN or name in _CAMEL_CASE):
         return ConfigError(f'The config key "{name}" is spelled "{snake}" in Python.')
     return ConfigError(
-        f'"{name}" is not a config key. {nearest(name, _KNOWN - {JOB})} Your own keys, and thread_id, go '
+        f'"{name}" is not a config key. {nearest(name, _KNOWN - {CALLER})} Your own keys, and thread_id, go '
         f'under "configurable": {{"configurable": {{"{snake}": ...}}}}.'
     )
 

@@ -28,13 +28,13 @@ class Follower:
         self.outcome: bytes | None = None  # Set when it is done, unless it has expired.
         self._table = table
         self._host = host
-        self._bell = host.bell()
+        self._wakeup = host.wakeup()
         self._log: Log | None = None
         self._subscriptions = ExitStack()
 
     def __enter__(self) -> "Follower":
         thread = slot(self.record.thread_id)
-        self._subscriptions.enter_context(self._table.watcher.subscribed(thread, self._bell.ring))
+        self._subscriptions.enter_context(self._table.watcher.subscribed(thread, self._wakeup.set))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,7 +56,7 @@ class Follower:
             seconds = deadline - time.monotonic()
             if events or self.done or seconds <= 0:
                 return events
-            await self._bell.wait(min(seconds, _LOOK_SECONDS))
+            await self._wakeup.wait(min(seconds, _LOOK_SECONDS))
 
     def _read_from_memory(self) -> list[Event] | None:
         """None, unless this process executes the run and still has the events."""
@@ -76,10 +76,10 @@ class Follower:
 
     def _attach(self, log: Log | None) -> None:
         if self._log:
-            self._log.readers.discard(self._bell.ring)
+            self._log.readers.discard(self._wakeup.set)
         self._log = log
         if log and self.after is not None:
-            log.readers.add(self._bell.ring)
+            log.readers.add(self._wakeup.set)
 
     def _read_from_database(self) -> list[Event]:
         # The record comes first: if it has ended, all of the events were there before it.

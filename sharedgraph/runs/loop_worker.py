@@ -81,14 +81,14 @@ class LoopWorker:
 
     async def _wait_for_turn(self, thread_id: str) -> RunRecord | None:
         """The thread's head, once it is worth trying. A direct call that frees a thread tells nobody."""
-        bell = AsyncHost().bell()
-        with self._runs.saver.runs.watcher.subscribed(slot(thread_id), bell.ring):
+        wakeup = AsyncHost().wakeup()
+        with self._runs.saver.runs.watcher.subscribed(slot(thread_id), wakeup.set):
             head = await self._runs.anext_to_run(thread_id)
             if head is None:
                 return None
             waited = (head.read_at - max(head.updated, head.due)) / 1000
             pause = max(abs(waited) / 2, _FIRST_PAUSE) if head.status == "pending" else _LONGEST_PAUSE
-            await bell.wait(min(pause, _LONGEST_PAUSE))
+            await wakeup.wait(min(pause, _LONGEST_PAUSE))
         return await self._runs.anext_to_run(thread_id)
 
     async def _sweep(self) -> None:

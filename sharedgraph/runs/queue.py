@@ -10,16 +10,15 @@ from sharedgraph.errors import ConfigError, ThreadBusyError
 from sharedgraph.program.config import combine
 from sharedgraph.runs.failures import DeliveryError, pack_error
 from sharedgraph.runs.following import Follower
-from sharedgraph.runs.graph_call import CheckedCall, Graph, is_bare_answer, open_interrupts
+from sharedgraph.runs.graph_call import Graph, checked_call, is_bare_answer, open_interrupts, stream_mode_of
 from sharedgraph.runs.rollback import roll_back
-from sharedgraph.scope import check_owner, id_text, require_scope
+from sharedgraph.scope import id_text
 from sharedgraph.state.reducers import new_id
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.sql.database import slot
 from sharedgraph.storage.sql.run_records import Action, Request, RunRecord, Strategy, Submission
 from sharedgraph.storage.sql.saver import SqlSaver
 
-_USER_KEYS = ("user_id", "userId")
 _REWAKE_SECONDS = 4.0  # How often to wake a run that has lost its process.
 
 
@@ -57,25 +56,22 @@ class Runs:
         if strategy not in get_args(Strategy):
             raise ConfigError(f"The strategy is one of {', '.join(get_args(Strategy))}, not {strategy!r}.")
         given = combine({}, config)
-        call = CheckedCall(graph, given)
+        call = checked_call(graph, given)
         thread_id = call.thread_id
         id = kept.pop("id", None) or new_id()
-        given = {"run_id": id, **given, "stream_mode": call.stream_mode}
+        given = {"run_id": id, **given, "stream_mode": stream_mode_of(call)}
         if id_text(given["run_id"]) is None:
             raise ConfigError(f"A run_id is text, an integer or a UUID, not {given['run_id']!r}.")
         owner = self.saver.owner(thread_id)
-        scope = scope_of_call(graph, call, owner)
-        check_owner(thread_id, owner, scope)
-        require_scope(owner, scope)
+        call.check_owner(owner)
+        scope = call.scope(owner)
         interrupts = open_interrupts(self.saver, thread_id) if is_bare_answer(input) else None
         request = encode([*Request(input, given, interrupts)], "the input, config or context")
 
         def admit(ahead: list[RunRecord]) -> None:
             # A new thread has no owner yet, but it will be the first run's. Nobody else may cancel that.
             for record in ahead:
-                theirs = _owner_to_be(graph, record.submission.scope)
-                check_owner(thread_id, theirs, scope)
-                require_scope(theirs, scope)
+                call.check_owner(_owner_to_be(graph, record.submission.scope))
             if ahead and strategy == "reject":
                 raise ThreadBusyError(f'Thread "{thread_id}" has a run that has not ended.')
 
@@ -107,15 +103,15 @@ class Runs:
     ) -> RunRecord | None:
         """The thread's next run after that position, from 0. Following each in turn follows the thread."""
         table = self.saver.runs
-        bell = host.bell()
+        wakeup = host.wakeup()
         deadline = time.monotonic() + timeout
-        with table.watcher.subscribed(slot(thread_id), bell.ring):
+        with table.watcher.subscribed(slot(thread_id), wakeup.set):
             while True:
                 record = await host.storage(True, table.after, thread_id, position)
                 seconds = deadline - time.monotonic()
                 if record or seconds <= 0:
                     return record
-                await bell.wait(seconds)
+                await wakeup.wait(seconds)
 
     def next_to_run(self, thread_id: str) -> RunRecord | None:
         """The thread's head, after clearing away the runs that must not go on and that nobody executes."""
@@ -168,17 +164,6 @@ class Runs:
     anext_to_run = awaitable(next_to_run)
     astalled = awaitable(stalled)
     adelete_expired = awaitable(delete_expired)
-
-
-def scope_of_call(graph: Graph, call: CheckedCall, owner: Mapping[str, str]) -> dict[str, str]:
-    """Who makes this call: its values for each key that the graph or the thread's owner goes by."""
-    program = graph.program
-    keys = {*program.owner_keys, *owner}
-    if program.thread_owner is None:
-        keys.update(_USER_KEYS)
-    scope = call.scope(sorted(keys))
-    require_scope(program.required_keys, scope)
-    return scope
 
 
 def _owner_to_be(graph: Graph, scope: Mapping[str, str]) -> Mapping[str, str]:

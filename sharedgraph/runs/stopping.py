@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from sharedgraph.concurrency.host import Bell, Host
+from sharedgraph.concurrency.host import Host, Wakeup
 
 T = TypeVar("T")
 
@@ -73,15 +73,15 @@ class _StoppableHost(Host):
         if threading.get_ident() == self._thread and self._stopper.is_due():
             raise Cancelled
 
-    def bell(self) -> Bell:
+    def wakeup(self) -> Wakeup:
         if threading.get_ident() != self._thread:
-            return Bell()
-        bell = _StoppableBell(self._check)
-        self._stopper.wake = bell.ring
-        return bell
+            return Wakeup()
+        wakeup = _StoppableWakeup(self._check)
+        self._stopper.wake = wakeup.set
+        return wakeup
 
     async def sleep(self, seconds: float) -> None:
-        await self.bell().wait(seconds)
+        await self.wakeup().wait(seconds)
 
     async def storage(self, blocking: bool, fn: Callable[..., T], *args: Any) -> T:
         result = fn(*args)
@@ -89,7 +89,7 @@ class _StoppableHost(Host):
         return result
 
 
-class _StoppableBell(Bell):
+class _StoppableWakeup(Wakeup):
     def __init__(self, check: Callable[[], None]) -> None:
         super().__init__()
         self._check = check

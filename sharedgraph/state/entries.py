@@ -1,139 +1,104 @@
-"""The entries of one shared key, as a run sees and writes them."""
+"""The entries of one shared key: as the store has them, and as a step changes them."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.codec.types import Form, add_form
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.messages import BaseMessage
+from sharedgraph.state.marks import fresh_text, mark_fields
 from sharedgraph.state.merge import Rejected, Update
-from sharedgraph.state.schema import Key, describe_invalid, is_model
+from sharedgraph.state.schema import Key, describe_invalid, is_model, names_of_field
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import Change
 
-# By entry name: the encoded entry, or the update for its reducer. None deletes.
 Edits: TypeAlias = dict[str, bytes | None]
-SharedWrite: TypeAlias = tuple[str, Namespace, Edits]  # The state key, whose entries they are, the edits.
+"""By entry name: the encoded entry, or the update for its reducer. None deletes."""
 
 
-# By id: each entry object that a run or its subgraphs gave to a node, with where and what it was loaded from.
-Given: TypeAlias = dict[int, tuple[Any, Namespace, str, bytes]]
+class SharedWrite(NamedTuple):
+    """A task's edits to one shared key. They keep the scope that made them, whoever completes the step."""
+
+    key: str
+    namespace: Namespace
+    edits: Edits
+    receipt: str | None = None  # Set if a copy of the thread has this write pending too.
 
 
-class Pending(dict[str, Any]):
-    """Entries that are still to be written. They keep the scope that made them, whoever resumes."""
-
-    def __init__(self, namespace: Namespace, entries: Mapping[str, Any]) -> None:
-        super().__init__(entries)
-        self.namespace = namespace
-
-
-add_form(Pending, Form("pending", lambda each: [each.namespace, dict(each)], lambda parts: Pending(*parts)))
+class SharedUpdate(Update, Protocol):
+    @property
+    def shared(self) -> Iterable[SharedWrite]: ...
 
 
 class Entries:
-    """One scope's entries at one moment: `stored` as bytes, and `objects` as nodes get them."""
+    """One scope's entries at one moment: `stored` as bytes, and `objects` decoded. It never changes.
 
-    __slots__ = ("given", "key", "namespace", "objects", "stored")
+    The objects carry the marks of `marks.py`, and users' code gets only copies of them.
+    """
 
-    def __init__(
-        self,
-        key: Key,
-        namespace: Namespace,
-        stored: dict[str, bytes],
-        given: Given,
-        earlier: "Entries | None",
-    ) -> None:
-        self.key, self.namespace, self.stored, self.given = key, namespace, stored, given
-        known, objects = (earlier.stored, earlier.objects) if earlier else ({}, {})
-        self.objects: dict[str, Any] = {
-            name: objects[name]
-            if known.get(name) == data
-            else self.give(name, load_entry(key, name, data), data)
-            for name, data in stored.items()
-        }
+    __slots__ = ("key", "names", "namespace", "objects", "stored")
 
-    def give(self, name: str, entry: Any, data: bytes) -> Any:
-        """Note that this object stands for what was loaded, so that handing it back is no write."""
-        self.given[id(entry)] = entry, self.namespace, name, data
-        return entry
-
-    def loaded_from(self, name: object, entry: Any) -> bytes | None:
-        """What this very object was loaded from, if a node was given it under that name."""
-        given = self.given.get(id(entry))
-        return given[3] if given and given[1:3] == (self.namespace, name) else None
-
-    def still_is(self, name: str, entry: Any, data: bytes) -> bool:
-        try:
-            now = _dump_entry(self.key, entry, name)
-            return now == data or now == _dump_entry(self.key, load_entry(self.key, name, data), name)
-        except SharedGraphError:
-            return False
-
-    def edits(self, update: object, writer: str) -> Edits:
-        """Check and encode what `writer` returned for this key, less the entries it merely handed back."""
-        key = self.key
-        if not isinstance(update, Mapping):
-            raise InvalidUpdateError(
-                f'{writer} set the shared key "{key.name}" to {type(update).__name__}. It takes a dict of '
-                'entries, such as {"name": {"fact": "..."}}, and None as an entry deletes that entry.'
-            )
-        edits: Edits = {}
-        for name, entry in update.items():
-            what = f'entry {name!r} of the shared key "{key.name}", from {writer}'
-            if type(name) is not str or not name:
-                raise InvalidUpdateError(f"The name of {what}, must be non-empty text. Use str(...).")
-            if entry is None:
-                edits[name] = None
-                continue
-            if loaded := self.loaded_from(name, entry):
-                if self.still_is(name, entry, loaded):
-                    continue
+    def __init__(self, key: Key, namespace: Namespace, stored: dict[str, bytes], earlier: "Entries | None"):
+        self.key = key
+        self.namespace = namespace
+        self.stored = stored
+        self.names: dict[str, str] = {}  # The marked text of each name.
+        self.objects: dict[str, Any] = {}
+        for name, data in stored.items():
+            if earlier and earlier.stored.get(name) == data:
+                marked = earlier.names[name]
+                entry = earlier.objects[name]
+            else:
+                marked = fresh_text(name)
+                entry = load_entry(key, name, data)
                 if key.entry_reducer:
-                    raise InvalidUpdateError(
-                        f"The {what}, was edited in place, and its reducer would add it to itself. "
-                        "Return only the change."
-                    )
-            edits[name] = encode(entry, what) if key.entry_reducer else _dump_entry(key, entry, what)
-        return edits
+                    entry = mark_fields(entry)
+            self.names[name] = marked
+            self.objects[marked] = entry
 
-    def pending(self, update: Any, writer: str) -> Pending:
-        return Pending(self.namespace, {name: update[name] for name in self.edits(update, writer)})
+    def was(self, name: str, entry: Any, text: str | None) -> bool:
+        """Whether `entry` is what this encoded one loads as."""
+        return text is not None and bool(entry == load_entry(self.key, name, text.encode()))
 
     def after(self, changes: Iterable[Change], predict: bool = False) -> "Entries":
         """These entries once `changes` are made. With `predict`, the store has not yet reduced them."""
         stored = self.stored.copy()
         for change in changes:
-            if change.namespace == self.namespace:
-                data = change.compute(stored.get(change.key)) if predict and change.compute else change.value
-                if data is None:
-                    stored.pop(change.key, None)
-                else:
-                    stored[change.key] = data
-        return Entries(self.key, self.namespace, stored, self.given, self)
+            if change.namespace != self.namespace:
+                continue
+            data = change.value
+            if predict and change.compute:
+                data = change.compute(stored.get(change.key))
+            if data is None:
+                stored.pop(change.key, None)
+            else:
+                stored[change.key] = data
+        return Entries(self.key, self.namespace, stored, self)
 
 
-def changes_for(keys: Mapping[str, Key], updates: Iterable[Update]) -> list[Change]:
-    """What the store must do for the shared writes of these updates."""
-    return [
-        Change(namespace, name, compute=partial(_reduce, keys[key], name, data, update))
-        if data is not None and keys[key].entry_reducer
-        else Change(namespace, name, data)
-        for update in updates
-        for key, namespace, edits in update.shared
-        for name, data in edits.items()
-    ]
+def changes_for(keys: Mapping[str, Key], update: Update, writes: Iterable[SharedWrite]) -> list[Change]:
+    """What the store must do for these shared writes of `update`."""
+    changes = []
+    for write in writes:
+        key = keys[write.key]
+        for name, data in write.edits.items():
+            if data is not None and key.entry_reducer:
+                compute = partial(_reduce, key, name, data, update)
+                changes.append(Change(write.namespace, name, compute=compute))
+            else:
+                changes.append(Change(write.namespace, name, data))
+    return changes
 
 
 def _reduce(key: Key, name: str, data: bytes, update: Update, stored: bytes | None) -> bytes | None:
     assert key.entry_reducer
     what = f'entry {name!r} of the shared key "{key.name}", as reduced from {update.label}'
     try:
-        entry = key.entry_reducer(None if stored is None else load_entry(key, name, stored), decode(data))
-        return None if entry is None else _dump_entry(key, entry, what)
+        before = None if stored is None else load_entry(key, name, stored)
+        entry = key.entry_reducer(before, decode(data))
+        return None if entry is None else dump_entry(key, entry, what, stored)
     except SharedGraphError as error:
         raise Rejected(error, [update]) from None
     except Exception as cause:
@@ -155,27 +120,66 @@ def load_entry(key: Key, name: str, data: bytes) -> Any:
         ) from error
 
 
-def _dump_entry(key: Key, entry: Any, what: str) -> bytes:
+def dump_entry(key: Key, entry: Any, what: str, replaced: bytes | None = None) -> bytes:
+    """Check and encode an entry that takes the place of the stored one, `replaced`."""
     if key.adapter is not None:
-        # Typed entries are stored as plain data, which `store.search` can filter and other programs can read.
-        try:
-            checked = key.adapter.validate_python(entry, by_name=True)
-            entry = key.adapter.dump_python(checked, round_trip=True, by_alias=False, warnings=False)
-            again = key.adapter.validate_python(entry, by_name=True)
-        except ValueError as error:
-            raise InvalidUpdateError(f"The {what}, is not valid: {describe_invalid(error)}.") from error
-        if again != checked and repr(again) != repr(checked):
-            raise SerializationError(
-                f"The {what}, would not come back as it is. Its type must be the declared one, with no "
-                "excluded fields, and with validators that leave a valid value alone."
-            )
-    if not (
-        isinstance(entry, (dict, list, BaseMessage))
-        or is_model(type(entry))
-        or dataclasses.is_dataclass(entry)
-    ):
+        entry = _as_plain_data(key, entry, what, replaced)
+    is_object = isinstance(entry, (dict, list, BaseMessage)) or is_model(type(entry))
+    if not (is_object or dataclasses.is_dataclass(entry)):
         raise InvalidUpdateError(
             f"The {what}, is {type(entry).__name__}, but an entry is an object or a list. "
             'Wrap it, as in {"value": ...}.'
         )
     return encode(entry, what)
+
+
+def _as_plain_data(key: Key, entry: Any, what: str, replaced: bytes | None) -> Any:
+    """Typed entries are stored as plain data, which `store.search` can filter and other programs can read."""
+    try:
+        checked = key.adapter.validate_python(entry, by_name=True)
+        plain = key.adapter.dump_python(checked, round_trip=True, by_alias=False, warnings=False)
+        again = key.adapter.validate_python(plain, by_name=True)
+    except ValueError as error:
+        raise InvalidUpdateError(f"The {what}, is not valid: {describe_invalid(error)}.") from error
+    if again != checked and repr(again) != repr(checked):
+        raise SerializationError(
+            f"The {what}, would not come back as it is. Its type must be the declared one, with no "
+            "excluded fields, and with validators that leave a valid value alone."
+        )
+    if replaced is not None:
+        stored = decode(replaced)
+        try:
+            loaded = key.adapter.validate_python(stored, by_name=True)
+        except ValueError:
+            return plain
+        _keep_unknown_fields(stored, loaded, plain, checked)
+    return plain
+
+
+def _keep_unknown_fields(stored: Any, loaded: Any, plain: Any, checked: Any) -> None:
+    """Add to `plain` the fields of `stored` that this program's classes lack, as a newer program wrote them.
+
+    `loaded` and `checked` are the same two values as instances.
+    """
+    if type(loaded) is not type(checked) or type(stored) is not type(plain):
+        return
+    if type(stored) is list and type(loaded) is list:
+        # An item that has changed cannot be told from a new one.
+        for item, instance in zip(plain, checked, strict=False):
+            if instance in loaded:
+                _keep_unknown_fields(stored[loaded.index(instance)], instance, item, instance)
+    elif type(stored) is dict and type(loaded) is dict:
+        for name in stored.keys() & loaded.keys() & plain.keys() & checked.keys():
+            _keep_unknown_fields(stored[name], loaded[name], plain[name], checked[name])
+    elif type(stored) is dict and (fields := _fields_of_class(type(loaded))):
+        known = {each for name, field in fields.items() for each in names_of_field(name, field)}
+        known.update(getattr(loaded, "__pydantic_extra__", None) or ())
+        for name, item in stored.items():
+            if name not in known:
+                plain.setdefault(name, item)
+            elif name in fields and name in plain:
+                _keep_unknown_fields(item, getattr(loaded, name), plain[name], getattr(checked, name))
+
+
+def _fields_of_class(cls: type) -> Mapping[str, Any]:
+    return getattr(cls, "__pydantic_fields__", None) or getattr(cls, "__dataclass_fields__", {})

@@ -1,27 +1,25 @@
 """Applies a step's updates to the state.
 
-With a saver, each key has a live value, which nodes see, and an encoded one, which is saved. Nodes
-can edit the first in place, so the second is only ever made from the encoded value before it and from
-updates as they were returned. That is what keeps an edit that was never returned out of the thread.
+With a saver, each key has a value and that value encoded, and the two always agree. Neither is ever
+edited: `isolation.py` keeps the values from users' code, and a reducer gets a copy.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy, deepcopy
 from operator import is_
 from typing import Any, Protocol, TypeAlias
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
 from sharedgraph.storage.deltas import Blob, Ref, extend, pack, read
-from sharedgraph.storage.rows import Namespace
 
 Write: TypeAlias = tuple[str, Any, Blob | None]  # A key, its update, and that encoded if there is a saver.
 Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]]  # See `validate.py`.
 
-_IMMUTABLE = frozenset({int, float, str, bool, bytes, type(None)})
 _UNSET: Any = object()
+_NONE: Mapping[str, SerializationError] = {}
 
 
 class Update(Protocol):
@@ -31,8 +29,6 @@ class Update(Protocol):
     def label(self) -> str: ...
     @property
     def writes(self) -> Sequence[Write]: ...
-    @property
-    def shared(self) -> Sequence[tuple[str, Namespace, dict[str, bytes | None]]]: ...
 
 
 class Rejected(Exception):
@@ -43,35 +39,84 @@ class Rejected(Exception):
         self.culprits = list(dict.fromkeys(culprits))
 
 
-_Pending: TypeAlias = list[tuple[Update, Any, Blob | None]]
+_Reductions: TypeAlias = list[tuple[Update, Any, Blob | None]]  # A step's updates to one reducer key.
 
 
 class State:
     """The values between two steps. `blobs` is None without a saver.
 
-    `lengths` has the saved length of each list, which gives away a live list that was edited in place.
+    `unreadable` has the error of each saved value that no longer loads. Such a value can only be replaced.
     """
 
-    __slots__ = ("blobs", "lengths", "values")
+    __slots__ = ("blobs", "unreadable", "values")
 
     def __init__(
-        self, values: dict[str, Any], blobs: dict[str, Blob] | None, lengths: dict[str, int]
+        self,
+        values: dict[str, Any],
+        blobs: dict[str, Blob] | None,
+        unreadable: Mapping[str, SerializationError] = _NONE,
     ) -> None:
-        self.values, self.blobs, self.lengths = values, blobs, lengths
+        self.values = values
+        self.blobs = blobs
+        self.unreadable = unreadable
 
     @classmethod
-    def load(cls, keys: Mapping[str, Key], refs: Mapping[str, Ref] | None) -> "State":
-        """Saved values, and defaults for the rest. A key that is no longer declared is carried along."""
+    def load(
+        cls,
+        keys: Mapping[str, Key],
+        refs: Mapping[str, Ref] | None,
+        upgrade: Callable[[str, dict[str, Any]], Any] | None = None,
+    ) -> "State":
+        """Saved values, and defaults for the rest. A key that is no longer declared is carried along.
+
+        `upgrade(name, values)` gives a saved value in the type that its key has now.
+        """
         blobs: dict[str, Blob] = {}
         for name, ref in refs.items() if refs else ():
-            blobs[name] = ref, ref if type(ref) is bytes else read(ref)
-        state = cls({}, None if refs is None else blobs, {})
+            blobs[name] = ref, read(ref)
+        state = cls({}, None if refs is None else blobs)
         for name, key in keys.items():
-            if (blob := blobs.get(name)) and not key.shared:
-                state._set(name, decode(blob[1], f'the key "{name}"'), blob)
+            for former in key.aliases:
+                if name not in blobs and former in blobs and former not in keys:
+                    blobs[name] = blobs.pop(former)
+            if name in blobs and not key.shared:
+                try:
+                    state.values[name] = decode(blobs[name][1], f'the key "{name}"')
+                except SerializationError as error:
+                    state._give_up_on(name, error)
             elif key.default:
-                state._set(name, key.default())
+                state._set(name, copy_value(key.default()))
+        if upgrade and refs:
+            state._upgrade(upgrade)
         return state
+
+    def _upgrade(self, upgrade: Callable[[str, dict[str, Any]], Any]) -> None:
+        for name, value in list(self.values.items()):
+            try:
+                upgraded = upgrade(name, self.values)
+                if upgraded is not value:
+                    self._set(name, upgraded)
+            except SerializationError as error:
+                self._give_up_on(name, error)
+
+    def _give_up_on(self, name: str, error: SerializationError) -> None:
+        self.values.pop(name, None)
+        self.unreadable = {**self.unreadable, name: error}
+
+    def require_readable(self, names: Iterable[str] | None = None) -> None:
+        """Raise if one of these values, or by default any, no longer loads."""
+        for name in self.unreadable if names is None else self.unreadable.keys() & names:
+            error = self.unreadable[name]
+            raise SerializationError(
+                f'{error} Or replace the value: update_state(config, {{"{name}": Overwrite(...)}}).'
+            ) from error.__cause__
+
+    def replacing(self, values: Mapping[str, Any]) -> "State":
+        """A new state in which these keys have these values."""
+        new = State(self.values.copy(), self.blobs and self.blobs.copy(), self.unreadable)
+        for name, value in values.items():
+            new._set(name, value)
+        return new
 
     def refs(self) -> dict[str, Ref]:
         return {name: blob[0] for name, blob in self.blobs.items()} if self.blobs else {}
@@ -80,8 +125,6 @@ class State:
         self.values[name] = value
         if self.blobs is not None:
             self.blobs[name] = blob or pack(encode(value, f'the key "{name}"'), self.blobs.get(name))
-            if type(value) is list:
-                self.lengths[name] = len(value)
 
     def merge(
         self,
@@ -94,35 +137,53 @@ class State:
 
         A `preview` is for a router while other tasks run: it is not encoded, and is merged again later.
         """
-        blobs = self.blobs
-        if blobs is None or preview:
-            new = State(self.values.copy(), None, self.lengths)
-        else:
-            new = State(self.values.copy(), blobs.copy(), self.lengths.copy())
+        new = State(self.values.copy(), None if self.blobs is None or preview else self.blobs.copy())
         writers: dict[str, Update] = {}
-        pending: dict[str, _Pending] = {}
+        reductions: dict[str, _Reductions] = {}
         for update in updates:
             for name, value, blob in update.writes:
                 if keys[name].reducer is not None:
-                    pending.setdefault(name, []).append((update, value, blob))
+                    reductions.setdefault(name, []).append((update, value, blob))
                 elif name in writers:
-                    raise _conflict(
-                        name, [each for each in updates for write in each.writes if write[0] == name]
-                    )
+                    rivals = [each for each in updates for write in each.writes if write[0] == name]
+                    raise _conflict(name, rivals)
                 else:
                     writers[name] = update
                     new.values[name] = value
                     if blob and new.blobs is not None:
                         new.blobs[name] = blob
-        for name, items in pending.items():
+        for name, items in reductions.items():
             key = keys[name]
-            if not ((key.joins_lists or key.holds_messages) and self._append(new, key, items)):
-                self._reduce(new, key, items, preview)
+            try:
+                if not ((key.joins_lists or key.holds_messages) and self._append(new, key, items)):
+                    new._set(name, self._reduce(key, items, preview))
+            except SerializationError as error:
+                raise Rejected(error, [update for update, _, _ in items]) from None
+        if self.unreadable:
+            new.unreadable = {name: e for name, e in self.unreadable.items() if name not in new.values}
         if validate:
-            self._validate(new, validate, updates, [*writers, *pending])
+            self._validate(new, validate, updates, [*writers, *reductions])
         return new
 
-    def _append(self, new: "State", key: Key, items: _Pending) -> bool:
+    def merge_what_fits(
+        self,
+        keys: Mapping[str, Key],
+        updates: Sequence[Update],
+        validate: Validate | None,
+        preview: bool = False,
+    ) -> tuple["State", list[Rejected]]:
+        """The state with all the updates but those that are rejected, and each rejection."""
+        rejections: list[Rejected] = []
+        while updates:
+            try:
+                return self.merge(keys, updates, validate, preview), rejections
+            except Rejected as rejected:
+                rejections.append(rejected)
+                culprits = set(rejected.culprits)
+                updates = [update for update in updates if update not in culprits]
+        return self, rejections
+
+    def _append(self, new: "State", key: Key, items: _Reductions) -> bool:
         """Take the short way if the step only adds to a list, and say whether it did."""
         name = key.name
         left = self.values.get(name)
@@ -134,80 +195,70 @@ class State:
                 return False
             added += value
         saved = self.blobs[name] if self.blobs else None
-        if saved and len(left) != self.lengths.get(name):
-            left = decode(saved[1])
         lists = [blob for _, _, blob in items if blob]
-        if key.holds_messages and not only_adds(left, added):
-            # A subgraph hands back the whole conversation, with its own messages at the end.
-            if not (
-                saved and len(lists) == 1 and lists[0][1].startswith(saved[1][:-1]) and only_adds([], added)
-            ):
-                return False
-            new._set(name, added, lists[0])
-        else:
+        if not key.holds_messages or only_adds(left, added):
             new._set(name, left + added, extend(saved, lists) if saved and new.blobs else None)
-        return True
+            return True
+        # A subgraph hands back the whole conversation, with its own messages at the end.
+        if saved and len(lists) == 1 and lists[0][1].startswith(saved[1][:-1]) and only_adds([], added):
+            new._set(name, added, lists[0])
+            return True
+        return False
 
-    def _reduce(self, new: "State", key: Key, items: _Pending, preview: bool) -> None:
-        name, reducer = key.name, key.reducer
-        assert reducer
-        overwrites = [item for item in items if type(item[1]) is Overwrite]
+    def _reduce(self, key: Key, items: _Reductions, preview: bool) -> Any:
+        name = key.name
+        assert key.reducer
+        overwrites = [(update, value) for update, value, _ in items if type(value) is Overwrite]
         if len(overwrites) > 1:
-            culprits = [update for update, _, _ in overwrites]
+            culprits = [update for update, _ in overwrites]
             message = f'{culprits[0].label} and {culprits[1].label} both overwrote "{name}" in one step.'
             raise Rejected(InvalidUpdateError(f"{message} Only one may."), culprits)
         if overwrites:
-            # As in JS, it wins over the step's other updates, earlier and later.
-            items, value = overwrites, overwrites[0][1].value
-        else:
-            # A reducer may change its left side in place, so it gets one that nothing else holds.
-            value = self.values.get(name, _UNSET)
-            if type(value) not in _IMMUTABLE and value is not _UNSET:
-                if self.blobs:
-                    value = decode(self.blobs[name][1])
-                elif not key.holds_messages:
-                    value = _detach(value) if preview else copy(value)
-            failures = []
-            for update, right, _ in items:
-                try:
-                    value = _detach(right) if value is _UNSET else reducer(value, right)
-                except Exception as cause:
-                    failures.append((update, cause))
-            if failures:
-                update, reason = failures[0]
-                error = InvalidUpdateError(
-                    f'The reducer of "{name}" raised {reason!r} on the update from {update.label}.'
-                )
-                error.__cause__ = reason
-                raise Rejected(error, [update for update, _ in failures])
-        try:
-            new._set(name, value)
-        except SerializationError as error:
-            raise Rejected(error, [update for update, _, _ in items]) from None
+            return overwrites[0][1].value  # As in JS, it wins over the step's other updates.
+        self.require_readable([name])
+        value = self.values.get(name, _UNSET)
+        # A program's own reducer may edit either side in place.
+        may_edit = not key.holds_messages
+        if may_edit:
+            value = copy_value(value)
+        failures = []
+        for update, right, _ in items:
+            if may_edit:
+                right = copy_value(right)
+            try:
+                value = right if value is _UNSET else key.reducer(value, right)
+            except Exception as cause:
+                failures.append((update, cause))
+        if failures:
+            update, reason = failures[0]
+            error = InvalidUpdateError(
+                f'The reducer of "{name}" raised {reason!r} on the update from {update.label}.'
+            )
+            error.__cause__ = reason
+            raise Rejected(error, [update for update, _ in failures])
+        return value
 
     def _keep_converted(self, new: "State", name: str, value: Any, validate: Validate) -> None:
         """Set a key to what validation made of it, without converting the old items of a list twice."""
-        merged, before = new.values.get(name), self.values.get(name)
-        if not (type(value) is type(merged) is list and len(value) == len(merged)):
+        merged = new.values.get(name)
+        before = self.values.get(name)
+        if not (type(value) is list and type(merged) is list and len(value) == len(merged)):
             new._set(name, value)
-        elif not all(map(is_, value, merged)):
-            count = len(before) if type(before) is list and before is not merged else 0
-            grew = count and count == self.lengths.get(name, count) and all(map(is_, before, merged))  # type: ignore[arg-type]
-            # If a second validation changes nothing more, the first was about the whole list, such as a sort.
-            if (
-                grew
-                and count <= len(merged)
-                and (value[:count] == before or validate({**new.values, name: value}, [name])[name] != value)
-            ):
-                saved = self.blobs.get(name) if self.blobs and new.blobs else None
-                added = value[count:]
-                new._set(
-                    name,
-                    merged[:count] + added,
-                    saved and extend(saved, [pack(encode(added, f'the key "{name}"'))]),
-                )
-            else:
-                new._set(name, value)
+            return
+        if all(map(is_, value, merged)):
+            return
+        if type(before) is not list or before is merged:
+            before = []
+        count = len(before)
+        grew = 0 < count <= len(merged) and all(map(is_, before, merged))
+        # If a second validation changes nothing more, the first was about the whole list, such as a sort.
+        if grew and (value[:count] == before or validate({**new.values, name: value}, [name])[name] != value):
+            saved = self.blobs.get(name) if self.blobs and new.blobs else None
+            added = value[count:]
+            blob = saved and extend(saved, [pack(encode(added, f'the key "{name}"'))])
+            new._set(name, before + added, blob)
+        else:
+            new._set(name, value)
 
     def _validate(
         self, new: "State", validate: Validate, updates: Sequence[Update], written: list[str]
@@ -228,23 +279,6 @@ class State:
             )
             failure.__cause__ = cause
             raise Rejected(failure, culprits) from None
-
-
-def _detach(value: Any) -> Any:
-    """A copy that a reducer can edit at any depth. What cannot be copied, such as a client, is shared."""
-    if type(value) is list:
-        return [item if type(item) in _IMMUTABLE else _detach(item) for item in value]
-    if type(value) is dict:
-        return {name: _detach(item) for name, item in value.items()}
-    try:
-        return value if type(value) in _IMMUTABLE or not _has_value(value) else deepcopy(value)
-    except TypeError:
-        return value
-
-
-def _has_value(thing: object) -> bool:
-    """Whether it is compared by what it holds, so that a copy is as good as the original."""
-    return any("__eq__" in vars(cls) for cls in type(thing).__mro__[:-1])
 
 
 def _conflict(name: str, writers: list[Update]) -> Rejected:

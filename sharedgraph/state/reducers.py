@@ -41,7 +41,7 @@ def add_messages(left: Any, right: Any) -> list[Any]:
 
 
 def with_ids(value: Any) -> list[BaseMessage]:
-    """Read messages, and give an id to each that has none. As in JS, the object itself gets it."""
+    """Read messages, and give an id to each that has none. The object itself gets it."""
     messages = to_messages(value)
     for message in messages:
         if message.id is None:
@@ -71,8 +71,12 @@ def joins_lists(reducer: object) -> bool:
     """Whether this reducer, given two lists, does nothing but put one after the other.
 
     Such a step can be saved by encoding the new items alone. A port usually spells JS's
-    `(a, b) => a.concat(b)` as a lambda, which is known by having the very same bytecode.
+    `(a, b) => a.concat(b)` as a lambda, which is known by having the same parameters and bytecode.
     """
     if reducer is operator.add or reducer is operator.concat or reducer is operator.iadd:
         return True
-    return isinstance(reducer, FunctionType) and reducer.__code__.co_code in _JOINING_BODIES
+    if not isinstance(reducer, FunctionType):
+        return False
+    # Bytecode names its variables by number, so it means the same only with the same two parameters.
+    code = reducer.__code__
+    return code.co_code in _JOINING_BODIES and code.co_argcount == code.co_nlocals == 2

@@ -36,6 +36,7 @@ class Key:
     shared: SharedValue | None = None
     entry_type: Any = None
     hint: Any = None  # The declared type of a key that is not shared.
+    aliases: tuple[str, ...] = ()  # The other names that its pydantic field answers to.
 
     def __post_init__(self) -> None:
         self.holds_messages = self.reducer is add_messages
@@ -60,10 +61,22 @@ class Schema:
     cls: Any = None
     required: tuple[str, ...] = ()
 
+    @cached_property
+    def _is_bare_model(self) -> bool:
+        """Whether `model_construct`, which takes longer than a step, would only fill in the fields."""
+        return not (self.cls.__pydantic_post_init__ or self.cls.model_config.get("extra") == "allow")
+
     def build(self, values: dict[str, Any]) -> Any:
         """An instance of the class, from values that have been validated already."""
         if is_model(self.cls):
-            return self.cls.model_construct(**values)
+            if not (self._is_bare_model and len(values) == len(self.keys)):
+                return self.cls.model_construct(**values)
+            model = object.__new__(self.cls)
+            object.__setattr__(model, "__dict__", {name: values[name] for name in self.keys})
+            object.__setattr__(model, "__pydantic_fields_set__", set(values))
+            object.__setattr__(model, "__pydantic_extra__", None)
+            object.__setattr__(model, "__pydantic_private__", None)
+            return model
         if missing := [name for name in self.required if name not in values]:
             raise InvalidUpdateError(
                 f'{self.cls.__name__} needs "{missing[0]}", which nothing has set yet. Give it a default.'
@@ -145,6 +158,8 @@ def _read(source: Any) -> Schema:
     if is_validated(source):
         fields = _pydantic_fields(source)
         keys = {name: _key(name, f.annotation, _model_default(f), f.metadata) for name, f in fields.items()}
+        for name, field in fields.items():
+            keys[name].aliases = tuple(names_of_field(name, field)[1:])
         required = [name for name, field in fields.items() if field.is_required() and not keys[name].shared]
         return Schema(keys, source, tuple(required))
     if dataclasses.is_dataclass(source):
@@ -159,6 +174,14 @@ def _read(source: Any) -> Schema:
         )
     defaults = _class_defaults(source)
     return Schema({name: _key(name, hint, defaults.get(name)) for name, hint in _hints(source).items()})
+
+
+def names_of_field(name: str, field: Any) -> list[str]:
+    """A field's own name, and then each alias under which pydantic would read it."""
+    alias = getattr(field, "validation_alias", None)
+    choices = getattr(alias, "choices", [alias])
+    paths = [getattr(choice, "path", [choice]) for choice in choices]
+    return [name, *[path[0] for path in paths if len(path) == 1 and isinstance(path[0], str)]]
 
 
 def _pydantic_fields(cls: Any) -> dict[str, Any]:

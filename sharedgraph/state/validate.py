@@ -1,16 +1,20 @@
-"""Checks a step's writes against a pydantic state."""
+"""Checks a step's writes, and the values that an earlier version saved, against a pydantic state."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
-from sharedgraph.state.schema import Schema, is_model
+from sharedgraph.errors import SerializationError
+from sharedgraph.state.handouts import has_placeholders
+from sharedgraph.state.schema import Key, Schema, describe_invalid, is_model
 
 
 class Validator:
     """Validates only the written keys, unless the class has rules that need all of them."""
 
     def __init__(self, schema: Schema) -> None:
-        self._keys, self._cls = schema.keys, schema.cls
+        self._keys = schema.keys
+        self._cls = schema.cls
+        self._adapters: dict[str, Any] = {}
         self._whole = bool(
             not is_model(self._cls)
             or self._cls.__pydantic_decorators__.model_validators
@@ -28,6 +32,45 @@ class Validator:
             if key.shared or name in values
         }
         return self._all_at_once(own, names) if self._whole else self._one_by_one(own, names)
+
+    def upgrade(self, name: str, values: dict[str, Any]) -> Any:
+        """A saved value, converted if its field has changed type since. Any other is not validated again."""
+        key = self._keys.get(name)
+        value = values[name]
+        if key is None or key.holds_messages or has_placeholders(value) or self._has_its_type(key, value):
+            return value
+        if key.default and repr(value) == repr(key.default()):
+            return value  # Pydantic does not hold a default to its type.
+        try:
+            return self(values, [name]).get(name, value)
+        except ValueError as error:
+            if self._has_validators(name):
+                return value  # It may be what a validator returned, which need not have the declared type.
+            raise SerializationError(
+                f'The saved value of "{name}" no longer fits {self._cls.__name__}: '
+                f"{describe_invalid(error)}. Give the field a validator that converts it."
+            ) from error
+
+    def _has_its_type(self, key: Key, value: Any) -> bool:
+        if type(value) is key.hint:
+            return True
+        if key.name not in self._adapters:
+            from pydantic import ConfigDict, TypeAdapter
+
+            # In a tuple, because pydantic refuses a config for a type that has its own.
+            config = ConfigDict(arbitrary_types_allowed=True)
+            self._adapters[key.name] = TypeAdapter(tuple[key.hint], config=config)  # type: ignore[name-defined]
+        try:
+            [checked] = self._adapters[key.name].validate_python((value,), strict=True)
+        except ValueError:
+            return False
+        return _same_types(checked, value)  # Even strict validation makes a model of a dict.
+
+    def _has_validators(self, name: str) -> bool:
+        decorators = self._cls.__pydantic_decorators__
+        fields = [field for each in decorators.field_validators.values() for field in each.info.fields]
+        marks = [self._keys[name].hint, *self._cls.__pydantic_fields__[name].metadata]
+        return name in fields or "*" in fields or any(map(_has_validator_mark, marks))
 
     def _one_by_one(self, own: dict[str, Any], names: list[str]) -> dict[str, Any]:
         instance = object.__new__(self._cls)
@@ -59,3 +102,17 @@ class Validator:
     def _fields(self, values: dict[str, Any]) -> dict[str, Any]:
         instance = self._cls.__pydantic_validator__.validate_python(dict(values), by_name=True)
         return {name: getattr(instance, name) for name in self._keys}
+
+
+def _has_validator_mark(hint: Any) -> bool:
+    return hasattr(hint, "func") or any(map(_has_validator_mark, get_args(hint)))
+
+
+def _same_types(checked: Any, value: Any) -> bool:
+    if checked is value:
+        return True
+    if type(checked) is not type(value):
+        return isinstance(value, int) and isinstance(checked, float)
+    if type(value) is dict:
+        return all(map(_same_types, checked.values(), value.values()))
+    return type(value) not in (list, tuple) or all(map(_same_types, checked, value))

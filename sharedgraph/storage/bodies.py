@@ -127,6 +127,7 @@ def dump_task(row: TaskRow, dump: Dump) -> bytes:
         "shared": [[name, list(namespace), dump(ref)] for name, namespace, ref in row.shared],
         "answers": [dump(ref) for ref in row.answers],
         "asked": row.asked,
+        "notes": row.notes,
     }
     return _dump([row.key, row.status, _dump_pairs(row.update, dump)], rare)
 
@@ -146,6 +147,7 @@ def load_task(body: object, checkpoint: int, load: Load) -> TaskRow:
         tuple([(name, tuple(namespace), load(flat)) for name, namespace, flat in rare.get("shared", ())]),
         tuple([load(flat) for flat in rare.get("answers", ())]),
         rare.get("asked"),
+        rare.get("notes"),
     )
 
 

@@ -10,9 +10,18 @@ from sharedgraph.storage.rows import TaskRow
 
 
 class CacheKey(NamedTuple):
+    """Which function was called, for whom, and on what."""
+
     node: Hashable
     scope: frozenset[tuple[str, str]]  # Without it, one user would be given another's result.
-    input: bytes
+    input: str  # A digest.
+
+
+class Cached(NamedTuple):
+    """A result, encoded."""
+
+    row: TaskRow
+    new_messages: frozenset[str] = frozenset()  # The ids of the messages that it added to its thread.
 
 
 class MemoryCache:
@@ -20,10 +29,10 @@ class MemoryCache:
 
     def __init__(self, max_size: int = 10_000) -> None:
         self._max_size = max_size
-        self._results: OrderedDict[CacheKey, tuple[TaskRow, float]] = OrderedDict()
+        self._results: OrderedDict[CacheKey, tuple[Cached, float]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: CacheKey) -> TaskRow | None:
+    def get(self, key: CacheKey) -> Cached | None:
         with self._lock:
             found = self._results.pop(key, None)
             if found is None or found[1] <= time.monotonic():
@@ -31,7 +40,7 @@ class MemoryCache:
             self._results[key] = found
             return found[0]
 
-    def put(self, key: CacheKey, result: TaskRow, ttl: float | None) -> None:
+    def put(self, key: CacheKey, result: Cached, ttl: float | None) -> None:
         with self._lock:
             self._results[key] = result, float("inf") if ttl is None else time.monotonic() + ttl
             if len(self._results) > self._max_size:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from sharedgraph.storage.addresses import is_inside, is_lasting
 from sharedgraph.storage.deltas import Delta, Ref, pack, read
+from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import Checkpoint, Row, RunRow, TaskRow
 
 
@@ -13,12 +15,19 @@ def pruned(rows: Sequence[Row], keep: int) -> list[Row]:
     for row in sorted([row for row in rows if isinstance(row, Checkpoint)], key=lambda row: row.id):
         by_ns.setdefault(row.ns, []).append(row)
     roots = {id for row in by_ns.get("", [])[-keep:] for id in (row.id, row.origin) if id}
+    # An edit may have handed a subgraph that an older checkpoint called to a task of one of these.
+    tasks = [
+        row
+        for row in rows
+        if isinstance(row, TaskRow) and row.notes and not row.ns and row.checkpoint in roots
+    ]
+    taken_over = [call.ns for row in tasks for call in Notes.load(row.notes).calls]
     kept: set[tuple[str, int | None]] = set()
     for ns, checkpoints in by_ns.items():
         called = [row for row in checkpoints if row.parents.get("") in roots]
-        if ":" not in ns:  # The thread's own graph, or a subgraph that keeps its state between calls.
+        if is_lasting(ns):
             kept.update((ns, row.id) for row in (*called, *checkpoints[-keep:]))
-        elif called:
+        elif called or any(ns == each or is_inside(ns, each) for each in taken_over):
             kept.update((ns, row.id) for row in checkpoints)
     left: list[Row] = []
     for each in rows:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+from sharedgraph.storage.addresses import is_subtask_key
 from sharedgraph.storage.deltas import Ref
 
 Namespace: TypeAlias = tuple[str, ...]
@@ -44,10 +45,8 @@ class Checkpoint:
 class TaskRow:
     """How far a task of the step after a checkpoint has come. Its key is `(ns, checkpoint, key)`.
 
-    `key` is `.node` for a node, `-3` for the fourth `Send` and `<key>:<round>.<n>` for a sub-task. The
-    empty key marks an `interrupt_before` or `interrupt_after` pause. A run's input is the update of
-    `.__start__`. Once the step is complete, `goto`, `sends`, `shared` and `answers` are dropped.
-    A key such as `+0` holds the shared writes that an edit still owes to a store in another database.
+    `addresses.py` lists the kinds of key. A run's input is the update of the task of START. Once the step is
+    complete, `goto`, `sends`, `shared`, `answers` and `notes` are dropped.
     """
 
     ns: str
@@ -62,10 +61,11 @@ class TaskRow:
     shared: tuple[tuple[str, Namespace, Ref], ...] = ()  # State key, store namespace, and entries by name.
     answers: tuple[Ref, ...] = ()
     asked: str | None = None  # The id of the question that is its own rather than a subgraph's.
+    notes: str | None = None  # JSON text, which the engine needs to take the task up again.
 
     @property
     def is_subtask(self) -> bool:
-        return ":" in self.key
+        return is_subtask_key(self.key)
 
     def for_people(self) -> "TaskRow":
         """A sub-task's label is of no use to them, and its questions are in its node's row too."""

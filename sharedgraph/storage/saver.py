@@ -19,6 +19,7 @@ from sharedgraph.errors import (
 from sharedgraph.scope import read_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
+from sharedgraph.storage.copying import with_receipts
 from sharedgraph.storage.items import name_of
 from sharedgraph.storage.pruning import detached, pruned
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved
@@ -142,7 +143,12 @@ class BaseSaver(Closing, ABC):
     def copy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
         """Make a new thread with the history and the owner of another."""
         source = name_of(source_thread_id, "A thread_id")
-        rows = [row for row in self.rows(source) if not isinstance(row, RunRow)]
+        rows = self.rows(source)
+        if with_receipts(source, rows):
+            with self.hold(source) as lease:
+                self.commit(lease, with_receipts(source, self.rows(source)))
+                rows = self.rows(source)
+        rows = [row for row in rows if not isinstance(row, RunRow)]
         if not rows:
             raise CheckpointNotFoundError(f'There is no thread "{source}" to copy.')
         with self.hold(target_thread_id) as lease:

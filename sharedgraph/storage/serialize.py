@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.storage import bodies
+from sharedgraph.storage.addresses import lasting_ns
 from sharedgraph.storage.bodies import Flat
 from sharedgraph.storage.deltas import Blob, Delta, Ref, pack, read
 from sharedgraph.storage.rows import Checkpoint, Row, RunRow, TaskRow
@@ -119,7 +120,7 @@ class PackedCommit:
         assert isinstance(row, Checkpoint)
         values: Any = {name: self._flatten(ref) for name, ref in row.values.items()}
         if len(values) > _WIDE:
-            graph = _graph_of(row.ns)
+            graph = lasting_ns(row.ns)
             earlier = self._maps.get(graph) or self._serializer._maps.get(graph)
             blob = self._maps[graph] = pack(encode(values), earlier)
             values = self._flatten(blob[0])
@@ -211,10 +212,5 @@ class _Reading:
             return values
         ref = self._ref(values)
         data = read(ref)
-        self._serializer._maps[_graph_of(ns)] = ref, data
+        self._serializer._maps[lasting_ns(ns)] = ref, data
         return decode(data)
-
-
-def _graph_of(ns: str) -> str:
-    """A namespace less its task ids."""
-    return ns and "|".join([part.partition(":")[0] for part in ns.split("|")])

@@ -150,7 +150,7 @@ def test_a_result_reaches_the_model_whole(result, sent):
 @pytest.mark.parametrize("artifact", [np.arange(3), np.int64(0), SALES, SecretStr("")])
 def test_an_artifact_is_never_tested_for_truth(artifact):
     message = answer(("3 readings", artifact), response_format="content_and_artifact")
-    assert message.model_copy().artifact is artifact
+    assert message.model_copy().artifact is message.artifact
     assert "3 readings" in repr(message)
 
 

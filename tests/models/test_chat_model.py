@@ -20,6 +20,7 @@ from sharedgraph import (
     ChatOpenAI,
     ConfigError,
     HumanMessage,
+    Instrument,
     MemorySaver,
     MessagesState,
     ModelError,
@@ -28,8 +29,8 @@ from sharedgraph import (
     ToolMessage,
     create_agent,
     tool,
+    watching,
 )
-from sharedgraph.models.hooks import HOOKS, Hook
 from tests.support import Through, chain, thread
 
 
@@ -270,7 +271,7 @@ def test_every_call_is_sent_with_a_result_right_after_it():
     ]
 
 
-class Recorder(Hook):
+class Recorder(Instrument):
     def __init__(self, reply=None, result=None):
         self.reply, self.result, self.seen = reply, result, []
 
@@ -289,9 +290,9 @@ class Recorder(Hook):
 
 @pytest.fixture
 def hook():
-    HOOKS.append(Recorder())
-    yield HOOKS[-1]
-    HOOKS.pop()
+    recorder = Recorder()
+    with watching(recorder):
+        yield recorder
 
 
 @pytest.mark.parametrize("result", [None, ToolMessage("recorded", "c")])

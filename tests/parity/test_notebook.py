@@ -98,7 +98,7 @@ def test_they_go_red_if_users_share_entries(monkeypatch):
 
 def test_they_go_red_if_threads_share_messages(monkeypatch):
     monkeypatch.setattr(
-        "sharedgraph.engine.tree.thread_id_of", lambda configurable: f"all of {configurable['user_id']}"
+        "sharedgraph.engine.session.thread_id_of", lambda configurable: f"all of {configurable['user_id']}"
     )
     assert differing_turns() == [4]
     found = replay(TRACE, build(ScriptedModel([]), **on_memory())).difference

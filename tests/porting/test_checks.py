@@ -65,9 +65,11 @@ def test_a_namespace_that_users_share(namespace):
         assert_no_leaks(using_the_store(namespace))
 
 
-def test_a_thread_without_an_owner():
+def test_a_thread_that_its_user_does_not_own():
+    by_org = using_the_store(lambda user: ("notes", user), thread_owner=("org_id",))
     with pytest.raises(AssertionError, match=r'Compile with thread_owner=\("user_id",\)'):
-        assert_no_leaks(using_the_store(lambda user: ("notes", user)))
+        assert_no_leaks(by_org, config={"configurable": {"org_id": "acme"}})
+    assert_no_leaks(using_the_store(lambda user: ("notes", user)))
     assert_no_leaks(using_the_store(lambda user: ("notes", user), thread_owner=()))
 
 

@@ -218,7 +218,7 @@ def test_a_thread_of_unknown_owner_is_refused_unless_allowed(js):
 def test_only_the_given_owner_has_the_thread(js, backend, thread_owner, owners):
     graph = asking(1).compile(**backend, thread_owner=thread_owner)
     report = import_js(js, graph, ["asked"], owners=owners)
-    assert report.ok and ("does not declare" in str(report)) == (thread_owner is None)
+    assert report.ok and not report.notes
     with pytest.raises(ScopeMismatchError):
         graph.get_state(thread("asked", user_id="bob"))
     with pytest.raises(ScopeMismatchError):

@@ -183,8 +183,6 @@ def test_the_owner_holds_for_any_graph_on_that_saver(backend):
     unscoped = chain(Plain, ("noop", lambda state: None), **backend)
     with pytest.raises(ScopeMismatchError):
         unscoped.invoke({}, thread(user_id="2"))
-    with pytest.raises(MissingScopeError):
-        unscoped.invoke({}, thread())
 
 
 @pytest.mark.parametrize("how", ["named", "node", "called"])

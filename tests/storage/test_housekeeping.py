@@ -154,7 +154,7 @@ def test_a_scope_that_names_nobody_is_refused(backend):
     for scope, error in (
         ({}, MissingScopeError),
         ({"user_id": None}, MissingScopeError),
-        ({"userId": 1}, ConfigError),
+        ({"userid": 1}, ConfigError),
     ):
         for call in graph.forget_scope, graph.export_scope:
             with pytest.raises(error, match="user_id"):

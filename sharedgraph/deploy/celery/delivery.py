@@ -13,7 +13,7 @@ from celery.exceptions import Reject
 
 from sharedgraph.concurrency.host import Host, run_sync
 from sharedgraph.deploy.celery.waking import BrokerError, Waker
-from sharedgraph.deploy.relay import relay
+from sharedgraph.engine import around, current_instruments
 from sharedgraph.errors import StorageError, ThreadBusyError
 from sharedgraph.runs.failures import RemoteError
 from sharedgraph.runs.runner import NotYet, Runner
@@ -55,7 +55,8 @@ class Deliveries:
             # Trying takes the thread for a moment, and many waiting runs would keep it from the first.
             if busy_since and not self._is_next(record):
                 raise NotYet
-            with relay().receiving(record.submission.details.get("carrier", {})):
+            carrier = record.submission.details.get("carrier", {})
+            with around(current_instruments(), lambda each: each.receiving(carrier)):
                 error, head = run_sync(self._runner.execute(record, Host(_event_loop(os.getpid()))))
         except NotYet:
             self._end_if_impatient(record, time.time() - busy_since if busy_since else 0)

@@ -10,14 +10,14 @@ from celery.backends.redis import RedisBackend
 from sharedgraph.deploy.celery.delivery import Deliveries
 from sharedgraph.deploy.celery.remote_run import RemoteRun, not_found
 from sharedgraph.deploy.celery.waking import BrokerError, Waker
-from sharedgraph.deploy.relay import relay
-from sharedgraph.engine.plan import Program
+from sharedgraph.engine import around, current_instruments
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.program.config import StreamMode, combine
-from sharedgraph.runs.graph_call import CheckedCall
-from sharedgraph.runs.queue import scope_of_call
+from sharedgraph.program.model import Program
+from sharedgraph.runs.graph_call import checked_call
 from sharedgraph.runs.runner import Runner
+from sharedgraph.scope import require_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.saver import BaseSaver
 
@@ -144,7 +144,7 @@ class RemoteGraph:
             "carrier": carrier,
             "busy_timeout": combine(self._graph.program.config, given).get("busy_timeout"),
         }
-        with relay().sending(self.name, carrier):
+        with around(current_instruments(), lambda each: each.sending(self.name, carrier)):
             record = self._runs.submit(
                 self._graph, self.name, input, given, details=details, keep_events=self._result_expires
             )
@@ -158,9 +158,10 @@ class RemoteGraph:
 
     def attach(self, id: str, config: Mapping[str, Any], *, context: Any = None) -> RemoteRun:
         """The run with this `id`, in any process, for a caller with its thread and its scope values."""
-        call = CheckedCall(self._graph, combine(combine({}, config), {"context": context}))
+        call = checked_call(self._graph, combine(combine({}, config), {"context": context}))
         owner = self._runs.saver.owner(call.thread_id)
-        scope = scope_of_call(self._graph, call, owner)
+        scope = call.scope(owner)
+        require_scope(self._graph.program.required_keys, scope)
         record = self._runs.get(str(id))
         if record is None or (record.ended and record.expired):
             raise not_found(id)

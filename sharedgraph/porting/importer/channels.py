@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from uuid import NAMESPACE_OID, uuid5
 
 from sharedgraph.codec import encode
-from sharedgraph.engine.plan import Node, Program
 from sharedgraph.messages import to_messages
 from sharedgraph.porting.importer.records import ThreadError
 from sharedgraph.porting.importer.typed import fit
 from sharedgraph.porting.js_values import UNDEFINED, from_js
 from sharedgraph.porting.renames import Renames
+from sharedgraph.program.model import Node, Program
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import Key, describe_invalid
 from sharedgraph.storage.deltas import Blob, Ref, extend, pack

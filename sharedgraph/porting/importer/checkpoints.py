@@ -11,12 +11,13 @@ from hashlib import sha1
 from typing import Any
 
 from sharedgraph.control import END, START
-from sharedgraph.engine.plan import Program, gate_name
 from sharedgraph.porting.importer import early_releases
 from sharedgraph.porting.importer.delta_channels import DeltaChannels
 from sharedgraph.porting.importer.records import JsCheckpoint, JsValue, JsWrite, ThreadError
 from sharedgraph.porting.importer.steps import BRANCH, JOIN, SENDS, JsThread, Step
 from sharedgraph.porting.js_values import UNDEFINED
+from sharedgraph.program.model import Program
+from sharedgraph.storage.addresses import gate_name
 from sharedgraph.storage.deltas import Ref
 
 _COMMAND = "00000000-0000-0000-0000-000000000000"

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
-from sharedgraph.engine.snapshot import saver_of
 from sharedgraph.errors import ConfigError, SharedGraphError
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.porting.importer.channels import Channels
@@ -61,7 +60,7 @@ def import_js(
         raise ConfigError(
             f"import_js takes the source and then a compiled graph, not {type(graph).__name__}."
         )
-    saver = saver_of(graph.program)
+    saver = graph.program.require_saver()
     if isinstance(threads, str):
         raise ConfigError(f'threads= takes a list of ids, such as ["{threads}"].')
     ownership = _ownership(owners, owner_from_metadata, allow_unowned)

@@ -7,11 +7,11 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.engine.plan import Program
 from sharedgraph.porting.importer.records import JsItem, ThreadError
 from sharedgraph.porting.importer.typed import respell
 from sharedgraph.porting.js_values import from_js, parse
 from sharedgraph.porting.renames import Renames
+from sharedgraph.program.model import Program
 from sharedgraph.state.entries import load_entry
 from sharedgraph.state.schema import Key
 from sharedgraph.storage.items import key_of, microseconds, namespace_of

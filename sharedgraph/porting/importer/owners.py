@@ -47,7 +47,7 @@ class Ownership:
         """The thread's scope, from the caller and its runs' metadata, and the part of that which owns it."""
         program = thread.root
         renames = thread.channels.renames
-        keys = (*program.owner_keys, *program.called_keys, _DEFAULT_KEY)
+        keys = (*program.declared_keys, _DEFAULT_KEY)
         given = {renames.find(name, keys) or name: value for name, value in given.items()}
         scope = read_scope(given, given, None)
         keys = (*keys, *scope)

@@ -11,19 +11,28 @@ from typing import Any
 from sharedgraph.agents.tool_node import identity, latest_turn, open_calls, sent_calls
 from sharedgraph.codec import decode, encode
 from sharedgraph.control import START
-from sharedgraph.engine.job import task_ns
-from sharedgraph.engine.parts import make_label
-from sharedgraph.engine.plan import Program
-from sharedgraph.engine.resume import is_answer_map
-from sharedgraph.engine.task import Recorded, load_writes
+from sharedgraph.engine import TaskResult, is_answer_map, labelled, make_label
 from sharedgraph.porting.importer.delta_channels import COUNTERS
 from sharedgraph.porting.importer.items import Entry, read_entries
 from sharedgraph.porting.importer.records import ThreadError
 from sharedgraph.porting.importer.steps import JsTask, JsThread, Step, split_ns
 from sharedgraph.porting.importer.tool_calls import is_tool_node
 from sharedgraph.porting.renames import MissingNameError
+from sharedgraph.program.model import Program
 from sharedgraph.state.merge import Rejected, State
-from sharedgraph.storage.addresses import checkpoint_text
+from sharedgraph.storage.addresses import (
+    call_ns,
+    gate_sources,
+    gate_target,
+    inner_ns,
+    is_lasting,
+    node_of,
+    round_key,
+    send_index,
+    subtask_key,
+    task_id,
+    task_ns,
+)
 from sharedgraph.storage.deltas import Ref, pack, read
 from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
 
@@ -47,7 +56,7 @@ class ThreadRows:
         self._saved = {step: (self._checkpoint(step), self._history(step)) for step in thread.steps.values()}
         self._live: set[Step] = set()
         for ns, space in thread.spaces.items():
-            if not ns or (":" not in ns and space.program):
+            if not ns or (is_lasting(ns) and space.program):
                 self._revive(space.steps[-1])
         for step, saved in self._saved.items():
             for fault in self._faults(step, saved):
@@ -63,13 +72,13 @@ class ThreadRows:
         if not js:
             return ""
         above, call, count = split_ns(js)
-        name, colon, task_id = call.partition(":")
-        if task := self._thread.tasks.get(task_id):
-            ns = task_ns(self._ns(above), task.node, checkpoint_text(task.step.id) + task.key)
+        name, colon, js_id = call.partition(":")
+        if task := self._thread.tasks.get(js_id):
+            ns = task_ns(self._ns(above), task.node, task_id(task.step.id, task.key))
         else:
             node = self._channels.node(self._thread.program_at(above), name)
-            ns = f"{self._ns(above)}|{node}{colon}{task_id}".removeprefix("|")
-        return f"{ns}|{count}" if count else ns
+            ns = inner_ns(self._ns(above), node + colon + js_id)
+        return call_ns(ns, int(count or 0))
 
     def _checkpoint(self, step: Step) -> Checkpoint:
         js = step.js
@@ -101,7 +110,7 @@ class ThreadRows:
         if not (program and step.command and step.command.update):
             return step.values
         known = tuple(pair for pair in step.command.update if pair[0] in program.keys)
-        command = Recorded("the Command", load_writes(TaskRow("", 0, "", "done", known)))
+        command = TaskResult.load("the Command", TaskRow("", 0, "", "done", known))
         try:
             state = State.load(program.keys, step.values).merge(program.keys, [command], None)
         except Rejected as rejected:
@@ -188,8 +197,8 @@ class ThreadRows:
             raise ThreadError("It is half way through a graph that a tool calls. Let JS finish that call.")
         if not (row.asked or row.answers):
             return {}
-        if task.key[0] == "-":
-            given = decode(read(step.sends[int(task.key[1:])][1]))
+        if (index := send_index(task.key)) is not None:
+            given = decode(read(step.sends[index][1]))
         else:
             given = {name: decode(read(ref)) for name, ref in self._saved[step][0].values.items()}
         reply, results = latest_turn(given.get("messages", ()) if isinstance(given, dict) else ())
@@ -199,7 +208,7 @@ class ThreadRows:
                 self._note("JS does not record which tool call was answered, so some will ask again.")
             return {}
         label = make_label(0, *identity(calls[0], reply.id if reply else None))
-        call = replace(row, key=f"{task.key}:0.0", update=((str(label), pack(encode(None))[0]),))
+        call = replace(row, key=subtask_key(round_key(task.key, 0), 0), update=labelled(label))
         row.asked, row.answers = None, ()
         return {call.key: call}
 
@@ -210,13 +219,13 @@ class ThreadRows:
             yield self._hidden_graph(step.space.js)
             return
         if step.space.js and (program.saver is True) == (":" in step.space.js):
-            caller = split_ns(checkpoint.ns)[1].partition(":")[0]
+            caller = node_of(split_ns(checkpoint.ns)[1])
             yield f'The subgraph of "{caller}" has checkpointer=True on one side only.'
         updates = [pair for row in rows.values() if not row.is_subtask for pair in row.update]
         pairs = [*checkpoint.values.items(), *updates]
         sends = [*checkpoint.sends, *[send for row in rows.values() for send in row.sends]]
         nodes = [*checkpoint.nodes, *[name for row in rows.values() for name in row.goto]]
-        for name in [*nodes, *[name for name, _ in sends], *[gate.rpartition(":")[2] for gate in step.gates]]:
+        for name in [*nodes, *[name for name, _ in sends], *[gate_target(gate) for gate in step.gates]]:
             if name not in program.nodes:
                 yield _missing(self._channels.renames.node, program, name)
         for name, ref in pairs:
@@ -225,7 +234,8 @@ class ThreadRows:
             elif name in program.keys and program.keys[name].shared and read(ref) not in (b"{}", b"null"):
                 yield f'JS kept "{name}" in the thread, but the port makes it a SharedValue.'
         for gate in step.gates.keys() - program.gates.keys():
-            sources, _, target = gate.rpartition(":")
+            sources = gate_sources(gate)
+            target = gate_target(gate)
             yield (
                 f'JS has a join from {sources} to "{target}", which the port lacks.'
                 if sources
@@ -239,7 +249,7 @@ class ThreadRows:
         program = self._thread.program_at(above)
         if program is None:
             return self._hidden_graph(above)
-        node = self._channels.node(program, call.partition(":")[0])
+        node = self._channels.node(program, node_of(call))
         if node not in program.nodes:
             return _missing(self._channels.renames.node, program, node)
         return (

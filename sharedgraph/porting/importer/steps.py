@@ -10,11 +10,11 @@ from hashlib import sha1
 from typing import Any, NamedTuple
 
 from sharedgraph.control import END
-from sharedgraph.engine.plan import Program
 from sharedgraph.porting.importer.channels import Channels
 from sharedgraph.porting.importer.records import JsCheckpoint, JsWrite, ThreadError
 from sharedgraph.porting.js_values import UNDEFINED, from_js
-from sharedgraph.storage.addresses import checkpoint_number
+from sharedgraph.program.model import Program
+from sharedgraph.storage.addresses import checkpoint_number, node_key, send_key
 from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.rows import Question
 
@@ -189,7 +189,7 @@ class JsThread:
 
     def add_task(self, step: Step, node: str, ids: Iterable[str], send: int | None = None) -> JsTask:
         """Add the task of a node, or of the step's Send at this place. JS knows it by one of `ids`."""
-        task = JsTask(step, f".{node}" if send is None else f"-{send}", node, Writes())
+        task = JsTask(step, node_key(node) if send is None else send_key(send), node, Writes())
         step.tasks.append(task)
         for id in ids:
             self.tasks[id] = task

@@ -5,7 +5,7 @@ from typing import Any
 
 from sharedgraph.agents.tool_node import ToolNode, latest_turn, open_calls
 from sharedgraph.codec import decode
-from sharedgraph.engine.plan import Program
+from sharedgraph.program.model import Program
 from sharedgraph.storage.deltas import Ref, read
 
 

@@ -7,10 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from sharedgraph.control import START, UNSET, Command, Send
-from sharedgraph.engine.job import Job, Paused, ToParent
-from sharedgraph.engine.plan import Program
-from sharedgraph.engine.run import Run
-from sharedgraph.engine.task import Task
+from sharedgraph.engine import Handoff, Paused, RunView, TaskView
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.replay.findings import CutShort, Diverged, Findings
@@ -22,6 +19,7 @@ from sharedgraph.porting.replay.visit import Visit
 from sharedgraph.porting.replay.walk import Walk
 from sharedgraph.porting.sandbox import Sandbox
 from sharedgraph.porting.trace import TraceError
+from sharedgraph.program.model import Program
 
 _VISIT: ContextVar[Visit | None] = ContextVar("sharedgraph_visit", default=None)
 
@@ -37,8 +35,8 @@ class Follower(Sandbox):
         self.fault: Exception | None = None  # What kept the two sides from being compared.
         self.expected: trace.Call | None = None
         self.root: Walk | None = None
-        self._walks: dict[Run, Walk] = {}
-        self._visits: dict[Job, Visit] = {}
+        self._walks: dict[RunView, Walk] = {}
+        self._visits: dict[TaskView, Visit] = {}
 
     def settle(self) -> None:
         with self.lock:
@@ -65,10 +63,9 @@ class Follower(Sandbox):
             yield [visit] if visit else list(reversed(self._visits.values()))
 
     @contextmanager
-    def run(self, run: Run) -> Iterator[None]:
+    def run(self, run: RunView) -> Iterator[None]:
         with self.visiting() as visits:
             outermost = self.root is None
-            self.confine(run, outermost)
             if self.expected and outermost:
                 walk = self.root = Walk(self.findings, self.store, run, self.expected)
             else:
@@ -86,18 +83,16 @@ class Follower(Sandbox):
         """Call `finish` with how the block ended, unless it was cancelled or the replay is over."""
         try:
             yield
-        except (Exception, Paused, ToParent) as error:
+        except (Exception, Paused, Handoff) as error:
             with self._comparing():
                 finish(error)
             raise
         with self._comparing():
             finish(None)
 
-    def _nested(self, run: Run, visits: list[Visit]) -> Walk:
-        job = run.parent
-        while job and job.parent:
-            job = job.parent
-        visits = [self._visits[job]] if job in self._visits else visits
+    def _nested(self, run: RunView, visits: list[Visit]) -> Walk:
+        task = run.caller.node_task if run.caller else None
+        visits = [self._visits[task]] if task in self._visits else visits
         nodes, find = [*run.program.nodes][1:], self.matcher.renames.find
         shapes = sum((visit.shapes for visit in visits), Counter[tuple[str, ...]]())
         fitting = {
@@ -126,21 +121,21 @@ class Follower(Sandbox):
         )
 
     @contextmanager
-    def job(self, job: Job) -> Iterator[None]:
-        if not isinstance(job, Task) or job.run not in self._walks:
+    def task(self, task: TaskView) -> Iterator[None]:
+        if task.is_subtask or task.run not in self._walks:
             yield  # A tool call is part of its node's visit, and `update_state` is compared by its result.
             return
         with self._comparing():
-            walk = self._walks[job.run]
-            visit = self._visits[job] = Visit(walk, job, *walk.record_of(job), self.tools_run)
-            self.result.nodes += job.node.name != START
+            walk = self._walks[task.run]
+            visit = self._visits[task] = Visit(walk, task, *walk.record_of(task), self.tools_run)
+            self.result.nodes += task.node.name != START
         _VISIT.set(visit)
         try:
             with self._then(visit.finish):
                 yield
         finally:
             with self.lock:
-                del self._visits[job]
+                del self._visits[task]
 
     def given(self, program: Program, given: trace.Given, as_update: bool = True) -> Any:
         """A recorded input, or a tool's result, as the port should get it."""
@@ -163,8 +158,8 @@ class Follower(Sandbox):
             resume = {self.findings.places[id]: carry(answer) for id, answer in resume.items()}
         else:
             resume = carry(resume)
-        if command.graph and (visit := _VISIT.get()) and visit.task.run.parent:
-            program = visit.task.run.parent.run.program
+        if command.graph and (visit := _VISIT.get()) and (caller := visit.task.run.caller):
+            program = caller.run.program
         goto = [
             renames.find(to, program.nodes) or to
             if isinstance(to, str)

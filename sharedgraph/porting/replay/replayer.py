@@ -8,9 +8,7 @@ from contextlib import suppress
 from typing import Any, get_type_hints
 
 from sharedgraph.control import INTERRUPT, START
-from sharedgraph.engine.job import Paused
-from sharedgraph.engine.plan import Program
-from sharedgraph.engine.snapshot import program_at
+from sharedgraph.engine import Paused
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.porting import trace
@@ -26,6 +24,7 @@ from sharedgraph.porting.replay.walk import compare_errors, compare_values
 from sharedgraph.porting.sandbox import complete
 from sharedgraph.porting.trace import TraceError, read_trace
 from sharedgraph.program.config import POSITION
+from sharedgraph.program.model import Program
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.memory_saver import MemorySaver
 
@@ -58,7 +57,7 @@ class _Replayer:
     def __init__(self, follower: Follower, program: Program, calls: list[trace.Call]) -> None:
         self._follower, self._matcher, self._renames = follower, follower.matcher, follower.matcher.renames
         self._program, self._calls = program, calls
-        self._saver = MemorySaver()
+        self._saver = follower.new_saver()
         self._threads: dict[str | None, MemorySaver] = {}
 
     async def replay(self) -> ReplayResult:
@@ -66,7 +65,7 @@ class _Replayer:
         nodes = self._nodes_of_the_port()
         ours = [(number, call) for number, call in enumerate(self._calls, 1) if call.graph.nodes == nodes]
         result.skipped = len(self._calls) - len(ours)
-        with follower.watching(StandInCalls(follower)):
+        with follower.active(StandInCalls(follower)):
             follower.divert(self._program.store)
             for number, call in ours:
                 self._matcher.fresh.begin(
@@ -133,7 +132,7 @@ class _Replayer:
         keeps = call.thread is not None and bool(self._program.saver)
         known = thread_id in self._threads
         if keeps and (call.thread == "new" or not known):
-            self._threads[thread_id] = MemorySaver() if known else self._saver
+            self._threads[thread_id] = self._follower.new_saver() if known else self._saver
         saver = self._threads[thread_id] if keeps else None
         store = self._program.store and self._follower.store
         graph: CompiledStateGraph = CompiledStateGraph(
@@ -151,7 +150,7 @@ class _Replayer:
 
     async def _update(self, graph: CompiledStateGraph, call: trace.Call, config: dict[str, Any]) -> None:
         program = (
-            program_at(self._program, config["configurable"].get("checkpoint_ns") or "") or self._program
+            self._program.subgraph_at(config["configurable"].get("checkpoint_ns") or "") or self._program
         )
         node = call.as_node and (self._renames.find(call.as_node, program.nodes) or call.as_node)
         try:

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from sharedgraph.control import Command
-from sharedgraph.engine.runtime import interrupt
+from sharedgraph.engine import Instrument, ModelCall, ToolCall, interrupt
 from sharedgraph.messages import AIMessage, ToolMessage
-from sharedgraph.models.hooks import Hook, ModelCall, ToolCall
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.replay.findings import CutShort
@@ -27,7 +26,7 @@ class RecordedError(Exception):
         self.status_code = failure.code
 
 
-class StandInCalls(Hook):
+class StandInCalls(Instrument):
     def __init__(self, follower: Follower) -> None:
         self._follower, self._matcher = follower, follower.matcher
 

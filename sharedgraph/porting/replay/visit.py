@@ -6,9 +6,7 @@ from itertools import count
 from typing import Any
 
 from sharedgraph.control import END, START
-from sharedgraph.engine.job import Paused, ToParent
-from sharedgraph.engine.snapshot import by_key
-from sharedgraph.engine.task import Task
+from sharedgraph.engine import Handoff, Paused, TaskView, by_key
 from sharedgraph.errors import InvalidMessageError
 from sharedgraph.messages import to_messages
 from sharedgraph.porting import trace
@@ -21,7 +19,9 @@ from sharedgraph.porting.replay.walk import Walk, compare_errors
 class Visit:
     """It holds what JS did that the port has yet to do."""
 
-    def __init__(self, walk: Walk, task: Task, record: trace.Task, position: int, tools_run: bool) -> None:
+    def __init__(
+        self, walk: Walk, task: TaskView, record: trace.Task, position: int, tools_run: bool
+    ) -> None:
         self.walk, self.task, self.record, self.matcher = walk, task, record, walk.matcher
         self.findings = walk.findings
         self.step, self.order, self._events = walk.number, (*walk.order, walk.index, position), count()
@@ -53,7 +53,7 @@ class Visit:
         paused = error if isinstance(error, Paused) else None
         yield compare_errors(matcher, record, error)
         if paused or record.status == "paused":
-            asked = [question.interrupt for question in paused.questions] if paused else []
+            asked = paused.interrupts if paused else []
             values = [from_js(each.value) for each in record.interrupts]
             yield matcher.compare("interrupts", values, [each.value for each in asked])
             for theirs, ours in zip(record.interrupts, asked, strict=False):
@@ -64,9 +64,9 @@ class Visit:
             yield matcher.mismatch(f"model[{index}]", from_js(request.messages), MISSING)
         yield from self.graphs.omissions()
         yield from self.writes.omissions()
-        if record.status == "escaped" or isinstance(error, ToParent):
+        if record.status == "escaped" or isinstance(error, Handoff):
             # What the command does is compared in the graph that it is for.
-            sides = record.status == "escaped", isinstance(error, ToParent)
+            sides = record.status == "escaped", isinstance(error, Handoff)
             yield matcher.compare("to_parent", *sides)
         elif record.status == "done" and error is None:
             if record.node != START:
@@ -75,14 +75,14 @@ class Visit:
 
     def _compare_update(self) -> Mismatch | None:
         program, renames = self.task.run.program, self.matcher.renames
-        python = by_key(self.task.shown)
+        python = by_key(self.task.update())
         written = [
             pair for pair in self.record.update if pair[1] is not None or renames.find(pair[0], python)
         ]
         js = by_key([(renames.key(program, key), from_js(value)) for key, value in written])
         for key, value in python.items():
             # Elsewhere None may stand for a missing key, but here it clears a value that JS kept.
-            cleared = value is None and key not in js and self.task.run.state.values.get(key) is not None
+            cleared = value is None and key not in js and self.task.run.values.get(key) is not None
             if cleared and (found := self.matcher.mismatch(f"update.{key}", MISSING, None)):
                 return found
         for key in js.keys() & python.keys():
@@ -99,11 +99,11 @@ class Visit:
         sent = named(send.node for send in record.sends)
         js = [*sorted(set(named([*record.goto, *self.walk.edges.get(record.node, ())]))), *sent]
         joined = [program.gates[gate].target for gate in task.node.joins]
-        python = [*sorted({*task.goto, *task.node.edges, *joined}), *[node for node, _, _ in task.sends]]
+        python = [*sorted({*task.goto, *task.node.edges, *joined}), *[node for node, _ in task.sends()]]
         if js != python:
             yield self.matcher.mismatch("route", js or [END], python or [END])
         args = [from_js(send.arg) for send in record.sends]
-        yield self.matcher.compare("sends", args, [arg for _, arg, _ in task.sends])
+        yield self.matcher.compare("sends", args, [arg for _, arg in task.sends()])
 
 
 def describe_write(write: trace.StoreUse) -> dict[str, Any]:

@@ -6,15 +6,13 @@ from typing import Any
 
 from sharedgraph.codec import decode
 from sharedgraph.control import START
-from sharedgraph.engine.job import Paused
-from sharedgraph.engine.plan import Program
-from sharedgraph.engine.run import Run
-from sharedgraph.engine.task import Task
+from sharedgraph.engine import Paused, RunView, TaskView
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.replay.findings import CutShort, Diverged, Finding, Findings
 from sharedgraph.porting.replay.matching import MISSING, Matcher, Mismatch
 from sharedgraph.porting.replay.recorded_store import RecordedStore
+from sharedgraph.program.model import Program
 from sharedgraph.storage.addresses import checkpoint_text
 
 
@@ -25,7 +23,7 @@ class Walk:
         self,
         findings: Findings,
         store: RecordedStore,
-        run: Run,
+        run: RunView,
         record: trace.Run,
         order: tuple[int, ...] = (),
         prefix: str = "",
@@ -45,9 +43,9 @@ class Walk:
             self.edges.setdefault(source, []).append(target)
         self.index = -1
         self.number: int | None = None
-        self._tasks: Sequence[Task] = ()
+        self._tasks: Sequence[TaskView] = ()
         self._open: trace.Step | None = None
-        self._records: dict[Task, tuple[trace.Task, int]] = {}
+        self._records: dict[TaskView, tuple[trace.Task, int]] = {}
         alone = all(len(each.tasks) <= 1 for each in run.lineage())
         for key, shared in record.shared.items():
             store.load_shared(self._namespace(key, shared), shared.entries, alone)
@@ -60,9 +58,9 @@ class Walk:
             place = order or (*self.order, self.index, len(self._tasks))
             self.findings.found.append(Finding(place, self.number if step is None else step, name, found))
 
-    def record_of(self, task: Task) -> tuple[trace.Task, int]:
+    def record_of(self, task: TaskView) -> tuple[trace.Task, int]:
         """What JS did in this task, and the task's place in its step."""
-        if self.run.tasks is not self._tasks:
+        if not (self._tasks and self._tasks[0].is_current):
             self._close_step()
             self._open_step(self.run.tasks)
         if task not in self._records:
@@ -75,7 +73,7 @@ class Walk:
             raise CutShort("JS did not finish this task.")
         return record, position
 
-    def _open_step(self, tasks: Sequence[Task]) -> None:
+    def _open_step(self, tasks: Sequence[TaskView]) -> None:
         self._tasks, self._records = tasks, {}
         names = sorted(task.node.name for task in tasks)
         step = self._next_step(names)
@@ -87,7 +85,7 @@ class Walk:
         if step is None or (differs and not self.prefix) or self._names(step) != names:
             return
         self._open, places = step, self.findings.places
-        places.setdefault(step.checkpoint, checkpoint_text(self.run.id))
+        places.setdefault(step.checkpoint, checkpoint_text(self.run.checkpoint))
         waiting: dict[str, deque[trace.Task]] = defaultdict(deque)
         for record in sorted(step.tasks, key=lambda record: record.sent):
             waiting[self.nodes[record.node]].append(record)
@@ -107,8 +105,8 @@ class Walk:
             ran = not is_input and any(task.status for task in step.tasks)
             if ran or self._names(step) == names:
                 return step
-            if is_input and self.run.parent_id:
-                self.findings.places.setdefault(step.checkpoint, checkpoint_text(self.run.parent_id))
+            if is_input and self.run.parent_checkpoint:
+                self.findings.places.setdefault(step.checkpoint, checkpoint_text(self.run.parent_checkpoint))
             self._compare_state(step, ())
         self.index = len(self.record.steps)
         return None
@@ -125,18 +123,18 @@ class Walk:
 
     def _close_step(self) -> None:
         step, self._open = self._open, None
-        if step and self.run.origin != self._tasks[0].origin:
+        if step and not self._tasks[0].is_current:
             self._compare_state(step, self._tasks)
 
-    def _compare_state(self, step: trace.Step, tasks: Sequence[Task]) -> None:
+    def _compare_state(self, step: trace.Step, tasks: Sequence[TaskView]) -> None:
         """A key that differs after its updates agreed has another reducer or another default."""
 
         def blame(key: str, found: Mismatch | None) -> None:
             if found:
-                writers = (task.node.name for task in tasks if any(name == key for name, _ in task.shown))
+                writers = (task.node.name for task in tasks if any(name == key for name, _ in task.update()))
                 self.report(found, next(writers, self._names(step)[0]))
 
-        values = self.run.state.values
+        values = self.run.values
         for key, found in compare_values(self.matcher, self.run.program, step.state or {}, values):
             blame(key, found)
         for key, shared in step.shared.items():
@@ -144,9 +142,9 @@ class Walk:
 
     def _compare_shared(self, js_key: str, shared: trace.Shared) -> Mismatch | None:
         key = self.matcher.renames.key(self.run.program, js_key)
-        namespace, entries = self._namespace(js_key, shared), self.run.entries.get(key)
-        if entries is None or entries.namespace != namespace:
-            python = entries.namespace if entries else MISSING
+        namespace = self._namespace(js_key, shared)
+        python = self.run.namespace_of(key) or MISSING
+        if python != namespace:
             return self.matcher.mismatch(f"store.{key}.namespace", namespace, python)
         # Any further entry is from a subgraph or a sibling, whose writes a JS run does not see.
         stored = self.store.entries(namespace)
@@ -166,7 +164,7 @@ class Walk:
         record, paused = self.record, isinstance(error, Paused)
         self._close_step()
         if record.checkpoint:
-            self.findings.places.setdefault(record.checkpoint, checkpoint_text(self.run.id))
+            self.findings.places.setdefault(record.checkpoint, checkpoint_text(self.run.checkpoint))
         if record.status == "stopped" and (error is None or isinstance(error, CutShort)):
             return
         culprits = [task.node.name for task in self._tasks if task.status == "failed"]

@@ -7,17 +7,13 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
-from sharedgraph.engine.job import Job
-from sharedgraph.engine.run import Run
-from sharedgraph.engine.task import Task
+from sharedgraph.engine import Instrument, ModelCall, TaskView, ToolCall
 from sharedgraph.errors import ScopeMismatchError
 from sharedgraph.graph.compiled import CompiledStateGraph
-from sharedgraph.models.hooks import Hook, ModelCall, ToolCall
 from sharedgraph.porting.replay.replayer import fields_of_context, replay
 from sharedgraph.porting.replay.results import ReplayResult
 from sharedgraph.porting.sandbox import Sandbox, complete
 from sharedgraph.program.config import combine
-from sharedgraph.storage.memory_saver import MemorySaver
 from sharedgraph.storage.memory_store import MemoryStore
 
 
@@ -60,7 +56,7 @@ def assert_no_leaks(
         raise AssertionError(problem)
 
 
-class _Lookout(Hook):
+class _Lookout(Instrument):
     """Notes the first place where the secret shows."""
 
     def __init__(self) -> None:
@@ -94,20 +90,15 @@ class _LeakCheck(Sandbox):
         self._memory = MemoryStore()
         self._memory.index = program.store.index if program.store else None
         super().__init__(self._memory)
-        saver = MemorySaver() if program.saver else None
+        saver = self.new_saver() if program.saver else None
         self._graph: CompiledStateGraph = CompiledStateGraph(dataclasses.replace(program, saver=saver))
         self._make_input, self._user_key, self._config = make_input, user_key, config
         self._lookout = _Lookout()
 
     @contextmanager
-    def run(self, run: Run) -> Iterator[None]:
-        self.confine(run, outermost=run.program is self._graph.program)
-        yield
-
-    @contextmanager
-    def job(self, job: Job) -> Iterator[None]:
-        if isinstance(job, Task) and job.action:
-            self._lookout.look(f"the state that {job.label} got", job.input)
+    def task(self, task: TaskView) -> Iterator[None]:
+        if task.node.action and not task.is_subtask:
+            self._lookout.look(f"the state that {task.node.label} got", task.input())
         yield
 
     async def _say(self, user: str, thread_id: str, text: str) -> str | None:
@@ -129,7 +120,7 @@ class _LeakCheck(Sandbox):
 
     async def problem(self) -> str | None:
         program, secret, question = self._graph.program, self._lookout.secret, "What do you know about me?"
-        with self.watching(self._lookout):
+        with self.active(self._lookout):
             # One id begins the other, which a match by prefix would confuse.
             if not await self._say("10", "first", f"Please remember that my name is {secret}."):
                 return "The text given to make_input never reached the graph, so nothing could leak."

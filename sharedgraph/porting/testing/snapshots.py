@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from sharedgraph.control import Interrupt
-from sharedgraph.engine.snapshot import StateSnapshot
+from sharedgraph.engine import StateSnapshot
 from sharedgraph.errors import MissingExtraError
 from sharedgraph.messages import BaseMessage
 from sharedgraph.porting.replay.fresh import FORMS, is_recent, seconds_of

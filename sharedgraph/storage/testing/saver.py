@@ -123,7 +123,9 @@ class SaverConformance:
         )
         pause = TaskRow("", checkpoint.id, "", "paused")
         task = TaskRow("", checkpoint.id, ".n", "failed", pairs, pairs, "error", ("g",), pairs)
-        task = replace(task, shared=(("key", ("scoped", "u"), ref),), answers=(ref, b"2"), asked="a")
+        task = replace(
+            task, shared=(("key", ("scoped", "u"), ref),), answers=(ref, b"2"), asked="a", notes="{}"
+        )
         run = RunRow("r", "digest", "done", ("a",), checkpoint.id, values, pairs)
         owner = OwnerRow({"user_id": "ann"})
         _commit(saver, "t", owner, checkpoint, pause, task, run)

@@ -1,0 +1,48 @@
+"""Performs a node's task or a sub-task: tries it as often as its retry policy allows, and records the end."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from sharedgraph.concurrency.stream import Stopped
+from sharedgraph.control import RetryPolicy
+from sharedgraph.engine.context import CURRENT, NodeContext
+from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, around, instruments_of
+from sharedgraph.engine.views import TaskView
+
+Attempt = Callable[[NodeContext], Awaitable[None]]
+
+
+async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryPolicy]) -> None:
+    """Make the attempts, in a `contextvars` context of their own. This never raises."""
+    CURRENT.set(context)
+    task = context.task
+    config = context.run.call.config
+    task.begin()
+    try:
+        if PROCESS_INSTRUMENTS or "instruments" in config:
+            view = TaskView(context.run, task)
+            with around(instruments_of(config), lambda each: each.task(view)):
+                await _with_retries(context, attempt, retry)
+        elif retry:
+            await _with_retries(context, attempt, retry)
+        else:
+            await attempt(context)
+    except BaseException as error:
+        task.end_with(error, context.run.family.resume)
+    else:
+        task.finish()
+
+
+async def _with_retries(context: NodeContext, attempt: Attempt, retry: Sequence[RetryPolicy]) -> None:
+    failures = 0
+    while True:
+        try:
+            return await attempt(context)
+        except Exception as error:
+            failures += 1
+            policy = next((policy for policy in retry if policy.covers(error)), None)
+            if policy is None or failures >= policy.max_attempts:
+                raise
+        await context.host.sleep(policy.delay(failures))
+        if context.task.abandoned:
+            raise Stopped
+        context.task.rewind()

@@ -1,0 +1,127 @@
+"""Decides which rows of an unfinished step outlive an edit of the thread.
+
+An edit starts an unfinished task again, as in JS, with these exceptions, which keep work from being done
+twice and an answer from being misused:
+
+- A sub-task that has finished keeps its result. So does a task, unless a `goto` asks for it again.
+- A task whose subgraph has written a shared value goes on where that subgraph stopped.
+- A task that was given shared entries remembers them, with the interrupt that it raised.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from sharedgraph.codec import encode
+from sharedgraph.engine.digests import digest
+from sharedgraph.engine.labels import label_of, void, without_place
+from sharedgraph.engine.position import Position
+from sharedgraph.engine.result import TaskResult
+from sharedgraph.program.model import Frontier, Program
+from sharedgraph.program.schedule import list_tasks
+from sharedgraph.state.reducers import Overwrite
+from sharedgraph.storage.addresses import node_task_of, send_index, send_key, task_id, task_ns
+from sharedgraph.storage.deltas import read
+from sharedgraph.storage.notes import CallNote, Notes
+from sharedgraph.storage.rows import TaskRow
+
+
+def amended(program: Program, position: Position, edit: TaskResult) -> dict[str, TaskRow]:
+    """The rows that change when a paused checkpoint is edited in place. Its tasks keep their progress."""
+    rows = {}
+    for key, row in position.rows.items():
+        if row.is_subtask:
+            # A row that no sub-task took up after the last edit must not come back with this one.
+            untaken = row.status in ("paused", "failed") and not label_of(row).place
+            rows[key] = void(row) if untaken else without_place(row)
+    for key, name in list_tasks(program, position.frontier).items():
+        saved = position.rows.get(key)
+        if saved and saved.status == "done":
+            rows[key] = _outvoted(program, saved, edit)
+        elif send_index(key) is None and edit.writes and (saved or program.nodes[name].subgraphs):
+            row = saved or TaskRow(position.ns, position.id, key, "due")
+            rows[key] = replace(row, notes=_with_edit(Notes.load(row.notes), edit).dump())
+    return rows
+
+
+def carried(
+    program: Program,
+    position: Position,
+    frontier: Frontier,
+    checkpoint: int,
+    edit: TaskResult,
+    keeps_results: bool,
+) -> dict[str, TaskRow]:
+    """The rows for the new checkpoint of an edit. Finished tasks come along if it `keeps_results`."""
+    rows = put_off(position.rows, (), checkpoint)
+    names = list_tasks(program, position.frontier)
+    for old, new in _still_due(program, position.frontier, frontier).items():
+        row = position.rows.get(old)
+        if row is None or names[old] not in program.nodes:
+            continue
+        node = program.nodes[names[old]]
+        if row.status == "done":
+            if keeps_results and node.action and (old != node.key or node.name not in edit.goto):
+                rows[new] = replace(_outvoted(program, row, edit), checkpoint=checkpoint, key=new)
+            continue
+        notes = Notes.load(row.notes)
+        if row.notes is None and any(each.scope_keys for each in node.subgraphs):
+            # The row is from a release that did not record whether the subgraph wrote.
+            ns = task_ns(position.ns, node.name, task_id(position.origin, old))
+            notes.calls = [CallNote(ns, wrote_shared=True)]
+        notes = _what_outlives(row, notes)
+        if notes.calls and send_index(new) is None:
+            notes = _with_edit(notes, edit)
+        if text := notes.dump():
+            rows[new] = TaskRow(row.ns, checkpoint, new, "due", notes=text)
+    return rows
+
+
+def put_off(rows: Mapping[str, TaskRow], finished: Iterable[str], checkpoint: int) -> dict[str, TaskRow]:
+    """The sub-tasks of the tasks that an edit has put off, for the next checkpoint."""
+    over = {*finished, *[key for key, row in rows.items() if row.status == "done"]}
+    kept = {}
+    for key, row in rows.items():
+        if row.is_subtask and node_task_of(key) not in over:
+            moved = TaskRow(row.ns, checkpoint, key, "done", row.update, notes=row.notes)
+            if row.status != "done":
+                moved.status = "due"
+                moved.notes = _what_outlives(row, Notes.load(row.notes)).dump()
+            kept[key] = without_place(moved)
+    return kept
+
+
+def _what_outlives(row: TaskRow, notes: Notes) -> Notes:
+    kept = Notes(notes.entries_seen, notes.entries_left, unanswered=notes.unanswered)
+    if notes.entries_seen and row.asked:
+        kept.unanswered = digest(read(dict(row.questions)[row.asked]))
+    if any(call.wrote_shared for call in notes.calls):
+        kept.calls = notes.calls
+        kept.edits = notes.edits
+    return kept
+
+
+def _still_due(program: Program, before: Frontier, after: Frontier) -> dict[str, str]:
+    """The new key of each task that is due both before and after. A `Send` is known by its argument."""
+    due_after = list_tasks(program, after)
+    keys = {key: key for key in list_tasks(program, before) if send_index(key) is None and key in due_after}
+    places: dict[tuple[str, bytes], list[int]] = {}
+    for index, (node, _, ref) in reversed(list(enumerate(after.sends))):
+        places.setdefault((node, read(ref)), []).append(index)
+    for index, (node, _, ref) in enumerate(before.sends):
+        if free := places.get((node, read(ref))):
+            keys[send_key(index)] = send_key(free.pop())
+    return keys
+
+
+def _with_edit(notes: Notes, edit: TaskResult) -> Notes:
+    """Keep an edit for the graphs that the task has called, which were given the state before it."""
+    updates: Sequence[list[str]] = [[name, encode(value).decode()] for name, value, _ in edit.writes]
+    return replace(notes, edits=[*notes.edits, *updates])
+
+
+def _outvoted(program: Program, row: TaskRow, edit: TaskResult) -> TaskRow:
+    """A finished task's row, less the writes that would undo an edit which was made after it."""
+    replaced = {
+        name for name, value, _ in edit.writes if not program.keys[name].reducer or type(value) is Overwrite
+    }
+    return replace(row, update=tuple(pair for pair in row.update if pair[0] not in replaced))

@@ -1,0 +1,165 @@
+"""The chunks that a run streams between and after its tasks, in the shapes that LangGraph.js gives them."""
+
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+from sharedgraph.control import INTERRUPT, START, Interrupt
+from sharedgraph.engine.commit import own_metadata
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.signals import Handoff
+from sharedgraph.engine.snapshots import by_key, describe_checkpoint, describe_task
+from sharedgraph.engine.task import Task
+from sharedgraph.program.config import locate
+from sharedgraph.program.schedule import list_tasks, open_gates
+from sharedgraph.state.isolation import ATOMS, copy_value
+from sharedgraph.state.merge import State
+from sharedgraph.storage.addresses import gate_sources
+
+_DETAILED = frozenset({"tasks", "checkpoints", "debug"})
+
+
+def values(run: Run, state: State) -> None:
+    if "values" in run.listeners.modes:
+        run.listeners.send(run.position.ns, "values", run.shared.expose(run.output(state)))
+
+
+def interrupts(run: Run, asked: Sequence[Interrupt]) -> None:
+    run.listeners.hold()
+    ns = run.position.ns
+    if not asked:
+        # As in JS, a call that addresses a subgraph's checkpoint reports a breakpoint in that one's name.
+        ns = max(run.call.configurable.get("checkpoint_map") or (), key=len, default="") or ns
+    for mode in ("updates", "values"):
+        run.listeners.send(ns, mode, {INTERRUPT: list(asked)})
+
+
+def step_planned(run: Run, starts: bool) -> None:
+    """Send what comes before a step's tasks run. At a breakpoint the step never `starts`."""
+    position = run.position
+    detailed = not _DETAILED.isdisjoint(run.listeners.modes)
+    if detailed and run.committer:
+        _detail(run, "checkpoints", "checkpoint", position.step, _checkpoint(run))
+    if not (starts and (detailed or position.rows)):
+        return
+    tasks = [task for task in _as_js_lists_them(run) if task.node.name != START]
+    for task in tasks:
+        if task.status == "done":
+            _update(run, task)
+    if detailed and any(task.status != "done" for task in tasks):
+        for task in tasks:
+            _detail(run, "tasks", "task", position.step + 1, _task_start(run, task))
+
+
+def _as_js_lists_them(run: Run) -> list[Task]:
+    position = run.position
+    tasks = {task.key: task for task in run.tasks}
+    return [tasks[key] for key in list_tasks(run.call.program, position.frontier, position.resumed)]
+
+
+def task_ended(run: Run, task: Task) -> None:
+    if task.node.name == START:
+        return
+    asked = task.pause.interrupts if task.pause else []
+    if task.status == "done":
+        _update(run, task)
+    elif asked:
+        interrupts(run, asked)
+    elif task.status != "failed" and not isinstance(task.exception, Handoff):
+        return
+    if task.result.cached or _DETAILED.isdisjoint(run.listeners.modes):
+        return
+    written = _shown(run, task) if task.status == "done" else []
+    payload = {
+        "id": task.id,
+        "name": task.node.name,
+        "result": by_key([(name, value) for name, value in written if name not in run.shared.entries]),
+        "interrupts": asked,
+        "error": task.exception,  # As in JS, a node that leaves for the parent graph ends with an error.
+    }
+    _detail(run, "tasks", "task_result", task.position.step + 1, payload)
+
+
+def _shown(run: Run, task: Task) -> list[tuple[str, Any]]:
+    """A copy of a task's update."""
+    shown = []
+    for name, value in task.result.shown:
+        if name in run.shared.lent:
+            value = run.shared.expose({name: value})[name]
+        shown.append((name, value if type(value) in ATOMS else copy_value(value)))
+    return shown
+
+
+def _update(run: Run, task: Task) -> None:
+    if "updates" not in run.listeners.modes:
+        return
+    pairs = _shown(run, task)
+    keys = run.shown_keys
+    if keys is not run.call.program.keys:
+        pairs = [(name, value) for name, value in pairs if name in keys or name in run.shared.entries]
+    update: Any = dict(pairs)
+    if len(update) < len(pairs):
+        update = [{name: value} for name, value in pairs]
+    chunk = {task.node.name: update}
+    if task.result.cached:
+        chunk["__metadata__"] = {"cached": True}
+    run.listeners.send(task.position.ns, "updates", chunk)
+
+
+def _detail(run: Run, mode: str, kind: str, step: int, payload: dict[str, Any]) -> None:
+    ns = run.position.ns
+    run.listeners.send(ns, mode, payload)
+    if "debug" in run.listeners.modes:
+        now = datetime.now(timezone.utc).isoformat()
+        run.listeners.send(ns, "debug", {"step": step, "type": kind, "timestamp": now, "payload": payload})
+
+
+def _trigger(run: Run, task: Task) -> str:
+    """The channel that JS would have started this task for."""
+    name = task.node.name
+    frontier = task.position.frontier
+    if task.sent:
+        return "__pregel_push"
+    if name not in frontier.nodes:
+        gates = open_gates(run.call.program, frontier.gates)
+        gate = min(gate for gate, target in gates.items() if target == name)
+        if gate_sources(gate):
+            return f"join:{gate}"
+    return f"branch:to:{name}"
+
+
+def _task_start(run: Run, task: Task) -> dict[str, Any]:
+    config = run.call.config
+    metadata = own_metadata({**config.get("metadata", {}), **(task.node.metadata or {})})
+    if tags := config.get("tags"):
+        metadata["tags"] = list(tags)
+    return {
+        "id": task.id,
+        "name": task.node.name,
+        "input": run.input_of(task),
+        "triggers": [_trigger(run, task)],
+        "interrupts": [],
+        "metadata": metadata,
+    }
+
+
+def _checkpoint(run: Run) -> dict[str, Any]:
+    assert run.committer
+    at = run.position
+    session = run.family.session
+    address = {"thread_id": session.thread_id, **session.owner}
+    tasks = _as_js_lists_them(run)
+    described = [
+        describe_task(
+            run.call.program, address, at.ns, at.origin, task.node.name, task.key, at.rows.get(task.key)
+        )
+        for task in tasks
+    ]
+    return {
+        "config": locate(address, at.ns, at.id, at.parents),
+        "parent_config": locate(address, at.ns, at.parent_id, {}) if at.parent_id else None,
+        "values": run.shared.expose(at.state.values),
+        "metadata": describe_checkpoint(at.source, at.step, at.parents, run.committer.metadata),
+        "next": [task.node.name for task in tasks],
+        "tasks": [task._asdict() for task in described],
+    }

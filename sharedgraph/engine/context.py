@@ -1,0 +1,222 @@
+"""What running code can ask of the task and the run around it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from inspect import isawaitable
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from sharedgraph.concurrency.host import BLOCKING, Host
+from sharedgraph.concurrency.stream import Stopped
+from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, Instrument, instruments_of
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.signals import Handoff
+from sharedgraph.engine.task import Task
+from sharedgraph.errors import ConfigError
+from sharedgraph.messages import BaseMessage
+from sharedgraph.program.callables import Action
+from sharedgraph.program.config import CALLER, RunnableConfig
+from sharedgraph.program.model import Program
+from sharedgraph.storage.store import BaseStore
+
+ContextT = TypeVar("ContextT")
+
+StreamWriter: TypeAlias = Callable[[Any], None]
+"""The type of a node's `writer`, which sends a chunk to the `custom` stream."""
+
+_NOTHING: dict[str, Any] = {}
+_NEVER_AWAITABLE = frozenset({dict, str, list, type(None)})
+
+
+@dataclass(frozen=True)
+class Runtime(Generic[ContextT]):
+    """What a node gets as `runtime`."""
+
+    context: ContextT
+    store: BaseStore | None
+    stream_writer: StreamWriter
+    config: RunnableConfig
+
+
+class NodeContext:
+    """A running task, as code outside the engine sees it. Wait only through its `host`.
+
+    `run` and `task` are for the engine's own files.
+    """
+
+    __slots__ = ("host", "run", "task")
+
+    def __init__(self, run: Run, task: Task, host: Host) -> None:
+        self.run = run
+        self.task = task
+        self.host = host
+
+    def on(self, host: Host) -> "NodeContext":
+        """The same task, for code that waits in another way, such as a sync call on a thread of its own."""
+        return NodeContext(self.run, self.task, host)
+
+    @property
+    def program(self) -> Program:
+        return self.run.call.program
+
+    @property
+    def call_config(self) -> Mapping[str, Any]:
+        """The config of the run, which is cheaper to read than the node's own."""
+        return self.run.call.config
+
+    @property
+    def store(self) -> BaseStore | None:
+        return self.run.call.store
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        task = self.task
+        return {
+            **self.run.call.config.get("metadata", _NOTHING),
+            **(task.node.metadata or _NOTHING),
+            "langgraph_node": task.node.name,
+            "langgraph_step": task.position.step + 1,
+            "langgraph_checkpoint_ns": task.ns,
+        }
+
+    @property
+    def config(self) -> RunnableConfig:
+        call = self.run.call
+        config = call.inherited()
+        config["configurable"]["checkpoint_ns"] = self.task.ns
+        config.update({"metadata": self.metadata, "store": call.store, "writer": self.writer, CALLER: self})
+        config.setdefault("recursion_limit", call.limit)
+        return config  # type: ignore[return-value]
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return Runtime(self.run.call.context, self.store, self.writer, self.config)
+
+    def state(self) -> Any:
+        """The graph's state as its node would get it, even if a `Send` has given it something else."""
+        return self.run.shared.view(self.task.node.schema, self.task.position.state.values)
+
+    def interrupt(self, value: Any) -> Any:
+        """Return the answer to the task's next interrupt, or pause until there is one."""
+        run = self.run
+        task = self.task
+        if run.committer is None:
+            raise ConfigError(
+                f"{task.node.label} called interrupt(), which needs a checkpointer. Pass one to compile."
+            )
+        node = task.parent.need_progress().answers if task.is_subtask and task.parent else None
+        place = run.family.session.thread_id, task.ns
+        tracks = bool(run.shared.entries or run.shared.lent)
+        return task.need_progress().answers.ask(value, task.node.label, place, tracks, node)
+
+    def streams(self, mode: str) -> bool:
+        """Whether anyone listens to that stream."""
+        return self.run.listeners.want(mode)
+
+    def emit(self, mode: str, payload: Any) -> None:
+        """Send a chunk while the task runs."""
+        task = self.task
+        if task.running and (task.cancelled or task.parent) and task.abandoned:
+            raise Stopped
+        self.run.listeners.send(task.position.ns, mode, payload)
+
+    def writer(self, chunk: Any) -> None:
+        self.emit("custom", chunk)
+
+    def emit_message(self, message: BaseMessage, metadata: dict[str, Any] | None = None) -> None:
+        """Send a message, or a piece of one, to the `messages` stream. A node's update will not repeat it."""
+        if message.id:
+            self.run.family.streamed.add(message.id)
+        self.emit("messages", (message, metadata or self.metadata))
+
+    def has_streamed(self, message_id: str | None) -> bool:
+        return message_id in self.run.family.streamed
+
+    async def call(self, action: Action, arg: Any, is_router: bool = False) -> Any:
+        """Call users' code in the way that suits the host. A router is trusted not to block."""
+        try:
+            if action.native:
+                return await action.native.run_in(self, arg)
+            host = self.host
+            wanted = {name: getattr(self, name) for name in action.wants} if action.wants else _NOTHING
+            if action.afn and host.is_async:
+                return await action.afn(arg, **wanted)
+            if action.fn is None:
+                result = action.afn(arg, **wanted)  # type: ignore[misc]
+            elif host.is_async and not is_router:
+                result = await host.thread(partial(action.fn, arg, **wanted))
+            else:
+                result = action.fn(arg, **wanted) if wanted else action.fn(arg)
+            if type(result) not in _NEVER_AWAITABLE and isawaitable(result):
+                label = self.task.node.label
+                return await host.wait_for(result, f"A router of {label}" if is_router else label)
+            return result
+        except Handoff as handoff:
+            return handoff.commands  # A graph that it called has sent them up.
+
+
+CURRENT: ContextVar[NodeContext | None] = ContextVar("sharedgraph_context", default=None)
+
+
+def current_context(config: Mapping[str, Any] | None = None) -> NodeContext | None:
+    """The task that the running code is part of. A node's config knows it even on another thread."""
+    return (config and config.get(CALLER)) or CURRENT.get()
+
+
+def current_instruments() -> Sequence[Instrument]:
+    """The instruments that watch the running code."""
+    context = CURRENT.get()
+    return instruments_of(context.run.call.config) if context else PROCESS_INSTRUMENTS
+
+
+def blocking_host() -> Host:
+    """The host of a sync call. On a worker thread of an async run it can still reach that run's loop."""
+    context = CURRENT.get()
+    if context is None or context.host.loop is None:
+        return BLOCKING
+    from asyncio import _get_running_loop
+
+    return BLOCKING if _get_running_loop() else Host(context.host.loop)
+
+
+def require_context(caller: str) -> NodeContext:
+    context = CURRENT.get()
+    if context is None:
+        raise ConfigError(
+            f"{caller}() works only inside a running node. From a thread that the node starts, "
+            "call it through contextvars.copy_context().run."
+        )
+    return context
+
+
+def interrupt(value: Any) -> Any:
+    """Pause the run and ask its caller `value`. After `Command(resume=answer)`, return the answer.
+
+    The node starts again from its top when it is resumed, so what it did before asking happens twice.
+    """
+    return require_context("interrupt").interrupt(value)
+
+
+def get_config() -> RunnableConfig:
+    """The config of the running node."""
+    return require_context("get_config").config
+
+
+def get_store() -> BaseStore:
+    """The store of the running graph."""
+    store = require_context("get_store").store
+    if store is None:
+        raise ConfigError("This graph has no store. Pass store= to compile.")
+    return store
+
+
+def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:
+    """The runtime of the running node. `context_schema` only informs type checkers."""
+    return require_context("get_runtime").runtime
+
+
+def get_stream_writer() -> StreamWriter:
+    """A function that sends chunks to the `custom` stream. Outside a run it drops them."""
+    context = CURRENT.get()
+    return context.writer if context else lambda chunk: None

@@ -1,0 +1,20 @@
+"""Short texts that tell whether two values are the same."""
+
+from typing import Any
+
+from sharedgraph.codec import encode
+from sharedgraph.errors import SerializationError
+
+
+def digest(data: bytes) -> str:
+    from hashlib import blake2b  # Loading OpenSSL takes longer than a first run.
+
+    return blake2b(data, digest_size=16).hexdigest()
+
+
+def digest_value(value: Any) -> str:
+    """All the values that cannot be saved count as one."""
+    try:
+        return digest(encode(value))
+    except SerializationError:
+        return ""

@@ -1,0 +1,142 @@
+"""The handle with which other packages run a graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sharedgraph.concurrency.host import Host
+from sharedgraph.engine.call import Call, make_call
+from sharedgraph.engine.context import CURRENT, NodeContext, current_context
+from sharedgraph.engine.instruments import Resources, around, instruments_of
+from sharedgraph.engine.listeners import Listener
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.start import is_resume, start_outermost
+from sharedgraph.engine.subgraphs import nest, start_subgraph
+from sharedgraph.engine.update_state import edit_thread
+from sharedgraph.engine.views import RunView
+from sharedgraph.program.config import RunnableConfig, thread_id_of
+from sharedgraph.program.model import Program
+from sharedgraph.program.owners import caller_scope, owner_after
+
+
+class RunHandle:
+    """One call of a graph, which is executed once.
+
+    `await handle.execute(host)` is all that most callers need. One that must decide something while it
+    holds the thread, as a worker does, calls `acquire` first and `release` afterwards.
+
+    Inside a running node the call is that node's subgraph, unless it is `detached`. A subgraph that is
+    itself the node gives its context `as_node`.
+    """
+
+    __slots__ = ("_acquired", "_input", "_run")
+
+    def __init__(
+        self,
+        program: Program,
+        input: Any,
+        config: Mapping[str, Any] | None,
+        *,
+        as_node: NodeContext | None = None,
+        detached: bool = False,
+    ) -> None:
+        self._acquired = False
+        self._input = input
+        caller = as_node or (
+            None if detached else current_context(config if isinstance(config, dict) else None)
+        )
+        if caller and not caller.task.running:
+            caller = None
+        call = _with_resources(make_call(program, config, caller.run.call if caller else None))
+        if caller:
+            caller.task.report_call(program.keys, has_scope=bool(program.scope_keys))
+        if caller and call.nested:
+            self._run, self._input = nest(call, input, caller.run, caller.task, is_node=as_node is not None)
+        else:
+            self._run = Run(call)
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """The call's config, with the graph's defaults and all that it inherits."""
+        return self._run.call.config
+
+    @property
+    def is_nested(self) -> bool:
+        return self._run.parent is not None
+
+    @property
+    def thread_id(self) -> str:
+        return thread_id_of(self._run.call.configurable)
+
+    def scope(self, owner: Mapping[str, str]) -> dict[str, str]:
+        """Who makes the call: its values for each key that the graph or a thread with this owner goes by."""
+        call = self._run.call
+        return caller_scope(call.program, owner, call.configurable, call.context)
+
+    def check_owner(self, owner: Mapping[str, str]) -> None:
+        """Raise what the call would if its thread had this owner."""
+        call = self._run.call
+        owner_after(call.program, self.thread_id, owner, call.configurable, call.context)
+
+    @property
+    def listener(self) -> Listener | None:
+        return self._run.listeners.own
+
+    def listen(self, listener: Listener, private_keys: bool = False) -> None:
+        """Send the run's chunks to `listener`. They hold the output's keys, or the `private_keys` too."""
+        self._run.listen(listener, private_keys)
+
+    async def acquire(self, host: Host, wait: bool = True) -> None:
+        """Take the thread, or raise `ThreadBusyError`. Call `release` however this ends."""
+        self._acquired = True
+        run = self._run
+        current = CURRENT.get()
+        inside = current.run.family.session if current and current.task.running else None
+        await run.family.session.enter(host, run.listeners.own, is_resume(self._input), wait, inside)
+
+    async def release(self) -> None:
+        if self._acquired:
+            self._acquired = False
+            await self._run.family.session.leave()
+
+    async def execute(self, host: Host) -> dict[str, Any]:
+        """Run until the graph ends or pauses, and return its result."""
+        run = self._run
+        run.run_on(host)
+        acquires = not (self._acquired or run.parent or run.call.saver is None)
+        try:
+            if instruments := instruments_of(run.call.config):
+                view = RunView(run, self._input)
+                with around(instruments, lambda each: each.run(view)):
+                    return await self._start(acquires)
+            return await self._start(acquires)
+        finally:
+            run.end()
+            if acquires:
+                await self.release()
+
+    async def _start(self, acquires: bool) -> dict[str, Any]:
+        run = self._run
+        if run.parent:
+            # Its values may be those of the graph around it too.
+            return run.shared.expose(await start_subgraph(run, self._input))
+        if acquires:
+            await self.acquire(run.host)
+        return await start_outermost(run, self._input)
+
+    async def update_state(self, host: Host, values: Any, as_node: str | None) -> RunnableConfig:
+        """Edit the thread instead of running it. The handle must be `detached`."""
+        run = self._run
+        run.call.program.require_saver()
+        run.run_on(host)
+        try:
+            await self.acquire(host)
+            return await edit_thread(run, values, as_node)
+        finally:
+            await self.release()
+
+
+def _with_resources(call: Call) -> Call:
+    for instrument in instruments_of(call.config):
+        given = instrument.resources(call.program, Resources(call.saver, call.store, call.cache), call.nested)
+        call = call._replace(saver=given.saver, store=given.store, cache=given.cache)
+    return call

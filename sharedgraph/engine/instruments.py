@@ -1,0 +1,132 @@
+"""The one way to watch a run. Tracing, replay and the leak check are all instruments.
+
+An instrument watches the whole process inside `with watching(instrument)`, or one call and all that it
+calls with `config={"instruments": [instrument]}`. Where there is none, nothing here costs anything.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sharedgraph.control import UNSET
+from sharedgraph.engine.views import RunView, TaskView
+from sharedgraph.messages import AIMessage, BaseMessage
+from sharedgraph.program.model import Program
+from sharedgraph.storage.cache import MemoryCache
+from sharedgraph.storage.saver import BaseSaver
+from sharedgraph.storage.store import BaseStore
+
+
+@dataclass(slots=True)
+class ModelCall:
+    """What a model is asked. This is the argument of `ChatModel.generate`.
+
+    Each of `tools` is `{"name", "description", "parameters"}`, the last a JSON schema. `output_schema`
+    has that form too, and is among `tools` if the model is to answer by calling it. `options` has
+    `tool_choice` and any other keywords given to `bind` or `invoke`. `stream` says if chunks are wanted.
+    """
+
+    model: Any
+    messages: list[BaseMessage]
+    tools: Sequence[Mapping[str, Any]]
+    options: Mapping[str, Any]
+    output_schema: Mapping[str, Any] | None = None
+    stream: bool = False
+    reply: AIMessage | None = None
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """One use of a tool. `args` are the model's, not yet validated, and `id` is None in a direct call.
+
+    `result` is a `ToolMessage` or a `Command`, or in a direct call whatever the function returned.
+    """
+
+    tool: Any
+    name: str
+    args: Mapping[str, Any]
+    id: str | None
+    result: Any = UNSET
+
+
+class Resources(NamedTuple):
+    """Where a run keeps things."""
+
+    saver: BaseSaver | None
+    store: BaseStore | None
+    cache: MemoryCache | None
+
+
+class Instrument:
+    """A watcher of runs, tasks, model calls, tokens and tool calls. Override what you need.
+
+    A method that returns a block has it entered in the work's own context, so it may set context variables.
+    A block that sets `call.reply` or `call.result` on entry stands in for the model or the tool, which is
+    then not called. On a normal exit that field holds the outcome, whoever supplied it.
+    """
+
+    wants_tokens = False
+    """Whether models are to stream for its sake."""
+
+    def resources(self, program: Program, resources: Resources, nested: bool) -> Resources:
+        """What a run of `program` is to use in the place of its own saver, store and cache."""
+        return resources
+
+    def run(self, run: RunView) -> AbstractContextManager[object]:
+        """Around a graph's run, a nested one too."""
+        return nullcontext()
+
+    def task(self, task: TaskView) -> AbstractContextManager[object]:
+        """Around a node's task or a sub-task, with all its attempts and routers."""
+        return nullcontext()
+
+    def model(self, call: ModelCall) -> AbstractContextManager[object]:
+        """Around a model call, to the end of its stream."""
+        return nullcontext()
+
+    def token(self, call: ModelCall, chunk: AIMessage) -> None:
+        """At each chunk of a model's reply."""
+
+    def tool(self, call: ToolCall) -> AbstractContextManager[object]:
+        """Around a tool call, with the validation of its arguments."""
+        return nullcontext()
+
+    def sending(self, name: str, carrier: dict[str, str]) -> AbstractContextManager[object]:
+        """Around a run's submission to another process. What it puts in `carrier` on entry goes along."""
+        return nullcontext()
+
+    def receiving(self, carrier: Mapping[str, str]) -> AbstractContextManager[object]:
+        """Around that run's execution there."""
+        return nullcontext()
+
+
+PROCESS_INSTRUMENTS: list[Instrument] = []
+
+
+@contextmanager
+def watching(instrument: Instrument) -> Iterator[None]:
+    """Have an instrument watch everything in this process, on any thread, for the length of the block."""
+    PROCESS_INSTRUMENTS.append(instrument)
+    try:
+        yield
+    finally:
+        PROCESS_INSTRUMENTS.remove(instrument)
+
+
+def instruments_of(config: Mapping[str, Any]) -> Sequence[Instrument]:
+    """Those of the process, and then those of one call."""
+    if "instruments" in config:
+        return [*PROCESS_INSTRUMENTS, *config["instruments"]]
+    return PROCESS_INSTRUMENTS
+
+
+@contextmanager
+def around(
+    instruments: Sequence[Instrument], block: Callable[[Instrument], AbstractContextManager[object]]
+) -> Iterator[None]:
+    """Enter each instrument's block, the first outermost."""
+    with ExitStack() as stack:
+        for instrument in list(instruments):
+            stack.enter_context(block(instrument))
+        yield

@@ -1,0 +1,85 @@
+"""Who listens to a run's stream, and in which modes."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from sharedgraph.concurrency.stream import Stream
+from sharedgraph.errors import ConfigError
+from sharedgraph.program.config import StreamMode
+from sharedgraph.storage.addresses import ns_path
+
+_MODES = get_args(StreamMode)
+_LIVE_MODES = frozenset({"custom", "messages"})  # Their chunks come while a node runs.
+
+
+class Listener(Stream):
+    """One caller's stream. `modes` is a mode or a list of them, as `stream_mode` is."""
+
+    __slots__ = ("_several", "live", "modes", "subgraphs")
+
+    def __init__(self, modes: Any, subgraphs: bool = False) -> None:
+        super().__init__()
+        self._several = isinstance(modes, (list, tuple))
+        named = modes if self._several else [modes]
+        for mode in named or [modes]:
+            if mode not in _MODES:
+                raise ConfigError(f"{mode!r} is not a stream mode. The modes are {', '.join(_MODES)}.")
+        self.modes = frozenset(named)
+        self.subgraphs = subgraphs
+        # Whether chunks can come while a node runs, in which case it must not run on the caller's thread.
+        self.live = subgraphs or not _LIVE_MODES.isdisjoint(named)
+
+    def send(self, ns: str, mode: str, payload: Any) -> None:
+        """Queue a chunk of one of its modes, in the shape that the caller asked for."""
+        if self.subgraphs:
+            path = ns_path(ns)
+            self.put((path, mode, payload) if self._several else (path, payload))
+        else:
+            self.put((mode, payload) if self._several else payload)
+
+
+class Listeners:
+    """All the listeners of one run: its own caller's, and those of the runs around it. It never changes."""
+
+    __slots__ = ("_all", "_of_steps", "modes", "own", "shown")
+
+    def __init__(
+        self,
+        own: Listener | None = None,
+        of_steps: tuple[Listener, ...] = (),
+        all: tuple[Listener, ...] = (),
+        shown: Mapping[str, object] | None = None,
+    ) -> None:
+        self.own = own
+        self._of_steps = of_steps
+        self._all = all
+        self.shown = shown  # The keys that chunks hold, if not those of the output.
+        self.modes: frozenset[str] = frozenset().union(*[each.modes for each in of_steps])
+
+    def adding(self, listener: Listener, shown: Mapping[str, object] | None) -> "Listeners":
+        return Listeners(listener, (listener, *self._of_steps), (listener, *self._all), shown)
+
+    def for_subgraph(self) -> "Listeners":
+        if not self._all:
+            return NOBODY
+        return Listeners(None, tuple([each for each in self._of_steps if each.subgraphs]), self._all)
+
+    def _of(self, mode: str) -> tuple[Listener, ...]:
+        """As in JS, `custom` chunks come from any depth, but the others only with `subgraphs`."""
+        return self._all if mode == "custom" else self._of_steps
+
+    def want(self, mode: str) -> bool:
+        return any(mode in listener.modes for listener in self._of(mode))
+
+    def send(self, ns: str, mode: str, payload: Any) -> None:
+        for listener in self._of(mode):
+            if mode in listener.modes:
+                listener.send(ns, mode, payload)
+
+    def hold(self) -> None:
+        """Keep later chunks back until the run has ended, so that a caller can resume from its loop."""
+        for listener in self._of_steps:
+            listener.hold()
+
+
+NOBODY = Listeners()

@@ -1,0 +1,169 @@
+"""Begins a run of the outermost graph: on new input, or as a resume, a replay or a repeat.
+
+- Nothing is saved until the caller has been checked against the thread's owner, and the input against the
+  state. So a call that is refused leaves the thread as it was.
+- History is never changed by a replay. A run from a stale checkpoint goes on from a fork of it.
+
+For example, `invoke(None, old_config)` loads that checkpoint, finds that the thread has a newer one, saves
+a fork of the old one as the newest, and runs the step that was due there.
+"""
+
+from dataclasses import replace
+from time import time_ns
+from typing import Any
+
+from sharedgraph.control import START, UNSET, Command
+from sharedgraph.engine import chunks, repeats
+from sharedgraph.engine.edits import apply_command
+from sharedgraph.engine.loading import (
+    complete_abandoned_step,
+    count_past_arrivals,
+    load_newest,
+    load_target,
+    prepare,
+)
+from sharedgraph.engine.loop import loop
+from sharedgraph.engine.position import Position
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.updates import UpdateReader
+from sharedgraph.errors import ConfigError, InvalidUpdateError
+from sharedgraph.program import changes
+from sharedgraph.program.schedule import restart
+from sharedgraph.storage.addresses import BREAKPOINT_KEY, node_key
+from sharedgraph.storage.deltas import Ref
+
+
+def is_resume(given: Any) -> bool:
+    return isinstance(given, Command) and given.resume is not UNSET
+
+
+async def start_outermost(run: Run, given: Any) -> dict[str, Any]:
+    """Run on the thread, which the session holds by now if there is a saver."""
+    family = run.family
+    session = family.session
+    continues = given is None or is_resume(given)
+    if run.call.saver is None:
+        if continues:
+            raise ConfigError(
+                "To continue or resume a thread, the graph needs a checkpointer. Pass one to compile."
+            )
+        if run.call.program.required_keys:  # They are required all the same, and keep cached results apart.
+            session.claim(has_history=False)
+        await prepare(run, None)
+        return await start_on_input(run, given)
+
+    committer = run.open_committer()
+    family.targets.read(run.call.configurable)
+    newest = await load_newest(run)
+    if session.claim(has_history=newest is not None):
+        committer.hold_owner()
+    repeatable = await repeats.describe(run, given) if "run_id" in run.call.config else None
+    if repeatable and repeatable.earlier:
+        if repeatable.earlier.status == "done":
+            return repeats.result_of(run, repeatable.earlier)
+        repeats.rejoin(run, repeatable.earlier, newest, given)
+        await prepare(run, newest)
+        return await resume_from_checkpoint(run, stale=False)
+
+    saved, stale = await load_target(run, newest)
+    if saved:
+        family.targets.start_replay(saved[0], stale)
+    await prepare(run, saved)
+    early_answer = None
+    if is_resume(given):
+        early_answer = family.resume.accept(given.resume, session.thread_id, saved, stale, session.on_arrival)
+    if run.position.rows and not (continues or stale):
+        await complete_abandoned_step(run)
+    if repeatable:
+        repeats.register(run, repeatable)
+    if not continues:
+        return await start_on_input(run, given)
+    if saved is None:
+        raise InvalidUpdateError(
+            f'The input is None, but thread "{session.thread_id}" has nothing to continue.'
+        )
+    if given is not None and (given.update is not None or given.goto):
+        await apply_command(run, given, amends=saved[0])
+    return await resume_from_checkpoint(run, stale, early_answer)
+
+
+async def start_on_input(run: Run, given: Any) -> dict[str, Any]:
+    """Run on new input, which drops whatever was due."""
+    program = run.call.program
+    position = run.position
+    last_step = position.step + run.call.limit + 1
+    if isinstance(given, Command):
+        await apply_command(run, given, amends=None)
+        run.plan()
+        return await _enter_loop(run, last_step)
+    if given is None:
+        raise InvalidUpdateError("The input of a subgraph is None. Pass a dict of state keys.")
+    frontier = restart(program, position.frontier)
+    checkpoint = None
+    if run.committer:
+        checkpoint = run.committer.next_checkpoint(position, "input", position.state, frontier)
+        run.move_to(position.at(checkpoint, position.state, frontier))
+    else:
+        id = time_ns()
+        run.move_to(
+            Position(position.ns, position.parents, id, id, position.step + 1, position.state, frontier)
+        )
+    [task] = run.plan()
+    task.set_result(UpdateReader(run, task.node.label, task).read(given))
+    state = run.state_after(task.result)
+    state.require_readable()
+    for name in program.input.required:
+        if name not in state.values:
+            raise InvalidUpdateError(
+                f'The input lacks "{name}", which {program.input.cls.__name__} requires.'
+            )
+    if not task.node.routers:
+        task.finish()
+    if run.committer and checkpoint:
+        task.mark_unsaved()
+        run.committer.hold([checkpoint])
+    return await loop(run, last_step)
+
+
+async def resume_from_checkpoint(
+    run: Run, stale: bool, early_answer: Ref | None = None, caller_takes_it: bool = False
+) -> dict[str, Any]:
+    """Run from the loaded checkpoint, which is `stale` if its namespace has moved on."""
+    last_step = run.position.step + run.call.limit + 1
+    run.position.state.require_readable()
+    changes.check(run.call.program, run.position.frontier)
+    await count_past_arrivals(run)
+    position = run.position
+    if stale:
+        await _fork(run)
+        takes_it = False
+    elif any(row.questions for row in position.rows.values()):
+        # A subgraph may still have its interrupt open after its parent was edited.
+        takes_it = caller_takes_it
+    else:
+        takes_it = position.source in ("update", "fork") or BREAKPOINT_KEY in position.rows
+    run.move_to(run.position.as_resumed())
+    todo = [task for task in run.plan() if task.status != "done"]
+    if len(todo) == 1:
+        todo[0].offer(early_answer, takes_it)
+    return await _enter_loop(run, last_step)
+
+
+async def _fork(run: Run) -> None:
+    """Copy the checkpoint to a branch of its own, on which its step runs again."""
+    position = run.position
+    assert run.committer
+    fork = run.committer.next_checkpoint(position, "fork", position.state, position.frontier)
+    if run.family.targets.any_inside(position.ns):
+        fork.origin = position.origin  # Its tasks keep their ids, which name the subgraphs' namespaces.
+    rows = {}
+    if given := position.rows.get(node_key(START)):
+        rows[given.key] = replace(given, checkpoint=fork.id, status="due")
+    await run.committer.commit(run.host, [fork, *rows.values()])
+    run.move_to(position.at(fork, position.state, position.frontier, rows))
+
+
+async def _enter_loop(run: Run, last_step: int) -> dict[str, Any]:
+    run.set_has_output(True)
+    chunks.values(run, run.position.state)
+    return await loop(run, last_step)

@@ -1,0 +1,220 @@
+"""Begins a graph that a node calls: afresh, or where an earlier attempt of that node left it.
+
+`graph_calls.py` has chosen the call's namespace. A subgraph goes on from a checkpoint there, except that:
+
+- As in JS, a retry of its node starts it afresh. One that has written a shared value goes on all the same.
+- One that keeps its state has the checkpoints of all its calls in one namespace. It goes on only if the
+  newest is of this very call, and otherwise takes the input on top of its state.
+
+An edit that the calling graph has had since is applied to the subgraph too. Otherwise the subgraph would
+go on with the old value, and hand it back at its end.
+"""
+
+from typing import Any
+
+from sharedgraph.codec import decode
+from sharedgraph.control import Command
+from sharedgraph.engine.call import Call
+from sharedgraph.engine.edits import amend
+from sharedgraph.engine.loading import load_newest, load_target, prepare
+from sharedgraph.engine.loop import loop
+from sharedgraph.engine.position import Position
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.start import resume_from_checkpoint, start_on_input
+from sharedgraph.engine.task import Task
+from sharedgraph.engine.updates import UpdateReader, update_pairs
+from sharedgraph.errors import ConfigError, GraphRecursionError
+from sharedgraph.program.schedule import due
+from sharedgraph.state.isolation import StateView
+from sharedgraph.state.reducers import Overwrite
+from sharedgraph.storage.rows import Checkpoint, Saved
+
+MAX_NESTING = 500
+
+
+def nest(call: Call, given: Any, parent: Run, caller: Task, is_node: bool) -> tuple[Run, Any]:
+    """Make the run of a subgraph, and its input. This fixes its place among the calls of its task."""
+    program = call.program
+    inputs = None
+    # The input of a subgraph that is the node follows from the state. That of any other call is recorded.
+    if (
+        parent.committer
+        and (caller.sent or not is_node)
+        and not (given is None or isinstance(given, Command))
+    ):
+        if not isinstance(given, dict):
+            given = dict(update_pairs(given, program.keys, "the input"))
+        own = parent.shared.capture(given if type(given) is StateView else dict(given), {})
+        given = parent.shared.expose(own)
+        inputs = {
+            name: own[name] for name in own if name in program.input.keys and not program.keys[name].shared
+        }
+    graph_call = caller.need_progress().calls.claim(caller.ns, inputs, in_order=program.saver is True)
+    return Run(call, parent, caller, graph_call), given
+
+
+async def start_subgraph(run: Run, given: Any) -> dict[str, Any]:
+    parent = run.parent
+    caller = run.caller
+    assert parent and caller
+    run.family.session.check_called(run.call.program, caller.node.label)
+    _enter_namespace(run)
+    if run.call.saver is None:
+        return await _start_unsaved(run, given)
+    committer = run.open_committer()
+    progress = caller.need_progress()
+    graph_call = run.graph_call
+    assert graph_call
+    if (
+        committer.eager
+        and graph_call.inputs is not None
+        and (parent.shared.digest() or len(progress.calls) > 1)
+    ):
+        committer.hold_callers(run.rows_of_callers)
+    if run.call.program.saver is True:
+        return await _start_lasting(run, given)
+    if graph_call.is_saved or caller.position.resumed:
+        saved, stale = await load_target(run, await load_newest(run))
+        if saved and not graph_call.began_here:
+            if _can_take_edits(run):
+                return await _go_on(run, saved, stale, given)
+            run.start_over(progress.calls.start_over(graph_call, caller.ns))
+            _enter_namespace(run)
+    return await _start_afresh(run, None, given)
+
+
+def _enter_namespace(run: Run) -> None:
+    assert run.caller and run.graph_call
+    above = run.caller.position
+    parents = {**above.parents, above.ns: above.id}
+    if len(parents) > MAX_NESTING:
+        raise GraphRecursionError(
+            f"Graphs are nested more than {MAX_NESTING} deep, at {run.caller.node.label}."
+        )
+    ns = run.graph_call.ns
+    run.move_to(Position(run.call.program.saved_ns(ns) if run.call.saver else ns, parents))
+
+
+async def _start_afresh(run: Run, saved: Saved | None, given: Any) -> dict[str, Any]:
+    assert run.caller and run.graph_call
+    run.graph_call.begin(edits=len(run.caller.need_progress().notes.edits))
+    await prepare(run, saved)
+    return await start_on_input(run, given)
+
+
+async def _go_on(run: Run, saved: Saved, stale: bool, given: Any) -> dict[str, Any]:
+    assert run.caller
+    family = run.family
+    checkpoint, _ = saved
+    ns = run.position.ns
+    is_edit = checkpoint.source in ("update", "fork")
+    if family.targets.get(ns) is not None and not (family.resume.answers or is_edit):
+        stale = True  # As in JS, a subgraph's config replays even from its newest checkpoint.
+    await prepare(run, saved)
+    family.targets.reached(ns)
+    if not stale:
+        await _take_edits(run, checkpoint, given)
+    progress = run.caller.need_progress()
+    return await resume_from_checkpoint(run, stale, progress.early_answer, progress.answers.has_early)
+
+
+def _new_edits(run: Run) -> list[list[str]]:
+    assert run.caller and run.graph_call
+    return run.caller.need_progress().notes.edits[run.graph_call.edits_seen :]
+
+
+def _can_take_edits(run: Run) -> bool:
+    """Whether the subgraph can be given each input that has changed. A reducer needs the edit's update."""
+    assert run.graph_call
+    edited = {name for name, _ in _new_edits(run)}
+    changed = run.graph_call.changed_inputs() if edited else None
+    return not any(run.call.program.keys[name].reducer and name not in edited for name in changed or ())
+
+
+async def _take_edits(run: Run, saved: Checkpoint, given: Any) -> None:
+    """Bring the subgraph's state in line with the edits that its caller's has had."""
+    edits = _new_edits(run)
+    if not (edits and isinstance(given, dict)):
+        return
+    assert run.parent and run.caller and run.graph_call and run.committer
+    program = run.call.program
+    changed = run.graph_call.changed_inputs()
+    if changed is None:
+        changed = {name for name, _ in edits if name in given and name in program.input.keys}
+    update = []
+    for name in sorted(changed):
+        key = program.keys[name]
+        outer = run.parent.call.program.keys.get(name)
+        if key.reducer and outer and outer.reducer:
+            update += [(name, decode(text.encode())) for edited, text in edits if edited == name]
+        elif not key.shared:
+            update.append((name, Overwrite(given[name])))
+    run.graph_call.catch_up(edits=len(run.caller.need_progress().notes.edits))
+    if update:
+        edit = UpdateReader(run, "an edit of the calling graph").read(Command(update=update))
+        run.committer.hold_callers(run.rows_of_callers)  # In one commit, so that the edit arrives once.
+        await amend(run, saved, edit, run.state_after(edit), run.position.frontier)
+
+
+async def _start_lasting(run: Run, given: Any) -> dict[str, Any]:
+    """Begin a subgraph that keeps its state between calls."""
+    family = run.family
+    saver = run.call.saver
+    ns = run.position.ns
+    assert saver
+    is_first_call = _claim_namespace(run)
+    saved, stale = await load_target(run, await load_newest(run))
+    if saved and (family.targets.get(ns) is not None or _is_this_call(run, saved[0])):
+        return await _go_on(run, saved, stale, given)
+    if family.targets.replay_before and is_first_call:
+        before = family.targets.replay_before
+        found = await run.host.storage(saver.blocking, saver.history, family.session.thread_id, ns, before, 1)
+        saved = found[0] if found else None
+    return await _start_afresh(run, saved, given)
+
+
+def _claim_namespace(run: Run) -> bool:
+    """Make sure that no other call is using the namespace, and say whether this is the first to use it."""
+    caller = run.caller
+    assert caller
+    callers = run.family.lasting_callers
+    other = callers.get(run.position.ns, caller)
+    callers[run.position.ns] = caller
+    if other is not caller and (other.running or other.position is caller.position):
+        raise ConfigError(
+            f"{caller.node.label} calls a subgraph with checkpointer=True twice in one step, and the calls "
+            "would overwrite each other's state. Compile it without checkpointer=True."
+        )
+    return other is caller
+
+
+def _is_this_call(run: Run, newest: Checkpoint) -> bool:
+    """Whether a subgraph that keeps its state stopped in this very call, perhaps before an `update_state`."""
+    assert run.caller and run.graph_call
+    above = run.caller.position
+    progress = run.caller.need_progress()
+    if progress.from_edit or progress.calls.is_for_other_input(run.graph_call):
+        return False
+    if newest.parents == run.position.parents or run.graph_call.wrote_shared:
+        return True
+    edited = above.source == "update" and above.resumed and not run.family.targets.replay_before
+    return edited and bool(newest.sends or due(run.call.program, newest.nodes, newest.gates))
+
+
+async def _start_unsaved(run: Run, given: Any) -> dict[str, Any]:
+    """Begin a subgraph that saves nothing. A retry of its node finds the earlier run in memory."""
+    assert run.graph_call
+    runs = run.family.unsaved_runs
+    ns = run.position.ns
+    earlier = runs.get(ns)
+    if earlier and not run.graph_call.began_here:
+        runs[ns] = run
+        await prepare(run, None)
+        run.take_over(earlier)
+        return await loop(run, run.position.step + run.call.limit + 1)
+    if any(each.caller and each.caller.may_be_retried for each in run.lineage()):
+        for other_ns, other in list(runs.items()) if earlier else ():
+            if any(above is earlier for above in other.lineage()):
+                del runs[other_ns]
+        runs[ns] = run
+    return await _start_afresh(run, None, given)

@@ -1,0 +1,260 @@
+"""Checks what a node returned, or what an input or an edit gives, and makes a `TaskResult` of it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from sharedgraph.codec import encode
+from sharedgraph.control import END, START, UNSET, Command, Send
+from sharedgraph.engine.result import TaskResult
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.shared import unread_items
+from sharedgraph.engine.signals import Handoff
+from sharedgraph.engine.task import Task
+from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, nearest
+from sharedgraph.messages import BaseMessage
+from sharedgraph.program.model import Packet
+from sharedgraph.state.entries import SharedWrite
+from sharedgraph.state.handouts import Pending, fill
+from sharedgraph.state.isolation import ATOMS, StateView, copy_value
+from sharedgraph.state.reducers import Overwrite, with_ids
+from sharedgraph.state.schema import Key, fields_of
+from sharedgraph.storage.deltas import Blob, pack
+
+_MAY_OVERWRITE = frozenset({dict, Overwrite})
+
+
+class UpdateReader:
+    """Builds one result. `task` is the task that returned the update, or START's for an input.
+
+    An edit has no task.
+    """
+
+    __slots__ = ("_encodes", "_is_input", "_run", "_task", "result")
+
+    def __init__(self, run: Run, label: str, task: Task | None = None, result: TaskResult | None = None):
+        self._run = run
+        self._task = task
+        self._is_input = task is not None and task.node.action is None
+        self._encodes = run.committer is not None or (task is not None and task.node.cache is not None)
+        self.result = result or TaskResult(label)
+
+    def read(self, output: Any) -> TaskResult:
+        """Take in an update, a command, or a list of those. Each value is copied as it now is."""
+        if type(output) is dict:
+            for name, value in output.items():
+                self._write(name, value, False, output)
+            return self.result
+        parts = [output]
+        if isinstance(output, (list, tuple)) and any(isinstance(part, (Command, Send)) for part in output):
+            parts = list(output)
+        handoffs = [part for part in parts if _is_handoff(part)]
+        if handoffs:
+            self._check_handoffs(handoffs)
+        for part in parts:
+            if not _is_handoff(part):
+                self._read_part(part)
+        if handoffs:
+            raise Handoff(self._hand_up(handoffs))
+        return self.result
+
+    def _read_part(self, part: Any) -> None:
+        if isinstance(part, Send):
+            self.result.add_routes(*self.routes([part], "Send"))
+            return
+        if not isinstance(part, Command):
+            self._write_all(part)
+            return
+        if part.resume is not UNSET:
+            raise InvalidUpdateError(
+                f"{self.result.label} returned Command(resume=...), which is only for a run's input."
+            )
+        self._write_all(part.update, in_command=True)
+        targets = part.goto if isinstance(part.goto, (list, tuple)) else [part.goto or END]
+        self.result.add_routes(*self.routes(targets, "goto"))
+
+    def _write_all(self, update: Any, in_command: bool = False) -> None:
+        # A view that reaches the outermost graph from outside is another run's, and is copied like any input.
+        trusted = self._run.parent or (self._task and not self._is_input)
+        if type(update) is StateView and trusted:
+            for name, value, is_own in unread_items(update, self._run.shared.of):
+                self._write(name, value, is_own, update)
+            return
+        pairs = update_pairs(update, self._run.call.program.keys, self.result.label, in_command)
+        names = dict(pairs)
+        for name, value in pairs:
+            self._write(name, value, False, names)
+
+    def _write(self, name: str, value: Any, is_own: bool, update: Mapping[str, Any]) -> None:
+        """Write one key. A value that `is_own` has never left the engine, and needs no copy."""
+        run = self._run
+        key = run.shared.keys.get(name)
+        if key is None:
+            self._drop(name)
+            return
+        if self._is_input and (name not in run.call.program.input.keys or (key.shared and run.parent)):
+            return
+        if key.shared:
+            self._write_shared(name, value, update)
+            return
+        if not (is_own or type(value) in ATOMS):
+            if name in run.shared.lent:
+                value = run.shared.handouts.strip(value, run.shared.lent[name])
+            value = copy_value(value)
+        self.result.shown.append((name, value))
+        if key.holds_messages or type(value) in _MAY_OVERWRITE:
+            value = self._prepare(key, value, is_own)
+        self.result.writes.append((name, value, self._encode(key, value) if self._encodes else None))
+
+    def _encode(self, key: Key, value: Any) -> Blob:
+        data = encode(value, f'the key "{key.name}" from {self.result.label}')
+        run = self._run
+        blobs = (run.parent if self._is_input and run.parent else run).position.state.blobs
+        like = blobs.get(key.name) if blobs else None
+        # What a reducer adds is unlike the value, unless it is the whole value again.
+        if like and key.reducer and len(data) * 2 < len(like[1]):
+            like = None
+        return pack(data, like)
+
+    def _write_shared(self, name: str, value: Any, update: Mapping[str, Any]) -> None:
+        shared = self._run.shared
+        entries = shared.entries[name]
+        write = SharedWrite(name, entries.namespace, {})
+        if type(value) is Pending:
+            write = SharedWrite(name, value.namespace, {}, value.receipt)
+            value = dict(value)
+        whole_state = self._task is not None and is_whole_state(update, self._task)
+        if edits := shared.handouts.edits(value, entries, self.result.label, whole_state):
+            self.result.add_shared(write._replace(edits=edits))
+        if write.namespace == entries.namespace:  # Whoever resumes is not shown another's entries.
+            self.result.shown.append((name, fill(value, entries)))
+
+    def _prepare(self, key: Key, value: Any, is_own: bool) -> Any:
+        if key.reducer and type(value) is dict and len(value) == 1 and "__overwrite__" in value:
+            value = Overwrite(value["__overwrite__"])
+        overwrites = type(value) is Overwrite
+        if overwrites:
+            value = value.value
+        if key.holds_messages:
+            if is_own and not _all_have_ids(value):
+                value = copy_value(value)
+            try:
+                value = with_ids(value)
+            except InvalidMessageError as error:
+                raise InvalidMessageError(f'In "{key.name}" from {self.result.label}: {error}') from None
+        return Overwrite(value) if overwrites and key.reducer else value
+
+    def _drop(self, name: str) -> None:
+        """Let an undeclared key go where JS's filtering is meant, and raise where it would lose data."""
+        program = self._run.call.program
+        task = self._task
+        if program.drops_unknown_keys or (task and task.progress and name in task.progress.passed_keys):
+            return
+        if task and task.packet:
+            _, arg, _ = task.packet
+            if name in (arg if isinstance(arg, Mapping) else fields_of(arg) or ()):
+                return
+        if self._is_input and (self._run.parent or program.input is not program.state):
+            return
+        raise InvalidUpdateError(
+            f"{self.result.label} wrote {name!r}, which is not a key of the state. "
+            f"{nearest(name, program.keys)} "
+            'Declare it, or use compile(unknown_keys="drop") to ignore such keys as JS does.'
+        )
+
+    def routes(self, targets: Iterable[Any], how: str) -> tuple[list[str], list[Packet]]:
+        """Check where a command or a router leads: the nodes, and the sends."""
+        program = self._run.call.program
+        goto: list[str] = []
+        sends: list[Packet] = []
+        copies: dict[int, Any] = {}
+        like: Blob | None = None
+        for target in targets:
+            is_send = isinstance(target, Send)
+            if not is_send and target == END:
+                continue
+            name = target.node if is_send else target
+            if type(name) is not str or name not in program.nodes or name == START:
+                name = program.node(name, f"The {how} of {self.result.label}", but=START).name
+            if not is_send:
+                goto.append(name)
+                continue
+            arg = self._run.shared.capture(target.arg, copies)
+            if not self._encodes:
+                sends.append((name, arg, b""))
+                continue
+            # Arguments often repeat a large key of the state, or each other.
+            data = encode(arg, f'the argument that {self.result.label} sent to "{name}"')
+            blob = pack(data, like or self._largest_blob())
+            like = like or blob
+            sends.append((name, arg, blob[0]))
+        return goto, sends
+
+    def _largest_blob(self) -> Blob | None:
+        blobs = self._run.position.state.blobs or {}
+        return max(blobs.values(), key=lambda blob: len(blob[1]), default=None)
+
+    def _check_handoffs(self, commands: list[Command[Any]]) -> None:
+        label = self.result.label
+        if any(command.graph != Command.PARENT for command in commands):
+            raise InvalidUpdateError(f"{label} returned a Command whose graph is not Command.PARENT.")
+        if self._run.parent is None:
+            raise InvalidUpdateError(f"{label} returned a Command for the parent graph, but there is none.")
+
+    def _hand_up(self, commands: list[Command[Any]]) -> list[Command[Any]]:
+        """The commands for the parent, and after them what came beside them, such as other tools' results.
+
+        This graph ends here, so those would otherwise be lost. Its shared writes stay with its task.
+        """
+        run = self._run
+        assert run.parent
+        if self._task:
+            self._task.set_result(self.result)
+        keys = run.parent.call.program.keys
+        label = self.result.label
+        taken = {name for each in commands for name, _ in update_pairs(each.update, keys, label, True)}
+        beside = [
+            (name, run.shared.expose({name: value})[name])
+            for name, value, _ in self.result.writes
+            if name in keys and (keys[name].reducer or keys[name].shared or name not in taken)
+        ]
+        handed = [replace(command, graph=None) for command in commands]
+        return [*handed, Command(update=beside)] if beside else handed
+
+
+def update_pairs(
+    update: Any, keys: Mapping[str, Key], writer: str, in_command: bool = False
+) -> list[tuple[str, Any]]:
+    """An update in any of its forms, as keys and values. Only a command may give a list of pairs."""
+    if update is None:
+        return []
+    if isinstance(update, Mapping):
+        return list(update.items())
+    if in_command and isinstance(update, (list, tuple)) and all(map(_is_pair, update)):
+        return list(update)
+    fields = fields_of(update, keys)
+    if fields is None:
+        raise InvalidUpdateError(
+            f"An update is a dict of state keys, a Command or None, "
+            f"but {writer} gave {type(update).__name__}."
+        )
+    return list(fields.items())
+
+
+def is_whole_state(update: Mapping[str, Any], task: Task) -> bool:
+    """Whether an update has every key that its node was given, as a copy of the state would."""
+    values = task.position.state.values
+    given = [name for name, key in task.node.schema.keys.items() if key.shared or name in values]
+    return len(given) > 1 and all(name in update for name in given)
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, (list, tuple)) and len(item) == 2
+
+
+def _is_handoff(part: Any) -> bool:
+    return isinstance(part, Command) and part.graph is not None
+
+
+def _all_have_ids(messages: Any) -> bool:
+    return type(messages) is list and all(isinstance(each, BaseMessage) and each.id for each in messages)

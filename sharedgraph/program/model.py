@@ -1,0 +1,150 @@
+"""A compiled graph: its nodes, where each leads, and its keys."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from sharedgraph.control import START, CachePolicy, RetryPolicy
+from sharedgraph.errors import ConfigError, UnknownNodeError, nearest
+from sharedgraph.program.callables import Action
+from sharedgraph.scope import USER_KEYS
+from sharedgraph.state.schema import Key, Schema
+from sharedgraph.state.validate import Validator
+from sharedgraph.storage.addresses import lasting_ns, node_of, ns_path
+from sharedgraph.storage.cache import MemoryCache
+from sharedgraph.storage.deltas import Ref
+from sharedgraph.storage.rows import Gates
+from sharedgraph.storage.saver import BaseSaver
+from sharedgraph.storage.store import BaseStore
+
+Packet: TypeAlias = tuple[str, Any, Ref]
+"""A `Send` that is due: the node, its argument, and that encoded if there is a saver."""
+
+
+class Frontier(NamedTuple):
+    """What is due after a step. The fields are those of `Checkpoint`."""
+
+    nodes: tuple[str, ...] = ()
+    sends: tuple[Packet, ...] = ()
+    gates: Gates = MappingProxyType({})
+    last: tuple[str, ...] = ()
+
+
+class Gate(NamedTuple):
+    """A join, or the wait of a deferred node.
+
+    It holds `target` back until all `sources` have arrived and, if `deferred`, nothing else is due.
+    """
+
+    target: str
+    sources: frozenset[str]
+    deferred: bool
+
+
+class Router(NamedTuple):
+    """A conditional edge. `paths` translates what the action returns."""
+
+    action: Action
+    paths: Mapping[Any, str] | None
+    schema: Schema
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """A node, with the options of `add_node`. The compiler fills in the fields from `edges` on."""
+
+    name: str
+    action: Action | None  # START has none.
+    schema: Schema
+    place: int = 0  # In the order declared.
+    retry: Sequence[RetryPolicy] = ()
+    cache: CachePolicy | None = None
+    defer: bool = False
+    destinations: Mapping[str, str | None] = field(default_factory=dict)  # With their labels in a diagram.
+    metadata: Mapping[str, Any] | None = None
+    subgraphs: Sequence["Program"] = ()
+    edges: tuple[str, ...] = ()
+    joins: tuple[str, ...] = ()  # The gates at which it arrives.
+    routers: tuple[Router, ...] = ()
+    then: Frontier | None = None  # What follows when it runs alone, if its edges settle that.
+    key: str = ""  # That of its task, when it is due by an edge.
+    label: str = ""  # What an error calls it.
+
+
+@dataclass(eq=False, repr=False)
+class Program:
+    """All that `compile` works out."""
+
+    name: str
+    nodes: dict[str, Node]
+    gates: dict[str, Gate]
+    keys: dict[str, Key]
+    state: Schema
+    input: Schema
+    output: Schema
+    context_schema: Any
+    validate: Validator | None
+    drops_unknown_keys: bool
+    shared: list[Key]
+    scope_keys: tuple[str, ...]  # Its own and its subgraphs'.
+    thread_owner: tuple[str, ...] | None  # None stands for its scope keys, and the user.
+    saver: BaseSaver | Literal[True, False] | None
+    store: BaseStore | None
+    cache: MemoryCache | None
+    config: Mapping[str, Any]  # Defaults for every call, from `compile` and `with_config`.
+
+    @property
+    def declared_keys(self) -> tuple[str, ...]:
+        """The keys that it names, as the scope of a shared value or as a thread's owner."""
+        return (*self.scope_keys, *(self.thread_owner or ()))
+
+    @property
+    def owner_keys(self) -> tuple[str, ...]:
+        """The keys under which it may keep anything."""
+        if self.thread_owner is None:
+            return tuple(dict.fromkeys((*self.scope_keys, *USER_KEYS)))
+        return self.declared_keys
+
+    @property
+    def required_keys(self) -> tuple[str, ...]:
+        """The owner keys that every run must name."""
+        return self.scope_keys if self.thread_owner is None else self.thread_owner
+
+    @property
+    def upgrade(self) -> Callable[[str, dict[str, Any]], Any] | None:
+        """What brings a saved value to the type that its key has now, if the state has types."""
+        return self.validate.upgrade if self.validate else None
+
+    def node(self, name: object, named_by: str, but: str = "") -> Node:
+        node = self.nodes.get(name) if isinstance(name, str) and name != but else None
+        if node is None:
+            known = nearest(name, self.nodes.keys() - {START})
+            raise UnknownNodeError(f"{named_by} names {name!r}, which is not a node of this graph. {known}")
+        return node
+
+    def require_saver(self) -> BaseSaver:
+        if not isinstance(self.saver, BaseSaver):
+            raise ConfigError(
+                "This graph keeps no threads. Pass checkpointer= to compile, such as MemorySaver()."
+            )
+        return self.saver
+
+    def subgraph_at(self, ns: str) -> "Program | None":
+        """The graph that runs in a namespace, if this one knows it."""
+        program = self
+        siblings: Sequence[Program] = ()
+        for part in ns_path(ns):
+            if part.isdecimal() and part not in program.nodes and siblings:
+                program = siblings[min(int(part), len(siblings) - 1)]
+                continue
+            node = program.nodes.get(node_of(part))
+            if node is None or not node.subgraphs:
+                return None
+            siblings = node.subgraphs
+            program = siblings[0]
+        return program
+
+    def saved_ns(self, ns: str) -> str:
+        """Where this graph saves its checkpoints when it is called in `ns`."""
+        return lasting_ns(ns) if self.saver is True else ns

@@ -1,0 +1,231 @@
+"""Keeps the state's own values away from users' code.
+
+A value is copied on its way into the state, and again on its way to a node, a router or a stream. So an
+edit in place reaches nothing else, and a run gives the same result whether or not it was saved and
+loaded in between. The engine may share the state's own values freely, since it never edits one.
+"""
+
+import dataclasses
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from copy import copy, deepcopy
+from enum import Enum
+from typing import Any
+
+from sharedgraph.codec.types import add_dict_form, form_of
+from sharedgraph.messages import BaseMessage
+from sharedgraph.state.schema import is_model
+
+ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+
+_SHORT_LIST = 16
+_ABSENT = object()
+_new = object.__new__
+_set_field = object.__setattr__
+_get_item = dict.__getitem__
+
+
+def copy_value(value: Any) -> Any:
+    """A copy that can be edited at any depth. What is not data, such as a client or a lock, is shared."""
+    cls = type(value)
+    if cls in ATOMS:
+        return value
+    try:
+        return _COPIERS[cls](value)
+    except RecursionError:
+        return _copy_object(value)  # It contains itself, which only an unsaved state allows.
+
+
+def _copy_list(items: list[Any]) -> list[Any]:
+    return [item if type(item) in ATOMS else _COPIERS[type(item)](item) for item in items]
+
+
+def _copy_dict(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    copied = mapping.copy()
+    for name, item in mapping.items():
+        if type(item) not in ATOMS:
+            copied[name] = _COPIERS[type(item)](item)
+    return copied
+
+
+def _copy_tuple(items: Any) -> Any:
+    return tuple.__new__(type(items), _copy_list(items))
+
+
+def _copy_message(message: BaseMessage) -> BaseMessage:
+    copied = _new(type(message))
+    copied.__dict__ = _copy_dict(message.__dict__)
+    return copied
+
+
+def _copy_model(model: Any) -> Any:
+    """Many times quicker than `model_copy(deep=True)`, which would also copy the clients that it holds."""
+    copied = _new(type(model))
+    _set_field(copied, "__dict__", _copy_dict(model.__dict__))
+    _set_field(copied, "__pydantic_fields_set__", model.__pydantic_fields_set__.copy())
+    if not model.__pydantic_root_model__:
+        extra = model.__pydantic_extra__
+        private = model.__pydantic_private__
+        _set_field(copied, "__pydantic_extra__", None if extra is None else _copy_dict(extra))
+        _set_field(copied, "__pydantic_private__", None if private is None else _copy_dict(private))
+    return copied
+
+
+def _copy_dataclass(instance: Any) -> Any:
+    copied = copy(instance)
+    for name in getattr(instance, "__dict__", instance.__dataclass_fields__):
+        item = getattr(instance, name, None)
+        if type(item) not in ATOMS:
+            _set_field(copied, name, _COPIERS[type(item)](item))
+    return copied
+
+
+def _copy_object(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except Exception:  # It holds something that refuses to be copied, such as a lock.
+        return value
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class _Copiers(dict[type, Callable[[Any], Any]]):
+    """The function that copies each class, chosen when the class is first met."""
+
+    def __missing__(self, cls: type) -> Callable[[Any], Any]:
+        self[cls] = _choose_copier(cls)
+        return self[cls]
+
+
+def _choose_copier(cls: type) -> Callable[[Any], Any]:
+    if issubclass(cls, BaseMessage):
+        return _copy_message
+    if is_model(cls):
+        return _copy_model
+    if dataclasses.is_dataclass(cls):
+        return _copy_dataclass
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return _copy_tuple
+    if issubclass(cls, Enum):
+        return _same
+    form = form_of(cls)
+    if form and form.nests:
+        return _copy_object  # A type that the program has registered.
+    # As Python itself assumes, an object that can be hashed is either fixed or known by its identity.
+    if cls.__hash__ is None:
+        return _copy_object
+    return _same
+
+
+class StateView(dict[str, Any]):
+    """The state as users' code gets it: a dict that copies each value when it is first read.
+
+    A node therefore pays only for the keys that it reads. Every method of `dict` that gives out a value
+    is overridden, and so is `__iter__`, which makes `dict(view)` and `{**view}` go through `__getitem__`.
+    """
+
+    originals: Mapping[str, Any] = {}
+    """The state's own values. A key whose value is still its original has not been read."""
+    handouts: Mapping[str, Callable[[], Any]] = {}
+    """For keys that hold shared entries, the function that makes the copy."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = _get_item(self, name)
+        if type(value) not in ATOMS and value is self.originals.get(name):
+            handout = self.handouts.get(name)
+            value = handout() if handout else copy_value(value)
+            self[name] = value
+        return value
+
+    def is_unread(self, name: str) -> bool:
+        return dict.get(self, name) is self.originals.get(name, _ABSENT)
+
+    def fork(self) -> "StateView":
+        """A view of its own for another reader."""
+        forked = view_of(self.originals, self.handouts)
+        forked.clear()
+        for name, value in dict.items(self):
+            forked[name] = value if self.is_unread(name) else copy_value(value)
+        return forked
+
+    def __iter__(self) -> Iterator[str]:
+        return dict.__iter__(self)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def setdefault(self, name: str, default: Any = None) -> Any:
+        dict.setdefault(self, name, default)
+        return self[name]
+
+    def pop(self, name: str, *default: Any) -> Any:
+        self.get(name)
+        return dict.pop(self, name, *default)
+
+    def popitem(self) -> tuple[str, Any]:
+        self._read_all()
+        return dict.popitem(self)
+
+    def items(self) -> ItemsView[str, Any]:  # type: ignore[override]
+        self._read_all()
+        return dict.items(self)
+
+    def values(self) -> ValuesView[Any]:  # type: ignore[override]
+        self._read_all()
+        return dict.values(self)
+
+    def _read_all(self) -> None:
+        for name in self:
+            self[name]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy or a pickle of it is a plain dict."""
+        return dict, (dict(self),)
+
+
+def view_of(
+    originals: Mapping[str, Any], handouts: Mapping[str, Callable[[], Any]] | None = None
+) -> StateView:
+    """A view of values that nobody will edit."""
+    view = StateView(originals)
+    view.originals = originals
+    if handouts:
+        view.handouts = handouts
+    return view
+
+
+def isolated(originals: dict[str, Any]) -> dict[str, Any]:
+    """A dict of these values for users' code. It is a plain one if copying costs less than a view."""
+    copied = originals.copy()
+    for name, value in originals.items():
+        if type(value) in ATOMS:
+            continue
+        if type(value) is not list or len(value) > _SHORT_LIST or not ATOMS.issuperset(map(type, value)):
+            return view_of(originals)
+        copied[name] = value.copy()
+    return copied
+
+
+def peek(state: Mapping[str, Any], name: str) -> Any:
+    """A value of the state, or None, without the cost of a copy. Do not edit it or give it out."""
+    return dict.get(state, name) if type(state) is StateView else state.get(name)
+
+
+def fork(state: Any) -> Any:
+    """A node's input, for one of several readers that must not see each other's edits."""
+    return state.fork() if type(state) is StateView else copy_value(state)
+
+
+_COPIERS = _Copiers(
+    {
+        **dict.fromkeys((dict, OrderedDict, defaultdict, Counter), _copy_dict),
+        **dict.fromkeys((set, bytearray), copy),
+        list: _copy_list,
+        tuple: _copy_tuple,
+        deque: lambda items: deque(_copy_list(items), items.maxlen),
+        StateView: lambda view: _copy_dict(dict(dict.items(view))),
+    }
+)
+add_dict_form(StateView)

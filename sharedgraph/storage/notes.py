@@ -1,0 +1,42 @@
+"""What the row of an unfinished task says about how to take it up again."""
+
+from dataclasses import asdict, dataclass, field
+
+from sharedgraph.codec import decode, encode
+
+
+@dataclass(slots=True)
+class CallNote:
+    """One call of a graph by the task."""
+
+    ns: str
+    inputs: dict[str, str] | None = None  # A digest for each key. A subgraph that is the node has none.
+    edits_seen: int = 0  # How many of the task's `edits` have reached it.
+    wrote_shared: bool = False
+    held: bool = False  # It has lost its place, and is only for a call with the same inputs.
+
+
+@dataclass(slots=True)
+class Notes:
+    """The notes of one task. `TaskRow.notes` holds them as JSON, without the fields that are empty."""
+
+    entries_seen: str = ""  # A digest of the shared entries that it was given,
+    entries_left: str = ""  # and of the same after the writes of the graphs that it called.
+    answered: list[str] = field(default_factory=list)  # A digest of the interrupt of each of its answers.
+    held: int = 0  # How many answers at the end have lost their place, and are only for the same interrupt.
+    unanswered: str = ""  # A digest of the interrupt that was open when the thread was edited.
+    calls: list[CallNote] = field(default_factory=list)
+    edits: list[list[str]] = field(default_factory=list)  # A key and its encoded update, for the graphs.
+    receipt: str = ""  # Set if a copy of the thread has its shared writes pending too.
+
+    def dump(self) -> str | None:
+        fields = {name: value for name, value in asdict(self).items() if value}
+        return encode(fields).decode() if fields else None
+
+    @classmethod
+    def load(cls, text: str | None) -> "Notes":
+        if text is None:
+            return cls()
+        fields = decode(text.encode(), "a task's notes")
+        calls = [CallNote(**call) for call in fields.pop("calls", ())]
+        return cls(**fields, calls=calls)
