@@ -13,7 +13,6 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -35,14 +34,17 @@ _ROLES = {
 _CLASSES = {role or "generic": name for name, role in _ROLES.items()}
 # What JS keeps on a message for its own use, or repeats in another field.
 _BOOKKEEPING = frozenset({"type", "tool_call_chunks", "lc_direct_tool_output"})
+_NOTHING: tuple[Any, ...] = ({}, [], None, UNDEFINED)
 
 
 def parse(text: str | bytes) -> Any:
     """JSON text as plain data."""
-    with suppress(orjson.JSONDecodeError):
-        return orjson.loads(text)
     try:
-        return json.loads(text)  # JS writes lone surrogates, which orjson refuses.
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        pass  # JS writes lone surrogates, which orjson refuses.
+    try:
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise SerializationError(f"A saved value is not readable JSON: {error}.") from error
 
@@ -61,12 +63,18 @@ def from_js(value: Any, room: int = MAX_DEPTH) -> Any:
             return None
         if value.get("type") == "constructor" and isinstance(value.get("id"), list) and value["id"]:
             if value["lc"] == 1 and isinstance(value.get("kwargs"), dict):
-                return _object(value["id"], from_js(value["kwargs"], room))
+                return _object(value["id"], value["kwargs"], room)
             if value["lc"] == 2 and isinstance(value.get("args"), list) and value["args"]:
                 return _record(value["id"][-1], from_js(value["args"], room))
     elif len(value) == 1 and type(value.get("__lc_escaped__")) is dict:
         value = value["__lc_escaped__"]  # The program's own object, which happens to have an `lc` key.
-    return {key: from_js(item, room - 1) for key, item in value.items() if item != UNDEFINED}
+    fields = {}
+    for key, item in value.items():
+        if type(item) is str:  # Most are, and an import spends much of its time here.
+            fields[key] = item
+        elif item != UNDEFINED:
+            fields[key] = from_js(item, room - 1)
+    return fields
 
 
 def as_saved_message(fields: dict[str, Any]) -> dict[str, Any]:
@@ -81,16 +89,17 @@ def as_saved_message(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _object(path: list[Any], fields: dict[str, Any]) -> BaseMessage | dict[str, Any]:
+def _object(path: list[Any], fields: dict[str, Any], room: int) -> Any:
     name = str(path[-1]).removesuffix("Chunk")
     if name not in _ROLES or "messages" not in path:
-        return fields
-    blocks = fields.pop("content_blocks", None)
-    content = fields.pop("content", "") if blocks is None else blocks
-    kept = {
-        key: item for key, item in fields.items() if key not in _BOOKKEEPING and item not in (None, [], {})
-    }
-    return to_message({"role": _ROLES[name], **kept, "content": content})
+        return from_js(fields, room)
+    kept = {"role": _ROLES[name], "content": ""}
+    for key, item in fields.items():
+        if key == "content" or (key not in _BOOKKEEPING and item not in _NOTHING):
+            kept[key] = from_js(item, room - 1)
+    if "content_blocks" in kept:
+        kept["content"] = kept.pop("content_blocks")
+    return to_message(kept)
 
 
 def _record(name: Any, args: list[Any]) -> Any:

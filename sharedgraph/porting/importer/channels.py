@@ -3,10 +3,11 @@
 import marshal
 from collections.abc import Iterable
 from typing import Any, NamedTuple
-from uuid import NAMESPACE_OID, uuid5
+from uuid import NAMESPACE_OID
 
 from sharedgraph.codec import encode
 from sharedgraph.messages import to_messages
+from sharedgraph.porting.importer.ids import uuid5
 from sharedgraph.porting.importer.records import ThreadError
 from sharedgraph.porting.importer.typed import fit
 from sharedgraph.porting.js_values import UNDEFINED, from_js
@@ -16,6 +17,7 @@ from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import Key, describe_invalid
 from sharedgraph.storage.deltas import Blob, Ref, extend, pack
 
+_MADE_IDS = str(NAMESPACE_OID)
 _LIST_HEADER = 5  # What `marshal` puts before a list's items.
 
 
@@ -94,7 +96,7 @@ class Channels:
             if message.id is None:
                 # Not random, so that a repeated import gives the same thread.
                 self._ids_made += 1
-                message.id = str(uuid5(NAMESPACE_OID, f"{self._thread_id}:{self._ids_made}"))
+                message.id = uuid5(_MADE_IDS, f"{self._thread_id}:{self._ids_made}")
         return messages, None
 
     def update(self, key: Key, value: Any) -> Ref:

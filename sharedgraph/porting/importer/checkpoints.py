@@ -7,12 +7,12 @@ difference between releases is told from the checkpoint at hand.
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from hashlib import sha1
 from typing import Any
 
 from sharedgraph.control import END, START
 from sharedgraph.porting.importer import early_releases
 from sharedgraph.porting.importer.delta_channels import DeltaChannels
+from sharedgraph.porting.importer.ids import uuid5
 from sharedgraph.porting.importer.records import JsCheckpoint, JsValue, JsWrite, ThreadError
 from sharedgraph.porting.importer.steps import BRANCH, JOIN, SENDS, JsThread, Step
 from sharedgraph.porting.js_values import UNDEFINED
@@ -56,9 +56,9 @@ def _add_channel(thread: JsThread, steps: list[Step], channel: str, value: Any) 
         # From 0.4 to 1.4 this is a pair, of the Sends seen so far and those that are due.
         packets = value[1] if value and type(value[0]) is list else value
         value = [thread.channels.send(program, packet) for packet in packets]
-    elif channel == START:
-        value = _input(thread, program, value)
-    elif not (channel.startswith((BRANCH, JOIN)) or early_releases.is_edge(thread, steps[0], channel, value)):
+    elif not (
+        channel.startswith((START, BRANCH, JOIN)) or early_releases.is_edge(thread, steps[0], channel, value)
+    ):
         thread.add_value(steps, channel, value)
         return
     for step in steps:
@@ -99,7 +99,7 @@ def _add_tasks(thread: JsThread, step: Step) -> None:
         node = channels.node(program, name)
         task = thread.add_task(step, node, _node_task_ids(step, name, fired, places))
         if node == START and not task.writes.finished:
-            task.writes.update = step.control[START]
+            task.writes.update = _input(thread, program, step.control[START])
         if early_releases.is_earliest(step.js):
             thread.tasks[early_releases.caller_id(step.js, name)] = task
     for place, (node, _) in enumerate(step.sends):
@@ -197,8 +197,5 @@ def _early_task_ids(step: Step, name: str, triggers: list[str], places: Iterable
 
 
 def _task_id(step: Step, node: str, *parts: Any) -> str:
-    """A version 5 UUID, which `uuid.uuid5` makes several times more slowly."""
     js = step.js
-    name = _stringify([f"{js.ns}|{node}" if js.ns else node, *parts]).encode()
-    h = sha1(bytes.fromhex(js.id.replace("-", "")) + name, usedforsecurity=False).hexdigest()
-    return f"{h[:8]}-{h[8:12]}-5{h[13:16]}-{'89ab'[int(h[16], 16) % 4]}{h[17:20]}-{h[20:32]}"
+    return uuid5(js.id, _stringify([f"{js.ns}|{node}" if js.ns else node, *parts]))
