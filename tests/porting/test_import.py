@@ -240,6 +240,18 @@ def test_an_owner_in_the_sources_metadata_counts(js):
         graph.get_state(thread("finished", user_id="bob"))
 
 
+def test_a_user_id_that_runs_left_undefined_or_empty_owns_nothing(js):
+    edit_json(
+        js, "finished", "metadata", """json_set({}, '$.user_id', json('{{"lc":2,"type":"undefined"}}'))"""
+    )
+    edit_json(js, "failed", "metadata", "json_set({}, '$.user_id', '')")
+    graph = compiled(line())
+    assert "Nothing says which user_id" in refusal(js, graph, "failed")
+    assert import_js(js, graph, ["failed"], allow_unowned=True).ok
+    assert import_js(js, graph, ["finished"]).ok
+    assert "user_id" not in graph.get_state(thread("finished")).metadata
+
+
 # Shared values
 
 

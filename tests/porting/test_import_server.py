@@ -83,7 +83,11 @@ def fill(client, folder):
     leave_thread(client, "long", "line", [START, *edits])
     for number in range(MANY):
         leave_thread(client, f"unused {number}", None, [])
-        item = {"namespace": ["facts", f"user_{number % 2}"], "key": str(number), "value": {"n": number}}
+        item = {
+            "namespace": [f"user_{number or 10}", "facts"] if number < 2 else ["facts", f"user_{number % 2}"],
+            "key": str(number),
+            "value": {"n": number},
+        }
         client.put("/store/items", json=item).raise_for_status()
     settings = {"graph_id": "line", "assistant_id": thread_id("terse"), "context": {"tone": "terse"}}
     client.post("/assistants", json=settings).raise_for_status()
@@ -135,6 +139,16 @@ def test_a_delta_channel_is_rebuilt_from_the_folder_as_the_server_shows_it(place
         assert import_js(source, graph, graph_id="delta_channel", api_key=key, items=False).ok
         histories.append([each.values for each in graph.get_state_history(thread(thread_id("deltas")))])
     assert histories[0] == histories[1] and len(histories[0][0]["step_log"]) == 11
+
+
+def test_a_thread_that_needs_more_than_the_protocol_gives_imports_once_js_has_ended_its_run(places):
+    with httpx2.Client(base_url=places["url"], headers={"x-api-key": API_KEY}, trust_env=False) as client:
+        steps = [START, {"resume": "one"}, {"update": None, "as": "__end__"}]
+        leave_thread(client, "ended", "ask_thrice", steps)
+    graph = graphs.port("ask_thrice", **in_memory())
+    assert import_js(places["url"], graph, [thread_id("ended")], api_key=API_KEY, items=False).ok
+    state = graph.get_state(thread(thread_id("ended")))
+    assert (state.values["step_log"], state.next) == (["a"], ())
 
 
 def test_no_key_reaches_the_port(load, tmp_path):

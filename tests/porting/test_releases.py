@@ -1,7 +1,9 @@
 """A release of LangGraph.js from each minor line is recorded, replayed and imported."""
 
 import json
+import sqlite3
 import subprocess
+from contextlib import closing
 from urllib.parse import urlsplit
 from uuid import uuid4
 
@@ -65,6 +67,23 @@ def test_a_release_is_recorded_and_replayed(version, tmp_path):
 @pytest.mark.parametrize("version", RELEASES)
 def test_the_threads_of_a_release_go_on(version, sources):
     assert_goes_on_as_in_js(version, sources, run(version, "turn,turn", sources))
+
+
+def test_a_node_that_only_an_abandoned_branch_of_an_early_release_ran(tmp_path):
+    sources = {"sqlite": str(tmp_path / "js.db")}
+    run("0.2.5", "turn,finish", sources)
+    with closing(sqlite3.connect(sources["sqlite"])) as db, db:
+        db.execute("DELETE FROM writes WHERE channel = 'sumUp'")  # Some releases do not save these.
+        # A fork, as JS saves it: the newest checkpoint is a copy of the one before `sumUp`.
+        db.execute(
+            """INSERT INTO checkpoints SELECT thread_id, checkpoint_ns, '1fa' || substr(checkpoint_id, 4),
+                checkpoint_id, type, checkpoint, json_set(CAST(metadata AS TEXT), '$.source', 'update')
+            FROM checkpoints WHERE thread_id = 'sends' AND checkpoint_ns = ''
+                AND json_extract(CAST(metadata AS TEXT), '$.step') = 2"""
+        )
+    graph = builder.compile(checkpointer=MemorySaver())
+    assert import_js(sources["sqlite"], graph).ok
+    assert graph.get_state(thread("sends")).next == ("sum_up",)
 
 
 # JS itself cannot take every path: 0.4.9 fails on the Sends of a thread that an earlier release wrote.

@@ -35,6 +35,7 @@ def read_checkpoints(
     if any("__previous__" in each.versions or END in each.versions for each in checkpoints):
         raise ThreadError("It uses entrypoint(), and sharedgraph has only StateGraph.")
     thread.add_steps(early_releases.with_namespaces(checkpoints))
+    early_releases.learn_names(thread)
     deltas = DeltaChannels(thread)
     for holders, channel, value in values:
         if value != UNDEFINED:

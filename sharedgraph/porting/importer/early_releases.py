@@ -42,6 +42,16 @@ def with_namespaces(checkpoints: Sequence[JsCheckpoint]) -> list[tuple[str, JsCh
     return pairs
 
 
+def learn_names(thread: JsThread) -> None:
+    """Note how JS spells each node that any checkpoint names, for `targets` to find it by the port's name."""
+    if all(step.js.format != 1 for step in thread.steps.values()):
+        return
+    for step in thread.steps.values():
+        edges = [channel for channel in step.js.versions if channel.startswith(_NAMING_THEIR_TARGET)]
+        for name in [*step.js.seen, *edges]:
+            thread.channels.node(step.space.program, name.rpartition(":")[2])
+
+
 def is_edge(thread: JsThread, step: Step, channel: str, value: Any) -> bool:
     """Whether a channel with this value is one of the table's, rather than a state key."""
     if channel.startswith(_NAMING_THEIR_TARGET):
@@ -86,8 +96,6 @@ def targets(thread: JsThread, step: Step, channel: str) -> list[str]:
     source = channels.node(program, channel)
     if program and source in program.nodes:
         nodes.update(program.nodes[source].edges)
-    for name in seen:
-        channels.node(program, name)
     # The JS name of a node that has left no trace is unknown, and nothing is filed under it.
     return sorted(channels.js_names.get((program, node), node) for node in nodes)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from sharedgraph.codec import decode
 from sharedgraph.porting.importer.records import ThreadError, ThreadRecord
 from sharedgraph.porting.importer.steps import JsThread
-from sharedgraph.scope import read_scope
+from sharedgraph.scope import id_text, read_scope
 from sharedgraph.storage.deltas import Ref, read
 
 Scope: TypeAlias = Mapping[str, Any]
@@ -55,7 +55,8 @@ class Ownership:
         in_metadata = {renames.find(name, keys) for name in record.metadata or ()}
         named = _named_by_runs(thread, keys)
         for key, ids in named.items():
-            if key in scope and scope[key] not in ids:
+            ids.discard("")
+            if key in scope and ids and scope[key] not in ids:
                 raise ThreadError(f'Its {key} was given as "{scope[key]}", but the source says "{min(ids)}".')
             if len(ids) == 1 and key not in in_metadata:
                 scope[key] = min(ids)
@@ -74,12 +75,12 @@ class Ownership:
 
 
 def _named_by_runs(thread: JsThread, keys: tuple[str, ...]) -> dict[str, set[str]]:
-    """The values that the checkpoints' metadata has for these keys."""
+    """The values that the checkpoints' metadata has for these keys. One that is no id counts as empty."""
     steps = thread.spaces[""].steps
     named: dict[str, set[str]] = {}
     for name in {name for step in steps for name in step.js.metadata}:
         if key := thread.channels.renames.find(name, keys):
             for step in steps:
                 if (value := step.js.metadata.get(name)) is not None:
-                    named.setdefault(key, set()).update(read_scope([key], {key: value}, None).values())
+                    named.setdefault(key, set()).add(id_text(value) or "")
     return named

@@ -17,6 +17,7 @@ from sharedgraph.porting.importer.items import Entry, read_entries
 from sharedgraph.porting.importer.records import ThreadError
 from sharedgraph.porting.importer.steps import JsTask, JsThread, Step, split_ns
 from sharedgraph.porting.importer.tool_calls import is_tool_node
+from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.renames import MissingNameError
 from sharedgraph.program.model import Program
 from sharedgraph.state.merge import Rejected, State
@@ -101,7 +102,7 @@ class ThreadRows:
             step.gates,
             tuple(sorted(step.last)),
             {self._ns(caller.space.js): caller.id for caller in callers},
-            self._channels.plain("metadata", own) if own else None,
+            self._channels.plain("metadata", from_js(own)) if own else None,
         )
 
     def _values(self, step: Step) -> Mapping[str, Ref]:

@@ -12,7 +12,7 @@ from sharedgraph.porting.importer.records import (
     ThreadRecord,
 )
 from sharedgraph.porting.importer.steps import JsThread
-from sharedgraph.porting.js_values import parse
+from sharedgraph.porting.js_values import UNDEFINED, parse
 
 
 class Source(ABC):
@@ -63,5 +63,6 @@ def read_payload(kind: str, data: bytes) -> Any:
 def read_checkpoint(ns: str, id: str, parent: str | None, body: Any, metadata: Any) -> JsCheckpoint:
     if body["v"] not in (1, 2, 3, 4):
         raise ThreadError(f"Its checkpoints have format {body['v']}, and the known ones are 1 to 4.")
-    metadata.pop("writes", None)  # Before 0.4, a second copy of what the step wrote.
+    # Before 0.4, `writes` is a second copy of what the step wrote.
+    metadata = {name: value for name, value in metadata.items() if name != "writes" and value != UNDEFINED}
     return JsCheckpoint(ns, id, parent, body["v"], body["channel_versions"], body["versions_seen"], metadata)

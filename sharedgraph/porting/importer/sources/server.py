@@ -98,11 +98,14 @@ class ServerSource(Source):
         return self._client.ask(path, {**search, "before": id}, as_saved_message)
 
     def items(self) -> Iterator[JsItem]:
-        search = {"namespace_prefix": [], "refresh_ttl": False}
         with _expecting_the_protocol():
-            for item in self._client.pages("/store/items/search", search, "items"):
-                times = read_time(item["created_at"]), read_time(item["updated_at"])
-                yield JsItem(item["namespace"], item["key"], json.dumps(item["value"]), *times)
+            # Early servers refuse a search of the whole store.
+            for [label] in self._client.pages("/store/namespaces", {"max_depth": 1}, "namespaces"):
+                search = {"namespace_prefix": [label], "refresh_ttl": False}
+                for item in self._client.pages("/store/items/search", search, "items"):
+                    if item["namespace"][0] == label:  # Some take "user_1" for a prefix of "user_12".
+                        times = read_time(item["created_at"]), read_time(item["updated_at"])
+                        yield JsItem(item["namespace"], item["key"], json.dumps(item["value"]), *times)
 
     def assistants(self) -> Iterator[AssistantRecord]:
         with _expecting_the_protocol():
