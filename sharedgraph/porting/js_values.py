@@ -19,7 +19,7 @@ import orjson
 
 from sharedgraph.codec import MAX_DEPTH
 from sharedgraph.errors import SerializationError
-from sharedgraph.messages import BaseMessage, to_message
+from sharedgraph.messages import to_message
 
 UNDEFINED = {"lc": 2, "type": "undefined"}
 

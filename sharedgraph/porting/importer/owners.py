@@ -7,13 +7,11 @@ from typing import Any, TypeAlias
 from sharedgraph.codec import decode
 from sharedgraph.porting.importer.records import ThreadError, ThreadRecord
 from sharedgraph.porting.importer.steps import JsThread
-from sharedgraph.scope import id_text, read_scope
+from sharedgraph.scope import USER_KEYS, id_text, read_scope
 from sharedgraph.storage.deltas import Ref, read
 
 Scope: TypeAlias = Mapping[str, Any]
 Owners: TypeAlias = Mapping[Any, Scope] | Callable[[str, dict[str, Any]], Scope | None]
-
-_DEFAULT_KEY = "user_id"  # It owns a thread on a graph that does not declare it, too.
 
 
 @dataclass
@@ -47,7 +45,9 @@ class Ownership:
         """The thread's scope, from the caller and its runs' metadata, and the part of that which owns it."""
         program = thread.root
         renames = thread.channels.renames
-        keys = (*program.declared_keys, _DEFAULT_KEY)
+        # A user owns a thread even on a graph that declares neither spelling of the key.
+        user_key = next((key for key in USER_KEYS if key in program.declared_keys), USER_KEYS[0])
+        keys = (*program.declared_keys, user_key)
         given = {renames.find(name, keys) or name: value for name, value in given.items()}
         scope = read_scope(given, given, None)
         keys = (*keys, *scope)
@@ -61,8 +61,8 @@ class Ownership:
             if len(ids) == 1 and key not in in_metadata:
                 scope[key] = min(ids)
         required = [*program.required_keys, *self.from_metadata]
-        if program.thread_owner is None and _DEFAULT_KEY in {*named, *in_metadata}:
-            required.append(_DEFAULT_KEY)
+        if program.thread_owner is None and user_key in {*named, *in_metadata}:
+            required.append(user_key)
         unknown = [key for key in required if (renames.find(key, keys) or key) not in scope]
         if unknown and not self.allow_unowned:
             raise ThreadError(
