@@ -18,7 +18,7 @@ LAYERS = [
     {"engine"},
     {"graph"},
     {"models", "runs"},
-    {"agents"},
+    {"agents", "project"},
     {"porting", "deploy", "cli", "__main__"},
 ]
 BACKENDS = ("sharedgraph.storage.sql", "sharedgraph.storage.memory")

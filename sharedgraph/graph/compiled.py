@@ -73,6 +73,18 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         check_breakpoints(merged, self.program.nodes)
         return CompiledStateGraph(replace(self.program, config=merged))
 
+    def with_storage(
+        self, *, checkpointer: BaseSaver | None = None, store: BaseStore | None = None
+    ) -> CompiledStateGraph[StateT, OutputT]:
+        """The same graph, with this checkpointer or this store in the place of its own."""
+        program = self.program
+        if checkpointer is not None:
+            program = replace(program, saver=checkpointer)
+        if store is not None:
+            config = {name: value for name, value in program.config.items() if name != "store"}
+            program = replace(program, store=store, config=config)
+        return CompiledStateGraph(program)
+
     def open_run(self, input: Any, config: Config | None = None, *, detached: bool = False) -> RunHandle:
         """A handle on one call, for code that executes runs itself, such as a worker or a server."""
         if "langchain_core" in sys.modules:

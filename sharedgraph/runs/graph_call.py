@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
@@ -47,8 +46,7 @@ async def call_graph(
     publish: Callable[[Any], None],
 ) -> Any:
     """Run the graph on this saver, and return its result. Any thread may `publish`, but one at a time."""
-    on_saver: Graph = CompiledStateGraph(replace(graph.program, saver=saver))
-    handle = on_saver.open_run(input, config, detached=True)
+    handle = graph.with_storage(checkpointer=saver).open_run(input, config, detached=True)
     listener = _Publisher(config["stream_mode"], handle.config.get("subgraphs", False), publish)
     # The result has only the output's keys, and so must the chunks: both are read outside the graph.
     handle.listen(listener)

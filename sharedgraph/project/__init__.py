@@ -1,0 +1,8 @@
+"""An app as its `langgraph.json` describes it. Nothing here needs the `server` extra.
+
+| Module | Job |
+|---|---|
+| `settings.py` | What the file may say, and how it and its env file are read |
+| `loading.py` | `Project`: import the graphs, factories and other objects that the file names |
+| `wire.py` | `Wire`: the one translation between a client's JSON and a graph's values |
+"""

@@ -1,0 +1,238 @@
+"""Translates between the JSON that clients of an Agent Server use and a graph's Python values.
+
+Every state key, node name and config key that crosses the wire passes through a method of `Wire`.
+`to_json` then writes the values themselves.
+"""
+
+import json
+import logging
+import os
+import re
+from base64 import b64encode
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from datetime import timedelta
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any
+
+import orjson
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from sharedgraph.control import UNSET, Command, Send
+from sharedgraph.engine import StateSnapshot
+from sharedgraph.errors import InvalidUpdateError
+from sharedgraph.messages import BaseMessage, to_message
+from sharedgraph.program.model import Program
+
+_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
+_MESSAGE_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ai": {"tool_calls": (), "invalid_tool_calls": ()},
+    "tool": {"status": "success"},
+}
+_SECRET_NAME = re.compile("key|secret|token|password", re.IGNORECASE)
+_SECRET_TEXT = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]+(?=@)|(?<=Bearer )\S{8,}|\bsk-[\w*-]{8,}")
+_SHORTEST_SECRET = 8
+
+_log = logging.getLogger("sharedgraph")
+
+
+class Wire:
+    """The translation for one graph. `read_…` methods take a client's JSON, and `show_…` methods give it."""
+
+    def __init__(self, name: str, program: Program) -> None:
+        self._name = name
+        self._program = program
+
+    def read_update(self, update: Any) -> Any:
+        """An input or an edit, less the keys that the state lacks: front ends send those to any graph."""
+        if not isinstance(update, dict):
+            return update
+        keys = self._program.keys
+        known = {*keys, *(alias for key in keys.values() for alias in key.aliases)}
+        for name in list(update.keys() - known)[:10]:
+            _log_dropped_key(self._name, name[:100])
+        return {name: value for name, value in update.items() if name in known}
+
+    def read_command(self, command: Mapping[str, Any]) -> Command[Any]:
+        goto = command.get("goto") or []
+        update = command.get("update")
+        if isinstance(update, list):
+            try:
+                update = [pair for name, value in update for pair in self.read_update({name: value}).items()]
+            except (TypeError, ValueError):
+                raise InvalidUpdateError("A command's update is an object, or [key, value] pairs.") from None
+        resume = command.get("resume")
+        return Command(
+            update=self.read_update(update),
+            goto=[self._read_target(target) for target in (goto if isinstance(goto, list) else [goto])],
+            resume=UNSET if resume is None else resume,
+        )
+
+    def _read_target(self, target: Any) -> str | Send:
+        if isinstance(target, str):
+            return self.read_node(target)
+        if isinstance(target, dict) and isinstance(target.get("node"), str):
+            return Send(self.read_node(target["node"]), target.get("input"))
+        raise InvalidUpdateError('A command\'s goto is the name of a node, or {"node", "input"}.')
+
+    def read_node(self, name: str) -> str:
+        return name
+
+    def read_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A `configurable` or a `context`, as a new dict."""
+        return dict(settings)
+
+    def show_node(self, name: str) -> str:
+        return name
+
+    def show_values(self, values: Any) -> Any:
+        """A state, or an update to one."""
+        return values
+
+    def show_input(self, state: Any) -> Any:
+        """What a node was given, less the shared keys: their entries may come from other users' runs."""
+        if is_dataclass(state) or isinstance(state, BaseModel):
+            state = _plain(state)
+        if not isinstance(state, dict):
+            return state
+        hidden = _shared_names(self._program)
+        return self.show_values({name: state[name] for name in state if name not in hidden})
+
+    def show_snapshot(self, snapshot: StateSnapshot[Any]) -> dict[str, Any]:
+        return {
+            **self._show_checkpoint({**vars(snapshot), "tasks": [task._asdict() for task in snapshot.tasks]}),
+            "created_at": snapshot.created_at,
+            "interrupts": snapshot.interrupts,
+        }
+
+    def _show_checkpoint(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            "values": self.show_values(state["values"]),
+            "next": [self.show_node(name) for name in state["next"]],
+            "tasks": [self._show_task(task) for task in state["tasks"]],
+            "metadata": state["metadata"] or {},
+            "checkpoint": show_address(state["config"]) if state["metadata"] else None,
+            "parent_checkpoint": show_address(state["parent_config"]),
+        }
+
+    def _show_task(self, task: Mapping[str, Any]) -> dict[str, Any]:
+        """A task of a checkpoint, or the start or the end of one."""
+        shown = {**task, "name": self.show_node(task["name"])}
+        if "input" in task:
+            shown["input"] = self.show_input(task["input"])
+        if task.get("result"):
+            shown["result"] = self.show_values(task["result"])
+        if task.get("error"):
+            shown["error"] = redact(str(task["error"]))
+        if isinstance(task.get("state"), StateSnapshot):
+            shown["checkpoint"] = show_address(task["state"].config)
+            shown["state"] = self.show_snapshot(task["state"])
+        elif "state" in task:
+            shown["checkpoint"] = show_address(task["state"])
+            shown["state"] = None
+        return shown
+
+    def show_chunk(self, mode: str, chunk: Any) -> Any:
+        """A chunk of one of the library's stream modes."""
+        if mode == "values":
+            return self.show_values(chunk)
+        if mode == "updates":
+            return {self.show_node(node): self.show_values(update) for node, update in chunk.items()}
+        if mode == "tasks":
+            return self._show_task(chunk)
+        if mode == "checkpoints":
+            shown = self._show_checkpoint(chunk)
+            parent = shown["parent_checkpoint"]
+            shown["config"] = {"configurable": shown["checkpoint"]}
+            shown["parent_config"] = parent and {"configurable": parent}
+            return shown
+        if mode == "debug":
+            inner_mode = "checkpoints" if chunk["type"] == "checkpoint" else "tasks"
+            return {**chunk, "payload": self.show_chunk(inner_mode, chunk["payload"])}
+        return chunk
+
+
+def show_address(config: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """The checkpoint that a config addresses, without the scope or anything else that it carries."""
+    if config is None:
+        return None
+    given = config["configurable"]
+    names = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+    return {name: given[name] for name in names if name in given}
+
+
+def _shared_names(program: Program) -> set[str]:
+    inner = [_shared_names(each) for node in program.nodes.values() for each in node.subgraphs]
+    return {key.name for key in program.shared}.union(*inner)
+
+
+@lru_cache(1024)
+def _log_dropped_key(graph: str, key: str) -> None:
+    _log.warning('A client sent the key %r, which the state of "%s" lacks. It is dropped.', key, graph)
+
+
+def redact(text: str) -> str:
+    """An error's text, less the passwords in URLs, what looks like an API key, and secret variables."""
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
+            text = text.replace(value, "[hidden]")
+    return _SECRET_TEXT.sub("[hidden]", text)
+
+
+def to_json(value: Any) -> bytes:
+    """One line of JSON. Messages are flat, and an object that is not data becomes the name of its class."""
+    try:
+        return orjson.dumps(value, _plain, _OPTIONS)
+    except orjson.JSONEncodeError:  # A huge integer, a lone surrogate, or a tuple as a key.
+        return json.dumps(_flatten(value), separators=(",", ":")).encode()
+
+
+def _flatten(value: Any) -> Any:
+    if isinstance(value, (str, int)):
+        return value
+    if isinstance(value, dict):
+        return {str(key): _flatten(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_flatten(item) for item in value]
+    try:
+        return orjson.loads(orjson.dumps(value, option=_OPTIONS))
+    except orjson.JSONEncodeError:
+        return _flatten(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseMessage):
+        return {
+            "type": value.type,
+            "id": None,
+            "additional_kwargs": {},
+            "response_metadata": {},
+            **_MESSAGE_DEFAULTS.get(value.type, {}),
+            **vars(value),
+        }
+    if is_dataclass(value) and not isinstance(value, type):
+        pairs = [(field.name, getattr(value, field.name)) for field in fields(value)]
+        return {name: item for name, item in pairs if item is not UNSET}
+    if isinstance(value, (tuple, set, frozenset, deque)):
+        return list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, (bytes, bytearray)):
+        return b64encode(value).decode()
+    if isinstance(value, BaseException):
+        return redact(f"{type(value).__name__}: {value}")
+    if hasattr(value, "type") and hasattr(value, "additional_kwargs"):  # One of LangChain's messages.
+        return to_message(value)
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    if isinstance(value, (Decimal, timedelta, PurePath)):
+        return to_jsonable_python(value)
+    if hasattr(value, "tolist"):  # An array, or one of its numbers.
+        return value.tolist()
+    if isinstance(value, float):
+        return float(value)
+    return f"<{type(value).__name__}>"  # Its `repr` could hold a secret.
