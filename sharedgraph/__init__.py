@@ -35,15 +35,19 @@ if TYPE_CHECKING:
     from sharedgraph.control import Command as Command
     from sharedgraph.control import Interrupt as Interrupt
     from sharedgraph.control import RetryPolicy as RetryPolicy
+    from sharedgraph.control import RunControl as RunControl
     from sharedgraph.control import Send as Send
+    from sharedgraph.control import StateUpdate as StateUpdate
     from sharedgraph.deploy.celery.register import RemoteGraph as RemoteGraph
     from sharedgraph.deploy.celery.register import register_graph as register_graph
     from sharedgraph.deploy.celery.remote_run import RemoteRun as RemoteRun
     from sharedgraph.deploy.celery.waking import BrokerError as BrokerError
     from sharedgraph.deploy.tracing import enable_tracing as enable_tracing
+    from sharedgraph.engine import ExecutionInfo as ExecutionInfo
     from sharedgraph.engine import Instrument as Instrument
     from sharedgraph.engine import ModelCall as ModelCall
     from sharedgraph.engine import Runtime as Runtime
+    from sharedgraph.engine import ServerInfo as ServerInfo
     from sharedgraph.engine import StateSnapshot as StateSnapshot
     from sharedgraph.engine import StreamWriter as StreamWriter
     from sharedgraph.engine import TaskSnapshot as TaskSnapshot
@@ -56,6 +60,7 @@ if TYPE_CHECKING:
     from sharedgraph.errors import AsyncNodeError as AsyncNodeError
     from sharedgraph.errors import CheckpointNotFoundError as CheckpointNotFoundError
     from sharedgraph.errors import ConfigError as ConfigError
+    from sharedgraph.errors import GraphDrained as GraphDrained
     from sharedgraph.errors import GraphRecursionError as GraphRecursionError
     from sharedgraph.errors import InvalidGraphError as InvalidGraphError
     from sharedgraph.errors import InvalidMessageError as InvalidMessageError
@@ -160,7 +165,17 @@ _NAMES_BY_MODULE = {
     "agents.tools": ["Tool", "ToolArgumentsError", "ToolServerError", "tool"],
     "agents.trim": ["trim_messages"],
     "codec": ["register_type"],
-    "control": ["END", "START", "CachePolicy", "Command", "Interrupt", "RetryPolicy", "Send"],
+    "control": [
+        "CachePolicy",
+        "Command",
+        "END",
+        "Interrupt",
+        "RetryPolicy",
+        "RunControl",
+        "START",
+        "Send",
+        "StateUpdate",
+    ],
     "deploy.celery.register": ["RemoteGraph", "register_graph"],
     "runs.failures": [
         "DeliveryError",
@@ -173,23 +188,26 @@ _NAMES_BY_MODULE = {
     "deploy.celery.remote_run": ["RemoteRun"],
     "deploy.tracing": ["enable_tracing"],
     "engine": [
+        "ExecutionInfo",
+        "Instrument",
+        "ModelCall",
         "Runtime",
+        "ServerInfo",
+        "StateSnapshot",
         "StreamWriter",
+        "TaskSnapshot",
         "get_config",
         "get_runtime",
         "get_store",
         "get_stream_writer",
         "interrupt",
-        "StateSnapshot",
-        "TaskSnapshot",
-        "ModelCall",
-        "Instrument",
         "watching",
     ],
     "errors": [
         "AsyncNodeError",
         "CheckpointNotFoundError",
         "ConfigError",
+        "GraphDrained",
         "GraphRecursionError",
         "InvalidGraphError",
         "InvalidMessageError",

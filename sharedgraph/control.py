@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar, Final, Generic, TypeVar
+from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
 
 from sharedgraph.codec.types import Form, add_form
 from sharedgraph.errors import SharedGraphError, is_time_limit
@@ -57,6 +57,34 @@ class Interrupt:
 
     value: Any
     id: str
+
+
+class StateUpdate(NamedTuple):
+    """One update for `bulk_update_state`: `values`, as if the node `as_node` had returned them."""
+
+    values: Any
+    as_node: str | None = None
+
+
+class RunControl:
+    """Stops a run between two steps, from any thread or signal handler. Pass it to a call as `control=`."""
+
+    __slots__ = ("_reason",)
+
+    def __init__(self) -> None:
+        self._reason: str | None = None
+
+    def request_drain(self, reason: str = "shutdown") -> None:
+        """Let the running nodes finish. If more is due after them, the run raises `GraphDrained`."""
+        self._reason = reason
+
+    @property
+    def drain_requested(self) -> bool:
+        return self._reason is not None
+
+    @property
+    def drain_reason(self) -> str | None:
+        return self._reason
 
 
 def _worth_retrying(error: Exception) -> bool:

@@ -35,6 +35,17 @@ class GraphRecursionError(SharedGraphError, RecursionError):
     """A run used all the steps that its `recursion_limit` allows."""
 
 
+class GraphDrained(SharedGraphError):
+    """A run stopped between two steps because its `RunControl` asked it to. Go on with None as the input."""
+
+    def __init__(self, reason: str = "shutdown") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"The run was drained: {self.reason}"
+
+
 class MissingScopeError(SharedGraphError, ValueError):
     """A scope key, such as `user_id`, has no usable value."""
 

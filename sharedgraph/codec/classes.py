@@ -16,7 +16,6 @@ from sharedgraph.messages import BaseMessage
 
 # Public classes that have moved, by the name under which they are stored. That name never changes.
 _MOVED = {
-    "sharedgraph.engine.runtime:Runtime": "sharedgraph.engine.context:Runtime",
     "sharedgraph.engine.snapshot:StateSnapshot": "sharedgraph.engine.snapshots:StateSnapshot",
     "sharedgraph.engine.snapshot:TaskSnapshot": "sharedgraph.engine.snapshots:TaskSnapshot",
     "sharedgraph.models.hooks:ModelCall": "sharedgraph.engine.instruments:ModelCall",

@@ -11,8 +11,6 @@
 
 from sharedgraph.engine.context import (
     NodeContext,
-    Runtime,
-    StreamWriter,
     blocking_host,
     current_context,
     current_instruments,
@@ -29,12 +27,14 @@ from sharedgraph.engine.interrupts import is_answer_map, open_interrupt_ids
 from sharedgraph.engine.labels import labelled, make_label
 from sharedgraph.engine.listeners import Listener
 from sharedgraph.engine.result import TaskResult
+from sharedgraph.engine.runtime import ExecutionInfo, Runtime, ServerInfo, StreamWriter
 from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.engine.snapshots import Reader, StateSnapshot, TaskSnapshot, by_key
 from sharedgraph.engine.subtasks import SubtaskFuture, SubtaskSpec, gather, start_subtask
 from sharedgraph.engine.views import RunView, TaskView
 
 __all__ = [
+    "ExecutionInfo",
     "Handoff",
     "Instrument",
     "Listener",
@@ -46,6 +46,7 @@ __all__ = [
     "RunHandle",
     "RunView",
     "Runtime",
+    "ServerInfo",
     "StateSnapshot",
     "StreamWriter",
     "SubtaskFuture",

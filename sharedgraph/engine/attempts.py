@@ -35,6 +35,7 @@ async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryP
 async def _with_retries(context: NodeContext, attempt: Attempt, retry: Sequence[RetryPolicy]) -> None:
     failures = 0
     while True:
+        context.count_attempt()
         try:
             return await attempt(context)
         except Exception as error:

@@ -1,16 +1,18 @@
 """What running code can ask of the task and the run around it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from inspect import isawaitable
-from typing import Any, Generic, TypeAlias, TypeVar
+from time import time
+from typing import Any, TypeVar
 
 from sharedgraph.concurrency.host import BLOCKING, Host
 from sharedgraph.concurrency.stream import Stopped
+from sharedgraph.control import RunControl
 from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, Instrument, instruments_of
 from sharedgraph.engine.run import Run
+from sharedgraph.engine.runtime import ExecutionInfo, Runtime, StreamWriter, drop_chunk
 from sharedgraph.engine.signals import Handoff
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import ConfigError
@@ -18,25 +20,14 @@ from sharedgraph.messages import BaseMessage
 from sharedgraph.program.callables import Action
 from sharedgraph.program.config import CALLER, RunnableConfig
 from sharedgraph.program.model import Program
+from sharedgraph.scope import id_text
+from sharedgraph.storage.addresses import checkpoint_text
 from sharedgraph.storage.store import BaseStore
 
 ContextT = TypeVar("ContextT")
 
-StreamWriter: TypeAlias = Callable[[Any], None]
-"""The type of a node's `writer`, which sends a chunk to the `custom` stream."""
-
 _NOTHING: dict[str, Any] = {}
 _NEVER_AWAITABLE = frozenset({dict, str, list, type(None)})
-
-
-@dataclass(frozen=True)
-class Runtime(Generic[ContextT]):
-    """What a node gets as `runtime`."""
-
-    context: ContextT
-    store: BaseStore | None
-    stream_writer: StreamWriter
-    config: RunnableConfig
 
 
 class NodeContext:
@@ -45,16 +36,17 @@ class NodeContext:
     `run` and `task` are for the engine's own files.
     """
 
-    __slots__ = ("host", "run", "task")
+    __slots__ = ("attempt", "host", "run", "task")
 
-    def __init__(self, run: Run, task: Task, host: Host) -> None:
+    def __init__(self, run: Run, task: Task, host: Host, attempt: tuple[int, float] | None = None) -> None:
         self.run = run
         self.task = task
         self.host = host
+        self.attempt = attempt  # Its number, and when the first began. Most tasks never need to know.
 
     def on(self, host: Host) -> "NodeContext":
         """The same task, for code that waits in another way, such as a sync call on a thread of its own."""
-        return NodeContext(self.run, self.task, host)
+        return NodeContext(self.run, self.task, host, self.attempt)
 
     @property
     def program(self) -> Program:
@@ -91,7 +83,33 @@ class NodeContext:
 
     @property
     def runtime(self) -> Runtime[Any]:
+        if self.attempt is None:
+            self.count_attempt()
         return Runtime(self.run.call.context, self.store, self.writer, self.config)
+
+    @property
+    def control(self) -> RunControl:
+        return self.run.family.need_control()
+
+    @property
+    def execution_info(self) -> ExecutionInfo:
+        call = self.run.call
+        task = self.task
+        number, first_began = self.attempt or self.count_attempt()
+        return ExecutionInfo(
+            checkpoint_text(task.position.id),
+            task.ns,
+            task.id,
+            id_text(call.configurable.get("thread_id")),
+            id_text(self.run.family.session.call.config.get("run_id")),
+            number,
+            first_began,
+        )
+
+    def count_attempt(self) -> tuple[int, float]:
+        number, first_began = self.attempt or (0, time())
+        self.attempt = number + 1, first_began
+        return self.attempt
 
     def state(self) -> Any:
         """The graph's state as its node would get it, even if a `Send` has given it something else."""
@@ -219,4 +237,4 @@ def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[Context
 def get_stream_writer() -> StreamWriter:
     """A function that sends chunks to the `custom` stream. Outside a run it drops them."""
     context = CURRENT.get()
-    return context.writer if context else lambda chunk: None
+    return context.writer if context else drop_chunk

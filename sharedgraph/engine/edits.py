@@ -54,6 +54,7 @@ async def save_edit(
     state: State,
     frontier: Frontier,
     keeps_results: bool,
+    last: bool = False,
 ) -> None:
     """Save a new checkpoint. The last of `results` is the edit, and any others are of finished tasks.
 
@@ -70,7 +71,7 @@ async def save_edit(
     rows = {}
     if is_newest and position.rows:
         rows = carried(run.call.program, position, frontier, checkpoint.id, results[-1], keeps_results)
-    await _commit(run, results, checkpoint, rows, last=source == "update")
+    await _commit(run, results, checkpoint, rows, last)
     run.move_to(position.at(checkpoint, state, frontier, rows))
 
 

@@ -1,9 +1,10 @@
 """The handle with which other packages run a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
+from sharedgraph.control import StateUpdate
 from sharedgraph.engine.call import Call, make_call
 from sharedgraph.engine.context import CURRENT, NodeContext, current_context
 from sharedgraph.engine.instruments import Resources, around, instruments_of
@@ -123,14 +124,14 @@ class RunHandle:
             await self.acquire(run.host)
         return await start_outermost(run, self._input)
 
-    async def update_state(self, host: Host, values: Any, as_node: str | None) -> RunnableConfig:
+    async def update_state(self, host: Host, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
         """Edit the thread instead of running it. The handle must be `detached`."""
         run = self._run
         run.call.program.require_saver()
         run.run_on(host)
         try:
             await self.acquire(host)
-            return await edit_thread(run, values, as_node)
+            return await edit_thread(run, supersteps)
         finally:
             await self.release()
 

@@ -17,7 +17,7 @@ from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.engine.step import Halt, complete_step, ending, fold
 from sharedgraph.engine.store_writes import commit_before_handoff
 from sharedgraph.engine.task import Task, raise_outcome
-from sharedgraph.errors import GraphRecursionError, StorageError
+from sharedgraph.errors import GraphDrained, GraphRecursionError, StorageError
 from sharedgraph.state.merge import Rejected
 
 _STEPS_BETWEEN_YIELDS = 64
@@ -27,6 +27,7 @@ _LEVELS_PER_STACK = 20
 async def loop(run: Run, last_step: int) -> dict[str, Any]:
     """Return the state's own values of the output. A nested run that pauses raises `Paused` instead."""
     listened = run.listeners.modes
+    family = run.family
     try:
         halt = None
         while halt != "after":
@@ -35,10 +36,14 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
                     f"The run took its {run.call.limit} steps without ending. If it is meant to take more, "
                     'raise "recursion_limit" in the config.'
                 )
+            drains = family.control is not None and _drains(run)
             if listened:
-                chunks.step_planned(run, starts=halt is None)
+                chunks.step_planned(run, starts=not (halt or drains))
             if halt or not run.tasks:
                 break
+            if drains:
+                family.note_stop("drain")
+                raise Paused()
             if run.host.is_async:
                 if not (listened or run.call.cache) and _is_one_sync_task(run):
                     halt = await _steps_on_a_thread(run, last_step)
@@ -49,6 +54,7 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
             await _run_tasks(run)
             halt = await complete_step(run, last_step)
         if halt:
+            family.note_stop("breakpoint")
             raise Paused()
         state = run.position.state
         if run.committer and not run.committer.closed:
@@ -62,6 +68,12 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
     except BaseException:
         await _give_up(run)
         raise
+
+
+def _drains(run: Run) -> bool:
+    """An unsaved subgraph of a saved thread runs to its end, since it could not go on from the middle."""
+    control = run.family.control
+    return bool(control and control.drain_requested and (run.committer or not run.family.session.is_held))
 
 
 async def _run_tasks(run: Run) -> None:
@@ -143,6 +155,8 @@ async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:
         while not (halt or stopped) and run.position.step <= last_step and _is_one_sync_task(run):
             if run.caller and run.caller.abandoned:
                 raise Stopped
+            if run.family.control and _drains(run):
+                break
             task = run.tasks[0]
             copy_context().run(run_sync, perform_node(run, task, blocking))
             with saving:
@@ -167,9 +181,12 @@ async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:
 
 async def _pause(run: Run, pause: Paused) -> dict[str, Any]:
     state, error = fold(run)
+    if not (error or run.parent or pause.open) and run.family.stops == {"drain"}:
+        # A drain unwinds the subgraphs as a pause does. A real pause beside it is what the caller must see.
+        error = GraphDrained(run.family.need_control().drain_reason or "")
     if error:
         await _give_up(run)
-        raise error
+        raise error from error.__cause__
     wrote = run.note_output([task for task in run.tasks if task.status == "done"])
     if run.committer and not run.committer.closed:
         await run.save_tasks(run.host, run.tasks, ending(run, state, pause), last=not run.parent)

@@ -5,6 +5,7 @@ from typing import Any
 
 from sharedgraph.codec import decode
 from sharedgraph.concurrency.host import BLOCKING, Host
+from sharedgraph.control import RunControl
 from sharedgraph.engine.call import Call
 from sharedgraph.engine.commit import Committer
 from sharedgraph.engine.graph_calls import GraphCall
@@ -22,12 +23,22 @@ from sharedgraph.storage.addresses import send_key
 from sharedgraph.storage.rows import Row, TaskRow
 
 _AT_THE_START = Position("", {})
+_NO_STOPS: frozenset[str] = frozenset()
 
 
 class Family:
     """What a run shares with the runs nested in it."""
 
-    __slots__ = ("lasting_callers", "resume", "session", "streamed", "targets", "unsaved_runs")
+    __slots__ = (
+        "control",
+        "lasting_callers",
+        "resume",
+        "session",
+        "stops",
+        "streamed",
+        "targets",
+        "unsaved_runs",
+    )
 
     def __init__(self, call: Call) -> None:
         self.session = Session(call)
@@ -36,6 +47,17 @@ class Family:
         self.streamed: set[object] = set()  # The messages that the `messages` stream need not show again.
         self.lasting_callers: dict[str, Task] = {}  # The latest caller of each subgraph that keeps its state.
         self.unsaved_runs: dict[str, Run] = {}  # Without a saver, the runs that a retry may have to continue.
+        self.control: RunControl | None = call.config.get("control")
+        self.stops: frozenset[str] = _NO_STOPS  # Why its runs have stopped between steps: breakpoint, drain.
+
+    def need_control(self) -> RunControl:
+        """Any node may ask for a drain, even if the caller gave no control."""
+        self.control = self.control or RunControl()
+        return self.control
+
+    def note_stop(self, why: str) -> None:
+        with self.session.writing:
+            self.stops |= {why}
 
 
 class Run:

@@ -25,6 +25,7 @@ from sharedgraph.engine.loading import (
 from sharedgraph.engine.loop import loop
 from sharedgraph.engine.position import Position
 from sharedgraph.engine.run import Run
+from sharedgraph.engine.task import Task
 from sharedgraph.engine.updates import UpdateReader
 from sharedgraph.errors import ConfigError, InvalidUpdateError
 from sharedgraph.program import changes
@@ -89,15 +90,23 @@ async def start_outermost(run: Run, given: Any) -> dict[str, Any]:
 
 async def start_on_input(run: Run, given: Any) -> dict[str, Any]:
     """Run on new input, which drops whatever was due."""
-    program = run.call.program
-    position = run.position
-    last_step = position.step + run.call.limit + 1
+    last_step = run.position.step + run.call.limit + 1
     if isinstance(given, Command):
         await apply_command(run, given, amends=None)
         run.plan()
         return await _enter_loop(run, last_step)
     if given is None:
         raise InvalidUpdateError("The input of a subgraph is None. Pass a dict of state keys.")
+    task = accept_input(run, given)
+    if not task.node.routers:
+        task.finish()
+    return await loop(run, last_step)
+
+
+def accept_input(run: Run, given: Any) -> Task:
+    """Check an input, and hold its checkpoint. Return the task of START, whose result it is."""
+    program = run.call.program
+    position = run.position
     frontier = restart(program, position.frontier)
     checkpoint = None
     if run.committer:
@@ -117,12 +126,10 @@ async def start_on_input(run: Run, given: Any) -> dict[str, Any]:
             raise InvalidUpdateError(
                 f'The input lacks "{name}", which {program.input.cls.__name__} requires.'
             )
-    if not task.node.routers:
-        task.finish()
     if run.committer and checkpoint:
         task.mark_unsaved()
         run.committer.hold([checkpoint])
-    return await loop(run, last_step)
+    return task
 
 
 async def resume_from_checkpoint(
@@ -135,7 +142,7 @@ async def resume_from_checkpoint(
     await count_past_arrivals(run)
     position = run.position
     if stale:
-        await _fork(run)
+        await fork(run)
         takes_it = False
     elif any(row.questions for row in position.rows.values()):
         # A subgraph may still have its interrupt open after its parent was edited.
@@ -149,18 +156,18 @@ async def resume_from_checkpoint(
     return await _enter_loop(run, last_step)
 
 
-async def _fork(run: Run) -> None:
+async def fork(run: Run) -> None:
     """Copy the checkpoint to a branch of its own, on which its step runs again."""
     position = run.position
     assert run.committer
-    fork = run.committer.next_checkpoint(position, "fork", position.state, position.frontier)
+    copy = run.committer.next_checkpoint(position, "fork", position.state, position.frontier)
     if run.family.targets.any_inside(position.ns):
-        fork.origin = position.origin  # Its tasks keep their ids, which name the subgraphs' namespaces.
+        copy.origin = position.origin  # Its tasks keep their ids, which name the subgraphs' namespaces.
     rows = {}
     if given := position.rows.get(node_key(START)):
-        rows[given.key] = replace(given, checkpoint=fork.id, status="due")
-    await run.committer.commit(run.host, [fork, *rows.values()])
-    run.move_to(position.at(fork, position.state, position.frontier, rows))
+        rows[given.key] = replace(given, checkpoint=copy.id, status="due")
+    await run.committer.commit(run.host, [copy, *rows.values()])
+    run.move_to(position.at(copy, position.state, position.frontier, rows))
 
 
 async def _enter_loop(run: Run, last_step: int) -> dict[str, Any]:

@@ -14,13 +14,15 @@ from warnings import warn
 
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, run_sync
 from sharedgraph.concurrency.parallel import run_all
+from sharedgraph.control import StateUpdate
 from sharedgraph.engine import Listener, Reader, RunHandle, StateSnapshot
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiler import check_breakpoints
 from sharedgraph.program.callables import Native
 from sharedgraph.program.config import RunnableConfig, combine
 from sharedgraph.program.model import Program
-from sharedgraph.storage.addresses import checkpoint_number
+from sharedgraph.state.schema import Schema, is_schema, read_schema
+from sharedgraph.storage.addresses import checkpoint_number, inner_ns
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
 
@@ -258,21 +260,33 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
 
         What follows that node becomes due. The result addresses the new checkpoint.
         """
-        return run_sync(self._update(BLOCKING, config, values, as_node, context))
+        return run_sync(self._update(BLOCKING, config, [[StateUpdate(values, as_node)]], context))
 
     async def aupdate_state(
         self, config: Config, values: Any, as_node: str | None = None, *, context: Any = None
     ) -> RunnableConfig:
         """`update_state` on the running event loop."""
-        return await self._update(AsyncHost(), config, values, as_node, context)
+        return await self._update(AsyncHost(), config, [[StateUpdate(values, as_node)]], context)
+
+    def bulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]], *, context: Any = None
+    ) -> RunnableConfig:
+        """Save one checkpoint for each list of updates, as if their nodes had run side by side."""
+        return run_sync(self._update(BLOCKING, config, supersteps, context))
+
+    async def abulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]], *, context: Any = None
+    ) -> RunnableConfig:
+        """`bulk_update_state` on the running event loop."""
+        return await self._update(AsyncHost(), config, supersteps, context)
 
     async def _update(
-        self, host: Host, config: Config, values: Any, as_node: str | None, context: Any
+        self, host: Host, config: Config, supersteps: Sequence[Sequence[StateUpdate]], context: Any
     ) -> RunnableConfig:
         handle = RunHandle(
             self.program, None, combine(combine({}, config), {"context": context}), detached=True
         )
-        return await handle.update_state(host, values, as_node)
+        return await handle.update_state(host, supersteps)
 
     def export_scope(self, **scope: Any) -> dict[str, Any]:
         """All that is kept for a scope, such as `user_id="1"`: its shared entries and its threads."""
@@ -286,11 +300,57 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
 
         forget_scope(self.program, scope)
 
-    def get_graph(self, *, xray: bool = True) -> Drawing:
-        """The graph's nodes and edges, for `draw_mermaid`. Without `xray`, a subgraph is one node."""
+    def get_graph(self, *, xray: bool | int = True) -> Drawing:
+        """The graph's nodes and edges, to draw or as JSON. `xray` says if, or how deep, subgraphs open."""
         from sharedgraph.graph.drawing import Drawing
 
         return Drawing(self.program, xray)
+
+    def get_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> Iterator[tuple[str, CompiledStateGraph[Any, Any]]]:
+        """Each subgraph with its node's name. Those that `recurse` finds are named as `"outer|inner"`."""
+        found = self._subgraphs(recurse)
+        return found if namespace is None else islice((each for each in found if each[0] == namespace), 1)
+
+    async def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> AsyncIterator[tuple[str, CompiledStateGraph[Any, Any]]]:
+        """`get_subgraphs`, for `async for`."""
+        for each in self.get_subgraphs(namespace=namespace, recurse=recurse):
+            yield each
+
+    def _subgraphs(self, recurse: bool) -> Iterator[tuple[str, CompiledStateGraph[Any, Any]]]:
+        for name, node in self.program.nodes.items():
+            action = node.action and node.action.native
+            for program in node.subgraphs:
+                graph = action if isinstance(action, CompiledStateGraph) else CompiledStateGraph(program)
+                yield name, graph
+                for inner_name, inner in graph._subgraphs(recurse) if recurse else ():
+                    yield inner_ns(name, inner_name), inner
+
+    def get_input_jsonschema(self) -> dict[str, Any]:
+        """The JSON Schema of the graph's input."""
+        return _json_schema(self.program.input, "Input")
+
+    def get_output_jsonschema(self) -> dict[str, Any]:
+        """The JSON Schema of the graph's result."""
+        return _json_schema(self.program.output, "Output")
+
+    def get_state_jsonschema(self) -> dict[str, Any]:
+        """The JSON Schema of the graph's state."""
+        return _json_schema(self.program.state, "State")
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        """The JSON Schema of the `context_schema`, if there is one. It has no defaults: they may be keys."""
+        source = self.program.context_schema
+        return _json_schema(read_schema(source), "Context", defaults=False) if is_schema(source) else None
+
+
+def _json_schema(schema: Schema, title: str, defaults: bool = True) -> dict[str, Any]:
+    from sharedgraph.graph.json_schemas import json_schema
+
+    return json_schema(schema, title, defaults)
 
 
 @cache

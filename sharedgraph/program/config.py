@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any, Literal, TypeAlias, TypedDict
 
+from sharedgraph.control import RunControl
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.scope import id_text
 from sharedgraph.state.schema import is_model
@@ -19,6 +20,7 @@ class Options(TypedDict, total=False):
     """What a run takes either as a keyword or in its config."""
 
     context: Any
+    control: RunControl
     durability: Durability
     interrupt_before: Sequence[str] | Literal["*"]
     interrupt_after: Sequence[str] | Literal["*"]
@@ -94,6 +96,8 @@ def combine(base: Mapping[str, Any], config: Mapping[str, Any] | None) -> dict[s
             raise ConfigError(f'"busy_timeout" must be zero or more seconds, not {value!r}.')
         elif name == "durability" and value not in ("sync", "async", "exit"):
             raise ConfigError(f'"durability" is "sync", "async" or "exit", not {value!r}.')
+        elif name == "control" and not isinstance(value, RunControl):
+            raise ConfigError(f'"control" must be a RunControl, not {type(value).__name__}.')
         merged[name] = value
     return merged
 
