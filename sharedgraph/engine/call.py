@@ -1,7 +1,8 @@
 """What one call of one graph was given, and what it inherits from the node that makes it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from sharedgraph.errors import ConfigError
 from sharedgraph.program.config import NOT_INHERITED, POSITION, combine, make_context
@@ -16,7 +17,8 @@ RECURSION_LIMIT = 25
 _EMPTY: Mapping[str, Any] = {}
 
 
-class Call(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Call:
     """The settings of one run. They never change."""
 
     program: Program

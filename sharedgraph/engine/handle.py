@@ -1,13 +1,14 @@
 """The handle with which other packages run a graph."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
 from sharedgraph.control import StateUpdate
 from sharedgraph.engine.call import Call, make_call
 from sharedgraph.engine.context import CURRENT, NodeContext, current_context
-from sharedgraph.engine.instruments import Resources, around, instruments_of
+from sharedgraph.engine.instruments import Instrument, Resources, around, instruments_of
 from sharedgraph.engine.listeners import Listener
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.start import is_resume, start_outermost
@@ -47,7 +48,9 @@ class RunHandle:
         )
         if caller and not caller.task.running:
             caller = None
-        call = _with_resources(make_call(program, config, caller.run.call if caller else None))
+        call = make_call(program, config, caller.run.call if caller else None)
+        for instrument in instruments_of(call.config):
+            call = _with_resources(call, instrument)
         if caller:
             caller.task.report_call(program.keys, has_scope=bool(program.scope_keys))
         if caller and call.nested:
@@ -136,8 +139,6 @@ class RunHandle:
             await self.release()
 
 
-def _with_resources(call: Call) -> Call:
-    for instrument in instruments_of(call.config):
-        given = instrument.resources(call.program, Resources(call.saver, call.store, call.cache), call.nested)
-        call = call._replace(saver=given.saver, store=given.store, cache=given.cache)
-    return call
+def _with_resources(call: Call, instrument: Instrument) -> Call:
+    given = instrument.resources(call.program, Resources(call.saver, call.store, call.cache), call.nested)
+    return replace(call, saver=given.saver, store=given.store, cache=given.cache)

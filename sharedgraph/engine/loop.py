@@ -28,6 +28,7 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
     """Return the state's own values of the output. A nested run that pauses raises `Paused` instead."""
     listened = run.listeners.modes
     family = run.family
+    unwatched = not (listened or run.call.cache or _needs_a_new_stack(run))
     try:
         halt = None
         while halt != "after":
@@ -51,7 +52,10 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
                 if not (run.position.step + 2) % _STEPS_BETWEEN_YIELDS:
                     # Nodes that never suspend would keep the event loop to themselves.
                     await run.host.sleep(0)
-            await _run_tasks(run)
+            if unwatched and not run.host.is_async and len(run.tasks) == 1:
+                _run_on_this_thread(run, run.tasks[0], run.host)
+            else:
+                await _run_tasks(run)
             halt = await complete_step(run, last_step)
         if halt:
             family.note_stop("breakpoint")
@@ -76,6 +80,21 @@ def _drains(run: Run) -> bool:
     return bool(control and control.drain_requested and (run.committer or not run.family.session.is_held))
 
 
+def _needs_a_new_stack(run: Run) -> bool:
+    """A worker has a stack of its own, which deep nesting needs now and then."""
+    return len(run.position.parents) % _LEVELS_PER_STACK == _LEVELS_PER_STACK - 1
+
+
+def _run_on_this_thread(run: Run, task: Task, host: Host) -> None:
+    """The short way for a step of one task that nobody streams."""
+    if run.caller and run.caller.abandoned:
+        raise Stopped
+    if task.status != "done":
+        copy_context().run(run_sync, perform_node(run, task, host))
+    if task.status != "done":
+        raise_outcome([task])
+
+
 async def _run_tasks(run: Run) -> None:
     """Return once all the step's tasks are done, or raise why they are not."""
     tasks = run.tasks
@@ -87,8 +106,7 @@ async def _run_tasks(run: Run) -> None:
         await _take_from_cache(run)
     if listener and listener.ready:
         await hand_over()
-    # A worker has a stack of its own, which deep nesting needs now and then.
-    deep = len(run.position.parents) % _LEVELS_PER_STACK == _LEVELS_PER_STACK - 1
+    deep = _needs_a_new_stack(run)
     if len(tasks) == 1 and not (deep or (listener and listener.live)):
         task = tasks[0]
         if task.status != "done":
@@ -153,16 +171,11 @@ async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:
     def steps() -> Halt:
         halt = None
         while not (halt or stopped) and run.position.step <= last_step and _is_one_sync_task(run):
-            if run.caller and run.caller.abandoned:
-                raise Stopped
             if run.family.control and _drains(run):
                 break
-            task = run.tasks[0]
-            copy_context().run(run_sync, perform_node(run, task, blocking))
+            _run_on_this_thread(run, run.tasks[0], blocking)
             with saving:
                 if not stopped:
-                    if task.status != "done":
-                        raise_outcome([task])
                     halt = run_sync(complete_step(run, last_step))
         return halt
 

@@ -10,7 +10,7 @@ from sharedgraph.engine.attempts import perform
 from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.subtasks import call_with_subtasks
-from sharedgraph.engine.task import Task
+from sharedgraph.engine.task import NO_RESULT, Task
 from sharedgraph.engine.updates import UpdateReader
 from sharedgraph.errors import UnknownNodeError
 from sharedgraph.messages import BaseMessage
@@ -23,13 +23,13 @@ from sharedgraph.storage.cache import CacheKey
 
 def perform_node(run: Run, task: Task, host: Host) -> Any:
     """The coroutine that performs a task. One that has its result already only has its routers to ask."""
-    attempt = _route_result if task.has_result else _call_node
+    attempt = _call_node if task.result is NO_RESULT else _route_result
     return perform(NodeContext(run, task, host), attempt, task.node.retry)
 
 
 def take_from_cache(run: Run, task: Task) -> bool:
     """Give a task its cached result, and say whether there was one."""
-    if task.has_result or not (key := _cache_key(run, task)):
+    if task.result is not NO_RESULT or not (key := _cache_key(run, task)):
         return False
     assert run.call.cache
     if cached := run.call.cache.get(key):

@@ -145,7 +145,7 @@ class Run:
         for name in due(program, frontier.nodes, frontier.gates) if frontier.gates else frontier.nodes:
             node = program.nodes.get(name) or program.node(name, "The saved thread")
             tasks.append(Task(position, node, node.key, self.caller))
-        for index, packet in enumerate(frontier.sends):
+        for index, packet in enumerate(frontier.sends) if frontier.sends else ():
             node = program.nodes.get(packet[0]) or program.node(packet[0], "The saved thread")
             tasks.append(Task(position, node, send_key(index), self.caller, packet))
         if position.rows:
@@ -219,16 +219,14 @@ class Run:
             return self.shared.expose_argument(task.packet[1])
         return self.shared.view(task.node.schema, task.position.state.values)
 
-    def merge(self, results: Sequence[TaskResult], preview: bool = False) -> State:
-        """The state with these results applied, or `Rejected`."""
-        return self.position.state.merge(self.shared.keys, results, self.shared.validate, preview)
-
     def state_after(self, result: TaskResult, alone: bool = True) -> State:
         """The state with one result applied. If that is `alone` in its step, it is the step's outcome too."""
         if result.merged:
             return result.merged
         try:
-            state = self.merge([result], preview=not alone)
+            state = self.position.state.merge(
+                self.shared.keys, [result], self.shared.validate, preview=not alone
+            )
         except Rejected as rejected:
             raise rejected.error from rejected.error.__cause__
         if alone:

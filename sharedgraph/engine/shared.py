@@ -15,7 +15,7 @@ from sharedgraph.program.model import Program
 from sharedgraph.scope import require_scope
 from sharedgraph.state.entries import Entries
 from sharedgraph.state.handouts import Handout, Handouts, Placeholder, fill, has_placeholders
-from sharedgraph.state.isolation import StateView, copy_value, isolated, view_of
+from sharedgraph.state.isolation import ATOMS, StateView, copy_value, isolated, view_of
 from sharedgraph.state.merge import Validate
 from sharedgraph.state.schema import Key, Schema
 from sharedgraph.storage.rows import Namespace
@@ -43,7 +43,8 @@ class SharedState:
         self.lent: Mapping[str, Entries] = _EMPTY
         self.keys: Mapping[str, Key] = program.keys
         self.validate: Validate | None = program.validate
-        self.handouts: Handouts = outer.handouts if outer is not None else Handouts()
+        # Below a graph that has no entries, each subgraph keeps track of its own.
+        self.handouts: Handouts = outer.handouts if outer and (outer.entries or outer.lent) else Handouts()
         self._latest: Latest = outer._latest if outer else {}
         self._digest: str | None = None
         if outer and (outer.entries or outer.lent):
@@ -144,6 +145,8 @@ class SharedState:
         if self.entries:
             own = (entries or self.entries).items()
             values = {**values, **{name: Placeholder(each) for name, each in own if name in keys}}
+        if not (self.entries or self.lent):
+            return isolated(values) if schema.cls is None else schema.build(copy_value(values))
         view = self.expose(values)
         if schema.cls is None:
             return view
@@ -171,7 +174,7 @@ class SharedState:
     def expose_argument(self, arg: Any) -> Any:
         """The argument of a `Send`, for its node."""
         if type(arg) is dict:
-            return self.expose(arg)
+            return self.expose(arg) if self.entries or self.lent else isolated(arg)
         arg = copy_value(arg)
         for name in self._keys_on(arg):
             object.__setattr__(arg, name, self.expose({name: getattr(arg, name)})[name])
@@ -184,6 +187,8 @@ class SharedState:
         """
         if type(arg) is StateView:
             return dict(self._capture_items(unread_items(arg, self.of), copies))
+        if type(arg) is dict and ATOMS.issuperset(map(type, arg.values())):
+            return arg.copy()
         if type(arg) is dict:
             return dict(self._capture_items([(name, value, False) for name, value in arg.items()], copies))
         if names := self._keys_on(arg):

@@ -1,6 +1,6 @@
 """Completes a step: applies its tasks' results, works out what is due next, and commits."""
 
-from time import time_ns
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from sharedgraph.control import START
@@ -19,6 +19,8 @@ from sharedgraph.storage.rows import Row, TaskRow
 Halt: TypeAlias = Literal["before", "after", None]
 """Which kind of breakpoint stops the run, if any."""
 
+_RESULT = attrgetter("result")
+
 
 async def complete_step(run: Run, last_step: int | None = None) -> Halt:
     """Move the run past a step whose tasks are all done, and say if a breakpoint stops it there.
@@ -28,15 +30,18 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
     tasks = run.tasks
     position = run.position
     config = run.call.config
+    shared = run.shared
     listened = run.listeners.modes
     halt = None
     try:
-        state = tasks[0].result.merged or run.merge([task.result for task in tasks])
+        state = tasks[0].result.merged or position.state.merge(
+            shared.keys, list(map(_RESULT, tasks)), shared.validate
+        )
         frontier = advance(run.call.program, position.frontier, tasks)
         wrote = bool(listened or not run.has_output) and run.note_output(tasks)
         if last_step is not None and ("interrupt_before" in config or "interrupt_after" in config):
             halt = _breakpoint(run, frontier, goes_on=position.step < last_step)
-        writes_shared = bool(run.shared.entries) and any(task.result.shared for task in tasks)
+        writes_shared = bool(shared.entries) and any(task.result.shared for task in tasks)
         if run.committer:
             await _save(run, state, frontier, writes_shared, halt, last_step)
         else:
@@ -44,19 +49,18 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
                 await commit_step(run, (), last=False)
             # An unsaved subgraph of a saved thread numbers its steps, so that a rerun meets its receipts.
             on_thread = run.parent and run.family.session.is_held
-            id = position.step + 2 if on_thread else max(time_ns(), position.id + 1)
+            id = position.step + 2 if on_thread else position.id + 1
             run.move_to(Position(position.ns, position.parents, id, id, position.step + 1, state, frontier))
     except Rejected as rejected:
         _blame(run, rejected)
         raise rejected.error from rejected.error.__cause__
     # Until its owner was saved, a `forget_scope` could have come and gone without waiting for this run.
     claimed = run.committer is not None and run.committer.claims and await run.committer.save_owner(run.host)
-    if run.shared.entries and (
-        claimed or any(task.progress and task.progress.wrote_shared for task in tasks)
-    ):
-        await run.shared.reload(run.call, run.host)
-    if run.parent is None and run.shared.handouts:
-        run.shared.forget_handouts()
+    if shared.entries:
+        if claimed or any(task.progress and task.progress.wrote_shared for task in tasks):
+            await shared.reload(run.call, run.host)
+        if run.parent is None:
+            shared.forget_handouts()
     run.plan()
     if wrote and listened:
         chunks.values(run, state)

@@ -65,11 +65,7 @@ async def start_subgraph(run: Run, given: Any) -> dict[str, Any]:
     progress = caller.need_progress()
     graph_call = run.graph_call
     assert graph_call
-    if (
-        committer.eager
-        and graph_call.inputs is not None
-        and (parent.shared.digest() or len(progress.calls) > 1)
-    ):
+    if committer.eager and graph_call.has_inputs and (parent.shared.digest() or len(progress.calls) > 1):
         committer.hold_callers(run.rows_of_callers)
     if run.call.program.saver is True:
         return await _start_lasting(run, given)

@@ -20,7 +20,8 @@ from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import TaskRow
 
-_NO_RESULT = TaskResult("nothing")
+NO_RESULT = TaskResult("nothing")
+_NO_NOTES = Notes()
 _MAKING_PROGRESS = threading.Lock()
 
 
@@ -45,7 +46,7 @@ class Progress:
     def __init__(self, row: TaskRow | None = None, entries: str = "") -> None:
         """`row` is what an earlier call saved, and `entries` a digest of the present shared entries."""
         self.row = row
-        self.notes = Notes.load(row.notes if row else None)
+        self.notes = Notes.load(row.notes) if row and row.notes else _NO_NOTES
         self.entries_changed = row is not None and self.notes.entries_seen != entries
         self.answers = Answers()
         # What its own graphs wrote is no reason to call them again.
@@ -93,7 +94,7 @@ class Task:
         self.cancelled = False
         self.unsaved = False  # It has come further than its row says.
         self.exception: BaseException | None = None
-        self.result = _NO_RESULT
+        self.result = NO_RESULT
         self.progress: Progress | None = None
 
     @property
@@ -107,10 +108,6 @@ class Task:
     @property
     def sent(self) -> bool:
         return self.packet is not None
-
-    @property
-    def has_result(self) -> bool:
-        return self.result is not _NO_RESULT
 
     @property
     def pause(self) -> Paused | None:
@@ -128,11 +125,12 @@ class Task:
     @property
     def abandoned(self) -> bool:
         """Whether nobody waits for it any more, while its thread goes on."""
-        for task in self.lineage():
-            if task.status == "done":
-                return False  # A graph that a finished node left running in the background goes on, as in JS.
+        task: Task | None = self
+        # A graph that a finished node left running in the background goes on, as in JS.
+        while task and task.status != "done":
             if task.cancelled:
                 return True
+            task = task.parent
         return False
 
     @property
@@ -168,8 +166,8 @@ class Task:
             if takes_it:
                 progress.answers.offer(early_answer)
 
-    def set_result(self, result: TaskResult | None) -> None:
-        self.result = result or _NO_RESULT
+    def set_result(self, result: TaskResult) -> None:
+        self.result = result
 
     def begin(self) -> None:
         self.running = True

@@ -1,6 +1,7 @@
 """`update_state` and `bulk_update_state`: write to a thread from outside, in the name of its nodes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,7 +41,7 @@ async def edit_thread(run: Run, supersteps: Any) -> RunnableConfig:
             f'No subgraph is known at "{ns}". If a node calls it, list it in add_node(subgraphs=[...]).'
         )
     steps = _read_supersteps(program, supersteps)
-    run.switch_graph(call._replace(program=program, store=call.store or program.store))
+    run.switch_graph(replace(call, program=program, store=call.store or program.store))
     run.move_to(Position(program.saved_ns(ns), {}, step=-1))
     newest = await load_newest(run)
     if session.claim(has_history=bool(newest or ns), is_run=False):
@@ -160,7 +161,11 @@ async def _write(run: Run, updates: Sequence[StateUpdate]) -> tuple[TaskResult, 
     tasks = [await _write_as(run, values, as_node) for values, as_node in updates]
     results = [task.result for task in tasks]
     try:
-        state = run.merge(results) if len(results) > 1 else run.state_after(results[0])
+        state = (
+            run.position.state.merge(run.shared.keys, results)
+            if len(results) > 1
+            else run.state_after(results[0], run.shared.validate)
+        )
     except Rejected as rejected:
         raise rejected.error from rejected.error.__cause__
     edit = TaskResult(_LABEL)

@@ -42,8 +42,7 @@ class UpdateReader:
     def read(self, output: Any) -> TaskResult:
         """Take in an update, a command, or a list of those. Each value is copied as it now is."""
         if type(output) is dict:
-            for name, value in output.items():
-                self._write(name, value, False, output)
+            self._write(output.items(), output)
             return self.result
         parts = [output]
         if isinstance(output, (list, tuple)) and any(isinstance(part, (Command, Send)) for part in output):
@@ -78,33 +77,36 @@ class UpdateReader:
         trusted = self._run.parent or (self._task and not self._is_input)
         if type(update) is StateView and trusted:
             for name, value, is_own in unread_items(update, self._run.shared.of):
-                self._write(name, value, is_own, update)
+                self._write([(name, value)], update, is_own)
             return
         pairs = update_pairs(update, self._run.call.program.keys, self.result.label, in_command)
-        names = dict(pairs)
-        for name, value in pairs:
-            self._write(name, value, False, names)
+        self._write(pairs, dict(pairs))
 
-    def _write(self, name: str, value: Any, is_own: bool, update: Mapping[str, Any]) -> None:
-        """Write one key. A value that `is_own` has never left the engine, and needs no copy."""
+    def _write(
+        self, pairs: Iterable[tuple[str, Any]], update: Mapping[str, Any], is_own: bool = False
+    ) -> None:
+        """Write these keys of `update`. A value that `is_own` never left the engine, so needs no copy."""
         run = self._run
-        key = run.shared.keys.get(name)
-        if key is None:
-            self._drop(name)
-            return
-        if self._is_input and (name not in run.call.program.input.keys or (key.shared and run.parent)):
-            return
-        if key.shared:
-            self._write_shared(name, value, update)
-            return
-        if not (is_own or type(value) in ATOMS):
-            if name in run.shared.lent:
-                value = run.shared.handouts.strip(value, run.shared.lent[name])
-            value = copy_value(value)
-        self.result.shown.append((name, value))
-        if key.holds_messages or type(value) in _MAY_OVERWRITE:
-            value = self._prepare(key, value, is_own)
-        self.result.writes.append((name, value, self._encode(key, value) if self._encodes else None))
+        shared = run.shared
+        result = self.result
+        for name, value in pairs:
+            key = shared.keys.get(name)
+            if key is None:
+                self._drop(name)
+                continue
+            if self._is_input and (name not in run.call.program.input.keys or (key.shared and run.parent)):
+                continue
+            if key.shared:
+                self._write_shared(name, value, update)
+                continue
+            if not (type(value) in ATOMS or is_own):
+                if name in shared.lent:
+                    value = shared.handouts.strip(value, shared.lent[name])
+                value = copy_value(value)
+            result.shown.append((name, value))
+            if key.holds_messages or type(value) in _MAY_OVERWRITE:
+                value = self._prepare(key, value, is_own)
+            result.writes.append((name, value, self._encode(key, value) if self._encodes else None))
 
     def _encode(self, key: Key, value: Any) -> Blob:
         data = encode(value, f'the key "{key.name}" from {self.result.label}')
@@ -120,10 +122,11 @@ class UpdateReader:
         shared = self._run.shared
         entries = shared.entries[name]
         write = SharedWrite(name, entries.namespace, {})
+        whole_state = self._task is not None and is_whole_state(update, self._task)
         if type(value) is Pending:
+            whole_state = False  # Its copies were taken out before it was saved.
             write = SharedWrite(name, value.namespace, {}, value.receipt)
             value = dict(value)
-        whole_state = self._task is not None and is_whole_state(update, self._task)
         if edits := shared.handouts.edits(value, entries, self.result.label, whole_state):
             self.result.add_shared(write._replace(edits=edits))
         if write.namespace == entries.namespace:  # Whoever resumes is not shown another's entries.

@@ -12,7 +12,7 @@ from sharedgraph.program.model import Frontier, Gate, Node, Program, Router
 from sharedgraph.state import schema
 from sharedgraph.state.schema import Schema
 from sharedgraph.state.validate import Validator
-from sharedgraph.storage.addresses import gate_name, node_key
+from sharedgraph.storage.addresses import gate_name
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
 
@@ -156,8 +156,6 @@ def _wire(plan: Blueprint, nodes: dict[str, Node], everything: Schema) -> dict[s
         sees = branch.schema if branch.schema and (branch.schema.cls or everything.cls) else everything
         nodes[branch.source].routers += (Router(branch.action, branch.paths, sees),)
     for name, node in nodes.items():
-        node.key = node_key(name)
-        node.label = "the input" if name == START else f'node "{name}"'
         node.edges = tuple(sorted(targets.get(name, ())))
         if not (node.joins or (gates and any(nodes[target].defer for target in node.edges))):
             node.then = Frontier(node.edges, (), {}, (name,))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -11,7 +12,7 @@ from sharedgraph.program.callables import Action
 from sharedgraph.scope import USER_KEYS
 from sharedgraph.state.schema import Key, Schema
 from sharedgraph.state.validate import Validator
-from sharedgraph.storage.addresses import lasting_ns, node_of, ns_path
+from sharedgraph.storage.addresses import lasting_ns, node_key, node_of, ns_path
 from sharedgraph.storage.cache import MemoryCache
 from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.rows import Gates
@@ -68,8 +69,16 @@ class Node:
     joins: tuple[str, ...] = ()  # The gates at which it arrives.
     routers: tuple[Router, ...] = ()
     then: Frontier | None = None  # What follows when it runs alone, if its edges settle that.
-    key: str = ""  # That of its task, when it is due by an edge.
-    label: str = ""  # What an error calls it.
+
+    @cached_property
+    def key(self) -> str:
+        """That of its task, when it is due by an edge."""
+        return node_key(self.name)
+
+    @cached_property
+    def label(self) -> str:
+        """What an error calls it."""
+        return "the input" if self.name == START else f'node "{self.name}"'
 
 
 @dataclass(eq=False, repr=False)

@@ -10,7 +10,7 @@ from typing import Protocol, TypeAlias
 from sharedgraph.control import START
 from sharedgraph.program.model import Frontier, Node, Packet, Program
 from sharedgraph.storage.addresses import gate_name, gate_target, node_key, send_key
-from sharedgraph.storage.rows import Gates
+from sharedgraph.storage.rows import Checkpoint, Gates
 
 Arrivals: TypeAlias = dict[str, tuple[tuple[str, ...], bool]]  # `Gates`, while they are being worked out.
 
@@ -30,7 +30,7 @@ class Finished(Protocol):
     @property
     def node(self) -> Node: ...
     @property
-    def sent(self) -> bool: ...
+    def packet(self) -> Packet | None: ...
     @property
     def result(self) -> Routes: ...
 
@@ -51,19 +51,21 @@ def due(program: Program, nodes: Sequence[str], gates: Gates) -> Sequence[str]:
     return sorted({*nodes, *open_gates(program, gates).values()}) if gates else nodes
 
 
-def list_tasks(program: Program | None, frontier: Frontier, as_declared: bool = True) -> dict[str, str]:
+def list_tasks(
+    program: Program | None, frontier: Frontier | Checkpoint, as_declared: bool = True
+) -> dict[str, str]:
     """The node of each due task by its key, in the order in which JS lists them.
 
     Sends come first. The other nodes follow by name in a step that was just planned, and `as_declared`
     in one that was loaded.
     """
-    names = due(program, frontier.nodes, frontier.gates) if program else frontier.nodes
+    names = due(program, frontier.nodes, frontier.gates) if program and frontier.gates else frontier.nodes
     if program and as_declared and len(names) > 1:
         nodes = program.nodes
         names = sorted(names, key=lambda name: nodes[name].place if name in nodes else 0)
     listed = {}
-    for index, (name, _, _) in enumerate(frontier.sends):
-        listed[send_key(index)] = name
+    for index, send in enumerate(frontier.sends) if frontier.sends else ():
+        listed[send_key(index)] = str(send[0])
     for name in names:
         listed[node_key(name)] = name
     return listed
@@ -82,9 +84,10 @@ def advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran
     """The frontier after `tasks`. They have not `ran` if `update_state` only writes in their name."""
     if len(tasks) == 1 and ran and not frontier.gates:
         task = tasks[0]
-        if task.node.then and not (task.result.goto or task.result.sends or task.sent):
+        result = task.result
+        if task.node.then and not (result.goto or result.sends or task.packet):
             return task.node.then
-    pulled = tuple([task.node.name for task in tasks if not task.sent]) if ran else ()
+    pulled = tuple([task.node.name for task in tasks if not task.packet]) if ran else ()
     gates = dict(frontier.gates)
     if gates:
         targets = set(pulled)
@@ -97,8 +100,10 @@ def advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran
     arrivals: dict[str, set[str]] = {}
     for task in tasks:
         node = task.node
-        goto.update(node.edges, task.result.goto)
-        sends += task.result.sends
+        result = task.result
+        if node.edges or result.goto:
+            goto.update(node.edges, result.goto)
+        sends += result.sends
         for name in node.joins:
             arrivals.setdefault(name, set()).add(node.name)
     for name, sources in arrivals.items():

@@ -111,9 +111,6 @@ class Handouts:
     def __init__(self) -> None:
         self._given: list[Handout] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._given)
-
     def give(self, value: Any, entries: Entries) -> Handout:
         handout = Handout(value, entries)
         self._given.append(handout)
@@ -167,7 +164,9 @@ class _Origins:
         self._entries = entries
         # A view that was never read matters only if no other was: C code can read a dict unnoticed.
         ours = [each for each in reversed(given) if each.entries.namespace == entries.namespace]
-        self._handouts = [each for each in ours if each.copies] or ours[:1]
+        read = [each for each in ours if each.copies]
+        self._was_read = bool(read)
+        self._handouts = read or ours[:1]
 
     def find(self, name: Any, entry: Any) -> tuple[Entries | None, bool]:
         """The entries that this one may have been copied from, and whether that is certain."""
@@ -190,7 +189,7 @@ class _Origins:
         if source is None:
             # A copy by way of JSON has lost its marks. That is worth a refusal only under a reducer.
             may_be_copy = whole_state and self._entries.key.entry_reducer and name in self._entries.stored
-            if may_be_copy and not has_literal_fields(entry):
+            if may_be_copy and self._was_read and not has_literal_fields(entry):
                 self._settle(self._entries, name, entry, what)
             return False
         if not (certain or whole_state):

@@ -37,6 +37,8 @@ def copy_value(value: Any) -> Any:
 
 
 def _copy_list(items: list[Any]) -> list[Any]:
+    if len(items) > _SHORT_LIST and ATOMS.issuperset(map(type, items)):
+        return list(items)
     return [item if type(item) in ATOMS else _COPIERS[type(item)](item) for item in items]
 
 
@@ -58,16 +60,32 @@ def _copy_message(message: BaseMessage) -> BaseMessage:
     return copied
 
 
-def _copy_model(model: Any) -> Any:
+def _model_copier(cls: Any) -> Callable[[Any], Any]:
     """Many times quicker than `model_copy(deep=True)`, which would also copy the clients that it holds."""
-    copied = _new(type(model))
-    _set_field(copied, "__dict__", _copy_dict(model.__dict__))
-    _set_field(copied, "__pydantic_fields_set__", model.__pydantic_fields_set__.copy())
-    if not model.__pydantic_root_model__:
-        extra = model.__pydantic_extra__
-        private = model.__pydantic_private__
-        _set_field(copied, "__pydantic_extra__", None if extra is None else _copy_dict(extra))
-        _set_field(copied, "__pydantic_private__", None if private is None else _copy_dict(private))
+    if cls.__pydantic_root_model__ or cls.__private_attributes__ or cls.model_config.get("extra") == "allow":
+        return _copy_any_model
+    set_fields = cls.__pydantic_fields_set__.__set__
+    set_extra = cls.__pydantic_extra__.__set__
+    set_private = cls.__pydantic_private__.__set__
+
+    def copy_model(model: Any) -> Any:
+        copied = _new(cls)
+        fields = copied.__dict__
+        for name, item in model.__dict__.items():
+            fields[name] = item if type(item) in ATOMS else _COPIERS[type(item)](item)
+        set_fields(copied, model.__pydantic_fields_set__.copy())
+        set_extra(copied, model.__pydantic_extra__)
+        set_private(copied, None)
+        return copied
+
+    return copy_model
+
+
+def _copy_any_model(model: Any) -> Any:
+    copied = copy(model)
+    for fields in (copied.__dict__, copied.__pydantic_extra__, copied.__pydantic_private__):
+        if fields:
+            fields.update(_copy_dict(fields))
     return copied
 
 
@@ -103,7 +121,7 @@ def _choose_copier(cls: type) -> Callable[[Any], Any]:
     if issubclass(cls, BaseMessage):
         return _copy_message
     if is_model(cls):
-        return _copy_model
+        return _model_copier(cls)
     if dataclasses.is_dataclass(cls):
         return _copy_dataclass
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
@@ -198,14 +216,19 @@ def view_of(
 
 def isolated(originals: dict[str, Any]) -> dict[str, Any]:
     """A dict of these values for users' code. It is a plain one if copying costs less than a view."""
-    copied = originals.copy()
-    for name, value in originals.items():
-        if type(value) in ATOMS:
-            continue
-        if type(value) is not list or len(value) > _SHORT_LIST or not ATOMS.issuperset(map(type, value)):
+    for value in originals.values():
+        if type(value) not in ATOMS:
+            break
+    else:
+        return originals.copy()
+    for value in originals.values():
+        if type(value) not in ATOMS and not _is_short_and_flat(value):
             return view_of(originals)
-        copied[name] = value.copy()
-    return copied
+    return _copy_dict(originals)
+
+
+def _is_short_and_flat(value: Any) -> bool:
+    return type(value) is list and len(value) <= _SHORT_LIST and ATOMS.issuperset(map(type, value))
 
 
 def peek(state: Mapping[str, Any], name: str) -> Any:

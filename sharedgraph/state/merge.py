@@ -73,11 +73,11 @@ class State:
         """
         blobs: dict[str, Blob] = {}
         for name, ref in refs.items() if refs else ():
-            blobs[name] = ref, read(ref)
+            blobs[name] = ref, ref if type(ref) is bytes else read(ref)
         state = cls({}, None if refs is None else blobs)
         for name, key in keys.items():
-            for former in key.aliases:
-                if name not in blobs and former in blobs and former not in keys:
+            for former in key.aliases if name not in blobs else ():
+                if former in blobs and former not in keys:
                     blobs[name] = blobs.pop(former)
             if name in blobs and not key.shared:
                 try:

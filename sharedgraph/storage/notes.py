@@ -30,8 +30,12 @@ class Notes:
     receipt: str = ""  # Set if a copy of the thread has its shared writes pending too.
 
     def dump(self) -> str | None:
-        fields = {name: value for name, value in asdict(self).items() if value}
-        return encode(fields).decode() if fields else None
+        if self == _EMPTY:
+            return None
+        fields = {name: value for name in self.__slots__ if (value := getattr(self, name))}
+        if self.calls:
+            fields["calls"] = [asdict(call) for call in self.calls]
+        return encode(fields).decode()
 
     @classmethod
     def load(cls, text: str | None) -> "Notes":
@@ -40,3 +44,6 @@ class Notes:
         fields = decode(text.encode(), "a task's notes")
         calls = [CallNote(**call) for call in fields.pop("calls", ())]
         return cls(**fields, calls=calls)
+
+
+_EMPTY = Notes()
