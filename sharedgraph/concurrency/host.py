@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from types import coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sharedgraph.concurrency.pool import STORAGE_THREADS, USER_THREADS
+from sharedgraph.concurrency.pool import STORAGE_THREADS, USER_THREADS, WAITING_LOOP
 from sharedgraph.errors import AsyncNodeError
 
 if TYPE_CHECKING:
@@ -94,6 +94,8 @@ class Host:
 
     async def storage(self, blocking: bool, fn: Callable[..., T], *args: Any) -> T:
         """Call a saver or a store."""
+        if self.loop:
+            WAITING_LOOP.set(self.loop)
         return fn(*args)
 
     async def thread(self, fn: Callable[[], T]) -> T:

@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -17,6 +17,9 @@ T = TypeVar("T")
 Work = Callable[[], object]
 
 _IDLE_SECONDS = 30
+
+WAITING_LOOP: ContextVar[Any] = ContextVar("sharedgraph_waiting_loop", default=None)
+"""On a thread that works for an async call, that call's event loop."""
 
 
 class Pool:
@@ -69,6 +72,7 @@ class Pool:
         import asyncio
 
         loop, context, done = asyncio.get_running_loop(), copy_context(), asyncio.Event()
+        context.run(WAITING_LOOP.set, loop)
         result: list[T] = []
         failure: list[BaseException] = []
 

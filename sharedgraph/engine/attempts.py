@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from sharedgraph.concurrency.pool import WAITING_LOOP
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import RetryPolicy
 from sharedgraph.engine.context import CURRENT, NodeContext
@@ -14,6 +15,8 @@ Attempt = Callable[[NodeContext], Awaitable[None]]
 async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryPolicy]) -> None:
     """Make the attempts, in a `contextvars` context of their own. This never raises."""
     CURRENT.set(context)
+    if context.host.loop and not context.host.is_async:
+        WAITING_LOOP.set(context.host.loop)
     task = context.task
     config = context.run.call.config
     task.begin()

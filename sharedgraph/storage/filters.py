@@ -1,13 +1,16 @@
 """Decides which values match a search's `filter`.
 
-This runs in Python for every backend. Databases disagree on how JSON compares, and none of them
-knows that a tagged value is a date or a `Decimal`.
+The test runs in Python for every backend. Databases disagree on how JSON compares, and none of them
+knows that a tagged value is a date or a `Decimal`. A backend only gets a filter's `Condition`s, with which
+it can rule most items out undecoded.
 """
 
 import operator
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, is_dataclass
-from typing import Any, TypeAlias
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 from sharedgraph.codec import MAX_DEPTH
 from sharedgraph.errors import ConfigError
@@ -17,6 +20,29 @@ Test: TypeAlias = Callable[[Any], bool]
 _MISSING: Any = object()
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists")
+_PLAIN_NAME = re.compile(r"[\w -]+(\.[\w -]+)*")  # It needs no escape in any database's JSON path.
+# These keep a statement within the 999 parameters of an old SQLite.
+_MOST_CONDITIONS = 4
+_MOST_RANGES = 40
+_MOST_DEPTH = 4
+
+Path: TypeAlias = tuple[str, ...]
+Range: TypeAlias = tuple[str | float | None, str | float | None]
+
+
+class Condition(NamedTuple):
+    """What holds for every item that a filter matches, though perhaps for others too.
+
+    At one of the `paths` there is a value within one of the `ranges`, ends included, or else a tagged value
+    lies on that path. An end is text, a number or a boolean, or None if the range is open there.
+    """
+
+    paths: list[Path]
+    ranges: list[Range]
+
+    def tags(self) -> list[Path]:
+        """The paths at which a tag would be."""
+        return [(*path[:depth], "$") for path in self.paths for depth in range(len(path) + 1)]
 
 
 def fields_of(value: Any) -> Mapping[Any, Any]:
@@ -38,11 +64,49 @@ def compile_filter(filter: object, room: int = MAX_DEPTH) -> Test:
     return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
 
 
-def required_text(filter: Mapping[str, Any]) -> tuple[str, str] | None:
-    """A field and the text that it must equal, by which most values can be ruled out undecoded."""
+def conditions_of(filter: Mapping[str, Any]) -> list[Condition]:
+    """Some conditions of a filter that has compiled."""
+    return list(islice(_conditions(filter, [()]), _MOST_CONDITIONS))
+
+
+def _conditions(filter: Mapping[str, Any], paths: list[Path]) -> Iterator[Condition]:
     for name, wanted in filter.items():
-        if type(wanted) is str and type(name) is str and "." not in name and not name.startswith("$"):
-            return name, wanted
+        if name in _OPERATORS:
+            if ranges := _ranges(name, wanted):
+                yield Condition(paths, ranges)
+        elif type(name) is str and _PLAIN_NAME.fullmatch(name):
+            # A name with dots means a field of that very name, or else a nested one.
+            spellings = dict.fromkeys([(name,), tuple(name.split("."))])
+            inner = [path + spelling for path in paths for spelling in spellings]
+            if len(inner) <= 2 and len(inner[-1]) <= _MOST_DEPTH:
+                yield from _conditions(wanted if isinstance(wanted, Mapping) else {"$eq": wanted}, inner)
+
+
+def _ranges(name: str, wanted: Any) -> list[Range]:
+    """The ranges that an operator allows, or none if a database cannot be trusted with it."""
+    values = list(wanted) if name == "$in" else [wanted]
+    if name in ("$ne", "$nin", "$exists") or len(values) > _MOST_RANGES:
+        return []
+    ranges: list[Range] = []
+    for value in values:
+        if type(value) is bool or (type(value) is str and value.isprintable()):
+            low = high = value
+        elif type(value) in (int, float) and abs(value) < 2**53:
+            margin = abs(value) * 1e-12 + 1e-300  # A database may read a number's last digit differently.
+            low = value - margin
+            high = value + margin
+        else:
+            return []
+        ranges.append((None if name in ("$lt", "$lte") else low, None if name in ("$gt", "$gte") else high))
+    return ranges
+
+
+def required_text(conditions: list[Condition]) -> tuple[str, str] | None:
+    """A top-level field and the text that it must equal."""
+    for paths, ranges in conditions:
+        low, high = ranges[0]
+        if len(paths) == len(paths[0]) == len(ranges) == 1 and isinstance(low, str) and low == high:
+            return paths[0][0], low
     return None
 
 

@@ -53,7 +53,10 @@ class Item:
 
 
 class Record(NamedTuple):
-    """An item as a backend keeps it. Times, and the `ttl` that a read may restart, are in microseconds."""
+    """An item as a backend keeps it. Times, and the `ttl` that a read may restart, are in microseconds.
+
+    `fields` is the item's own `index=` as JSON. It is None if that is not known, as in format 1.
+    """
 
     namespace: Namespace
     key: str
@@ -62,6 +65,11 @@ class Record(NamedTuple):
     updated: int
     expires: int | None
     ttl: int | None
+    fields: bytes | None = None
+
+    def own_fields(self) -> Fields:
+        fields: Fields = decode(self.fields) if self.fields else None
+        return fields
 
     def decoded(self) -> Any:
         try:
@@ -74,6 +82,25 @@ class Record(NamedTuple):
         updated = created if self.updated == self.created else moment(self.updated)
         expires = None if self.expires is None else moment(self.expires)
         return Item(self.namespace, self.key, value, created, updated, expires, score)
+
+
+class Changed(NamedTuple):
+    """What has changed in a namespace: the encoded entries, in the order first written.
+
+    If it `is_whole` they are all the entries, and otherwise those written since the version that was given.
+    """
+
+    entries: dict[str, bytes]
+    is_whole: bool
+    version: "Version | None"
+
+
+class Version(NamedTuple):
+    """A state of a shared key's namespace. Each write raises the `number`, and a delete begins an `epoch`."""
+
+    epoch: int
+    number: int
+    expires: float  # When the first of its entries expires, which no write announces.
 
 
 class GetOp(NamedTuple):
@@ -128,6 +155,10 @@ def moment(microseconds: int) -> datetime:
 
 def microseconds(time: datetime) -> int:
     return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+def is_shared(namespace: Namespace) -> bool:
+    return namespace[0] == "scoped"
 
 
 def describe(namespace: Namespace, key: str) -> str:

@@ -3,25 +3,32 @@
 import threading
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count
+from itertools import count, islice, takewhile
 from math import inf
 from typing import Any, NamedTuple
 
 from sharedgraph.codec import is_tagged
-from sharedgraph.storage.embeddings import similarity
-from sharedgraph.storage.filters import fields_of
-from sharedgraph.storage.items import Record, Vector, check_size, now
+from sharedgraph.storage.filters import Condition, fields_of, required_text
+from sharedgraph.storage.items import Changed, Record, Vector, Version, check_size, is_shared, now
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.store import BaseStore, Change, Place, Receipt
+from sharedgraph.storage.scoring import Matrix, pack
+from sharedgraph.storage.store import BaseStore, Change, Place, Receipt, Vectors
 
 
 class _Kept(NamedTuple):
     order: int
     record: Record
-    vectors: Sequence[Vector]
+    vectors: bytes
 
     def live(self) -> bool:
         return self.record.expires is None or self.record.expires > now()
+
+
+class _Journal(NamedTuple):
+    """The keys that one epoch of a namespace has written, each with its newest number, oldest first."""
+
+    epoch: int
+    numbers: dict[str, int]
 
 
 class MemoryStore(BaseStore):
@@ -40,6 +47,9 @@ class MemoryStore(BaseStore):
         # Built by a search and dropped by a write: by namespace and field, the keys of the items whose
         # field has each text. Those that only decoding can tell are under None.
         self._by_text: dict[Namespace, dict[str, dict[str | None, list[str]]]] = {}
+        self._matrices: dict[Namespace, tuple[list[str], Matrix]] = {}  # Likewise, with their keys.
+        self._unembedded: set[Place] = set()
+        self._journals: dict[Namespace, _Journal] = {}
         self._receipts: dict[str, dict[str, int]] = {}  # The newest step, by thread and `ns`.
         self._order = count()
         self._lock = threading.RLock()
@@ -51,6 +61,26 @@ class MemoryStore(BaseStore):
                 check_size(namespace)
                 return {}
             return {key: kept.record.value for key, kept in items.items() if not self._mortal or kept.live()}
+
+    def entries_since(self, namespace: Namespace, version: Version | None) -> Changed:
+        with self._lock:
+            journal = self._journals.get(namespace)
+            if journal is None:
+                return super().entries_since(namespace, version)
+            items = self._items[namespace]
+            number = next(self._order)
+            if version and version.epoch == journal.epoch:
+                numbers = journal.numbers
+                keys = takewhile(lambda key: numbers[key] > version.number, reversed(numbers))
+                records = [kept.record for kept in sorted([items[key] for key in keys])]
+                expires = min([version.expires, *[record.expires or inf for record in records]])
+                if expires > now():
+                    written = {record.key: record.value for record in records}
+                    return Changed(written, False, Version(journal.epoch, number, expires))
+            records = [kept.record for kept in items.values() if kept.live()]
+            expires = min([record.expires or inf for record in records], default=inf)
+            entries = {record.key: record.value for record in records}
+            return Changed(entries, True, Version(journal.epoch, number, expires))
 
     def apply(self, changes: Sequence[Change], receipt: Receipt | None = None) -> bool:
         self.sweep_if_due()
@@ -67,26 +97,44 @@ class MemoryStore(BaseStore):
                 self._receipts.setdefault(receipt.thread_id, {})[receipt.ns] = receipt.step
             return True
 
-    def _keep(self, place: Place, record: Record, vectors: Sequence[Vector]) -> None:
-        self._by_text.pop(record.namespace, None)
+    def _keep(self, place: Place, record: Record, vectors: Vectors) -> None:
+        self._forget_derived(place)
+        if vectors is None and self.index:
+            self._unembedded.add(place)
+        if is_shared(record.namespace):
+            number = next(self._order)
+            journal = self._journals.setdefault(record.namespace, _Journal(number, {}))
+            journal.numbers.pop(record.key, None)
+            journal.numbers[record.key] = number
+        packed = pack(vectors) if vectors else b""
         items = self._items.get(record.namespace)
         if items is None:
             items = self._items[record.namespace] = {}
             insort(self._sorted, record.namespace)
         old = items.get(record.key)
         if old and old.live():
-            items[record.key] = _Kept(old.order, record._replace(created=old.record.created), vectors)
+            items[record.key] = _Kept(old.order, record._replace(created=old.record.created), packed)
         else:
             items.pop(record.key, None)
-            items[record.key] = _Kept(next(self._order), record, vectors)
+            items[record.key] = _Kept(next(self._order), record, packed)
         (self._mortal.discard if record.expires is None else self._mortal.add)(place)
 
     def _remove(self, place: Place) -> None:
         namespace, key = place
         self._mortal.discard(place)
-        self._by_text.pop(namespace, None)
-        if self._items.get(namespace, {}).pop(key, None) and not self._items[namespace]:
+        self._forget_derived(place)
+        if not self._items.get(namespace, {}).pop(key, None):
+            return
+        if not self._items[namespace]:
             del self._items[namespace], self._sorted[bisect_left(self._sorted, namespace)]
+            self._journals.pop(namespace, None)
+        elif namespace in self._journals:
+            self._journals[namespace] = _Journal(next(self._order), {})
+
+    def _forget_derived(self, place: Place) -> None:
+        self._by_text.pop(place[0], None)
+        self._matrices.pop(place[0], None)
+        self._unembedded.discard(place)
 
     def erase(self, namespaces: Sequence[Namespace], thread_ids: Sequence[str]) -> None:
         with self._lock:
@@ -115,7 +163,10 @@ class MemoryStore(BaseStore):
     def scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         return [kept.record for kept in self._under(prefix)[start:end]]
 
-    def candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
+    def candidates(self, prefix: Namespace, conditions: list[Condition]) -> Iterable[Record]:
+        if not (required := required_text(conditions)):
+            return self.scan(prefix, 0, None)
+        field, text = required
         found: list[_Kept] = []
         with self._lock:
             for namespace in self.namespaces(prefix, None, expired=True):
@@ -131,12 +182,35 @@ class MemoryStore(BaseStore):
         return [kept.record for kept in sorted(found) if kept.live()]
 
     def rank(
-        self, prefix: Namespace, query: Vector, start: int, end: int | None
+        self, prefix: Namespace, query: Vector, start: int, end: int | None, conditions: list[Condition]
     ) -> Iterable[tuple[Record, float]]:
-        scored = [
-            (kept.record, similarity(query, kept.vectors)) for kept in self._under(prefix) if kept.vectors
-        ]
-        return sorted(scored, key=lambda pair: -pair[1])[start:end]
+        scored: list[tuple[_Kept, float]] = []
+        with self._lock:
+            for namespace in self.namespaces(prefix, None, expired=True):
+                items = self._items[namespace]
+                if namespace not in self._matrices:
+                    keys = [key for key, kept in items.items() if kept.vectors]
+                    self._matrices[namespace] = keys, Matrix([items[key].vectors for key in keys], len(query))
+                keys, matrix = self._matrices[namespace]
+                best = matrix.best(query, None if end is None else end + len(self._mortal))
+                found = ((items[keys[position]], score) for position, score in best)
+                scored += islice((pair for pair in found if pair[0].live()), end)
+        scored.sort(key=lambda pair: (-pair[1], pair[0].order))
+        return [(kept.record, score) for kept, score in scored[start:end]]
+
+    def unembedded(self, prefix: Namespace, dims: int | None, limit: int | None) -> list[Place]:
+        with self._lock:
+            under = (place for place in self._unembedded if place[0][: len(prefix)] == prefix)
+            return list(islice((place for place in under if self.fetch(*place)), limit))
+
+    def set_vectors(self, embedded: Sequence[tuple[Record, Sequence[Vector]]]) -> None:
+        with self._lock:
+            for record, vectors in embedded:
+                items = self._items.get(record.namespace, {})
+                kept = items.get(record.key)
+                if kept and (kept.record.value, kept.record.fields) == (record.value, record.fields):
+                    items[record.key] = kept._replace(vectors=pack(vectors))
+                    self._forget_derived((record.namespace, record.key))
 
     def namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
         with self._lock:

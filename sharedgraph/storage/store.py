@@ -1,6 +1,7 @@
 """The store: what users and the engine call, and the few things that a backend supplies."""
 
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -16,9 +17,10 @@ from sharedgraph.errors import ConfigError, StorageError
 from sharedgraph.scope import scope_of
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
-from sharedgraph.storage.embeddings import Index, check_fields
-from sharedgraph.storage.filters import compile_filter, required_text
+from sharedgraph.storage.embeddings import BATCH, Index, check_fields
+from sharedgraph.storage.filters import Condition, compile_filter, conditions_of, required_text
 from sharedgraph.storage.items import (
+    Changed,
     Default,
     Fields,
     GetOp,
@@ -30,6 +32,7 @@ from sharedgraph.storage.items import (
     SearchOp,
     Ttl,
     Vector,
+    Version,
     describe,
     key_of,
     labels_of,
@@ -38,6 +41,7 @@ from sharedgraph.storage.items import (
     now,
 )
 from sharedgraph.storage.items import Item as Item
+from sharedgraph.storage.progress import progress_bar, stoppable
 from sharedgraph.storage.rows import Namespace
 
 _MINUTE = 60_000_000
@@ -82,7 +86,8 @@ class Receipt(NamedTuple):
 
 Place: TypeAlias = tuple[Namespace, str]
 _Hit: TypeAlias = tuple[Record, Any, float | None]  # With its value, decoded, and its score.
-Write: TypeAlias = tuple[Place, Record | None, Sequence[Vector]]  # Without a record, it deletes.
+Vectors: TypeAlias = Sequence[Vector] | None  # None if the item has yet to be embedded.
+Write: TypeAlias = tuple[Place, Record | None, Vectors]  # Without a record, it deletes.
 
 
 class BaseStore(Closing, ABC):
@@ -138,7 +143,7 @@ class BaseStore(Closing, ABC):
         """Replace the value with `fn(value_or_None)` atomically, and return the result. None deletes.
 
         Other writers wait while `fn` runs, so it should be quick, and it may not use a store.
-        Without `ttl`, an item keeps the expiry that it has.
+        Without `index` or `ttl`, an item keeps the one that it has.
         """
         if not callable(fn) or iscoroutinefunction(fn):
             raise ConfigError(f"update takes a sync function from the old value to the new, not {fn!r}.")
@@ -168,24 +173,82 @@ class BaseStore(Closing, ABC):
         """Items at or under a namespace: in the order first written, or those most like `query` first."""
         _check_not_computing()
         prefix = labels_of(namespace_prefix)
-        end = page_end(limit, offset)
+        hits = self._find(prefix, query, filter, offset, page_end(limit, offset))
+        return self._items_of(list(hits), refresh_ttl)
+
+    def _find(
+        self,
+        prefix: Namespace,
+        query: str | None,
+        filter: Mapping[str, Any] | None,
+        start: int,
+        end: int | None,
+    ) -> Iterator[_Hit]:
         test = compile_filter(filter) if filter else None
-        window = (0, None) if test else (offset, end)
+        conditions = conditions_of(filter) if filter else []
+        window = (0, None) if test else (start, end)
         found: Iterable[tuple[Record, float | None]]
         if not query:
-            required = required_text(filter) if filter else None
-            records = self.candidates(prefix, *required) if required else self.scan(prefix, *window)
+            records = self.candidates(prefix, conditions) if conditions else self.scan(prefix, *window)
             found = ((record, None) for record in records)
-        elif self.index is None:
-            raise ConfigError('query= needs a store that was made with index={"embed": fn, "dims": n}.')
         elif not isinstance(query, str):
             raise ConfigError(f"A query is text, not {query!r}.")
         else:
-            found = self.rank(prefix, self.index.embed_query(query), *window)
-        hits: Iterable[_Hit] = ((record, record.decoded(), score) for record, score in found)
+            vector = self._need_index("query=").embed_query(query)
+            self._embed_missing(prefix)
+            found = self.rank(prefix, vector, *window, conditions)
+        hits = ((record, record.decoded(), score) for record, score in found)
         if test:
-            hits = islice((hit for hit in hits if test(hit[1])), offset, end)
-        return self._items_of(list(hits), refresh_ttl)
+            return islice((hit for hit in hits if test(hit[1])), start, end)
+        return hits
+
+    def _need_index(self, what: str) -> Index:
+        if self.index is None:
+            raise ConfigError(f'{what} needs a store that was made with index={{"embed": fn, "dims": n}}.')
+        return self.index
+
+    def _embed_missing(self, prefix: Namespace) -> None:
+        """Embed a batch of the items that a search would miss, and warn of any that remain."""
+        places = self.unembedded(prefix, None, BATCH + 1)
+        records = [] if self.read_only else self._fetch_all(places[:BATCH])
+        # Format 1 does not say which items had `index=False`, and those must not go to a model unasked.
+        self._embed_records([record for record in records if record.fields])
+        if places and self.unembedded(prefix, None, 1):
+            warnings.warn(
+                "This search leaves out items that were stored without an index, and have no embedding yet. "
+                "Call store.reindex(), or run: sharedgraph reindex module:graph",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
+    def reindex(self, namespace_prefix: Labels = (), *, force: bool = False, progress: bool = False) -> int:
+        """Embed the items that have no embedding, or one of other dimensions, and count them.
+
+        `force` embeds every item, as a new model with the same dimensions needs. `progress` shows a bar.
+        Values and times stay as they are, and it is safe to stop and to run beside other writers.
+        """
+        _check_not_computing()
+        prefix = labels_of(namespace_prefix)
+        index = self._need_index("reindex")
+        if force:
+            places = [(record.namespace, record.key) for record in self.scan(prefix, 0, None)]
+        else:
+            places = self.unembedded(prefix, index.dims, None)
+        with progress_bar(len(places), "item", progress) as advance:
+            for start in range(0, len(places), BATCH):
+                batch = places[start : start + BATCH]
+                self._embed_records(self._fetch_all(batch))
+                advance(len(batch))
+        self.index_large_namespaces(prefix)
+        return len(places)
+
+    def _fetch_all(self, places: Sequence[Place]) -> list[Record]:
+        return [record for place in places if (record := self.fetch(*place))]
+
+    def _embed_records(self, records: Sequence[Record]) -> None:
+        if records and (index := self.index):
+            vectors = index.embed([index.texts(record.decoded(), record.own_fields()) for record in records])
+            self.set_vectors(list(zip(records, vectors, strict=True)))
 
     def list_namespaces(
         self,
@@ -235,9 +298,19 @@ class BaseStore(Closing, ABC):
     abatch = awaitable(batch)
     asweep_ttl = awaitable(sweep_ttl)
 
+    async def areindex(
+        self, namespace_prefix: Labels = (), *, force: bool = False, progress: bool = False
+    ) -> int:
+        """`reindex`, without blocking the event loop. If it is cancelled, it ends after its present batch."""
+        return await stoppable(partial(self.reindex, namespace_prefix, force=force, progress=progress))
+
     @abstractmethod
     def entries(self, namespace: Namespace) -> dict[str, bytes]:
         """Every live item in exactly this namespace, encoded, in the order first written."""
+
+    def entries_since(self, namespace: Namespace, version: Version | None) -> Changed:
+        """Bring a copy of a shared key's `entries` up to date. This default reads them all again."""
+        return Changed(self.entries(namespace), True, None)
 
     @abstractmethod
     def apply(self, changes: Sequence[Change], receipt: Receipt | None = None) -> bool:
@@ -273,16 +346,36 @@ class BaseStore(Closing, ABC):
     def scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         """A slice of the live items under a prefix, in the order first written."""
 
-    def candidates(self, prefix: Namespace, field: str, text: str) -> Iterable[Record]:
-        """All of `scan`, less some whose `field` cannot equal `text`. A tagged value might."""
-        encoded = encode(text)
-        return (each for each in self.scan(prefix, 0, None) if encoded in each.value or is_tagged(each.value))
+    def candidates(self, prefix: Namespace, conditions: list[Condition]) -> Iterable[Record]:
+        """All of `scan`, less some that fail the conditions."""
+        records = self.scan(prefix, 0, None)
+        if not (required := required_text(conditions)):
+            return records
+        encoded = encode(required[1])
+        return (each for each in records if encoded in each.value or is_tagged(each.value))
 
     def rank(
-        self, prefix: Namespace, query: Vector, start: int, end: int | None
+        self, prefix: Namespace, query: Vector, start: int, end: int | None, conditions: list[Condition]
     ) -> Iterable[tuple[Record, float]]:
-        """A slice of the live, embedded items under a prefix, with their scores, best first."""
-        raise ConfigError(f"A {type(self).__name__} has no semantic search, so it takes no query=.")
+        """A slice of the live, embedded items under a prefix, with their scores, best first.
+
+        Those that fail the conditions may be left out.
+        """
+        raise self._no_search()
+
+    def unembedded(self, prefix: Namespace, dims: int | None, limit: int | None) -> list[Place]:
+        """The live items under a prefix whose vectors are None or, if `dims` is given, of another length."""
+        raise self._no_search()
+
+    def set_vectors(self, embedded: Sequence[tuple[Record, Sequence[Vector]]]) -> None:
+        """Give each item its vectors, unless it has been written since its record was read."""
+        raise self._no_search()
+
+    def index_large_namespaces(self, prefix: Namespace) -> None:
+        """Build whatever makes `rank` quicker under a prefix. `reindex` ends with this."""
+
+    def _no_search(self) -> ConfigError:
+        return ConfigError(f"A {type(self).__name__} has no semantic search.")
 
     @abstractmethod
     def namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
@@ -295,24 +388,27 @@ class BaseStore(Closing, ABC):
     def restart_ttl(self, places: Sequence[Place], time: int) -> None:
         """Let those of these items that are live and have a `ttl` count it from `time`."""
 
-    def embed_changes(self, changes: Sequence[Change]) -> Sequence[Sequence[Vector]]:
+    def embed_changes(self, changes: Sequence[Change]) -> Sequence[Vectors]:
         """The vectors of the changes whose values are known. This is slow, so it precedes any lock."""
         index = self.index
         if index is None:
-            return [()] * len(changes)
+            return [() if change.index is False else None for change in changes]
         return index.embed(
-            [
-                index.texts(decode(change.value), change.index)
-                if change.value and change.index is not False
-                else ()
-                for change in changes
-            ]
+            [index.texts(decode(change.value), change.index) if change.value else () for change in changes]
         )
+
+    def _embed_computed(self, value: bytes | None, fields: Fields) -> Vectors:
+        if value is None or fields is False:
+            return ()
+        # The event loop may itself be waiting for the lock that is held now. The next search embeds the item.
+        if self.index is None or self.index.needs_loop:
+            return None
+        return self.index.embed([self.index.texts(decode(value), fields)], locked=True)[0]
 
     def resolve(
         self,
         changes: Sequence[Change],
-        embedded: Sequence[Sequence[Vector]],
+        embedded: Sequence[Vectors],
         fetch: Callable[[Namespace, str], Record | None],
     ) -> list[Write]:
         """What `apply` must write, in order. Call it with the items locked, and a `fetch` that sees them."""
@@ -323,6 +419,7 @@ class BaseStore(Closing, ABC):
             place = change.namespace, change.key
             before = None
             record = None
+            fields = change.index
             if change.compute:
                 before = staged[place] if place in staged else fetch(*place)
                 token = _COMPUTING.set(True)
@@ -330,11 +427,15 @@ class BaseStore(Closing, ABC):
                     change.value = change.compute(before.value if before else None)
                 finally:
                     _COMPUTING.reset(token)
-                [vectors] = self.embed_changes([change])
+                if before and fields is None:
+                    fields = before.own_fields()
+                vectors = self._embed_computed(change.value, fields)
             if change.value is not None:
                 created = microseconds(change.created_at) if change.created_at else time
                 updated = microseconds(change.updated_at) if change.updated_at else time
-                record = Record(*place, change.value, created, updated, *self._expiry(change, before, time))
+                expiry = self._expiry(change, before, time)
+                own_fields = b"null" if fields is None else encode(fields and list(fields))
+                record = Record(*place, change.value, created, updated, *expiry, own_fields)
             staged[place] = record
             writes.append((place, record, vectors))
         return writes

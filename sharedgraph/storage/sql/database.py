@@ -59,6 +59,7 @@ class Database(ABC):
 
     name: str  # For errors, so without a password.
     users = 0
+    is_format_1 = False  # It was opened read-only, and so could not be migrated.
 
     @abstractmethod
     def connection(self, writes: bool) -> AbstractContextManager[Execute]:
@@ -78,10 +79,6 @@ class Database(ABC):
     @abstractmethod
     def pack(self, vectors: Sequence[Vector]) -> Any:
         """Vectors as one parameter, end to end."""
-
-    @abstractmethod
-    def similarity(self) -> str:
-        """SQL for the best dot product of a row's `vectors` with the one that is its parameter."""
 
     @abstractmethod
     def prepare(self, transaction: Transaction) -> None:
@@ -126,7 +123,8 @@ class Database(ABC):
 
     def migrate(self, read_only: bool) -> None:
         found = self.format(self.read)
-        if found == FORMAT or (found and read_only):  # Later formats have only added tables.
+        if found == FORMAT or (found and read_only):  # Later formats have only added tables and columns.
+            self.is_format_1 = found == 1
             return
         if read_only:
             raise StorageError(f"{self.name} has no sharedgraph tables, and was opened read-only.")

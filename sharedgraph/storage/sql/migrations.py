@@ -49,6 +49,11 @@ MIGRATIONS = [
         """CREATE TABLE {submitters} (
             thread {bytes} NOT NULL, slot {bytes} NOT NULL, PRIMARY KEY (thread, slot)) {clustered}""",
         "CREATE INDEX sharedgraph_submitters_by_slot ON {submitters} (slot)",
+        "ALTER TABLE {items} ADD COLUMN fields {bytes}",
+        "ALTER TABLE {items} ADD COLUMN version BIGINT",
+        "CREATE INDEX sharedgraph_items_by_version ON {items} (namespace, version) WHERE version IS NOT NULL",
+        """CREATE TABLE {versions} (
+            slot {bytes} PRIMARY KEY, epoch BIGINT NOT NULL, number BIGINT NOT NULL) {clustered}""",
     ],
 ]
 
@@ -62,6 +67,7 @@ TABLES = (
     "pieces",
     "items",
     "receipts",
+    "versions",
     "queues",
     "runs",
     "events",

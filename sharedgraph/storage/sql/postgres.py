@@ -6,24 +6,28 @@ and nothing is set for a session, which is what PgBouncer's transaction mode req
 
 import os
 import select
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 from zlib import crc32
 
+from sharedgraph.codec import encode
 from sharedgraph.errors import ConfigError, MissingExtraError, StorageError
-from sharedgraph.storage.items import Vector
+from sharedgraph.storage.filters import Condition
+from sharedgraph.storage.items import Vector, namespace_at, now
+from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.sql.database import Database, Execute, Fenced, Receive, Rows, Statement, Transaction
 from sharedgraph.storage.sql.migrations import TABLES
 from sharedgraph.storage.sql.saver import SqlSaver
-from sharedgraph.storage.sql.store import SqlStore
+from sharedgraph.storage.sql.store import UNDER, Ranked, SqlStore, Where, bounds, json_path
+from sharedgraph.storage.sql.vector_index import VectorIndex, drop_indexes
 
 try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
     from psycopg.rows import tuple_row
-    from psycopg.sql import Identifier
+    from psycopg.sql import Identifier, Literal
     from psycopg_pool import ConnectionPool
 except ImportError as error:
     raise MissingExtraError('Postgres needs psycopg. Run: pip install "sharedgraph[postgres]"') from error
@@ -46,6 +50,7 @@ _WORDS = {
     "clustered": "",
     "now": "(date_part('epoch', clock_timestamp()) * 1000)::bigint",
     "holds_label": "position(? IN namespace) > 0",
+    "value_holds": "position(? IN value) > 0",
     "locked": "FOR SHARE",
     "unless_locked": "FOR UPDATE SKIP LOCKED",
     "on_postgres": "",
@@ -85,10 +90,48 @@ class PostgresStore(SqlStore):
         self._connect((url, schema), partial(_Postgres, url, schema, read_only), read_only)
         try:
             if index is not None:
-                self._db.similarity()
+                assert isinstance(self._db, _Postgres)
+                self._db.find_pgvector()
         except StorageError:
             self.close()
             raise
+
+    def _ranked(self, prefix: Namespace, query: Vector, end: int | None, where: Where) -> Iterable[Ranked]:
+        approximate = bool(self.index and self.index.approximate_from)
+        return VectorIndex(self._db, prefix, len(query)).rank(query, end, where, approximate)
+
+    def index_large_namespaces(self, prefix: Namespace) -> None:
+        if not (self.index and self.index.approximate_from):
+            return
+        large = self._db.read(
+            f"SELECT namespace FROM {{items}} WHERE {UNDER} AND dims > 0 "
+            "GROUP BY namespace HAVING count(*) >= ?",
+            *bounds(prefix),
+            now(),
+            self.index.approximate_from,
+        )
+        for (path,) in large:
+            VectorIndex(self._db, namespace_at(path), self.index.dims).build()
+
+    def erase(self, namespaces: Sequence[Namespace], thread_ids: Sequence[str]) -> None:
+        super().erase(namespaces, thread_ids)
+        if namespaces:
+            drop_indexes(self._db, namespaces)
+
+    @cached_property
+    def _reads_unicode(self) -> bool:
+        return self._db.read("SELECT current_setting('server_encoding') = 'UTF8'") == [(True,)]
+
+    def _meets(self, condition: Condition) -> Where:
+        if not self._reads_unicode:
+            return Where()
+        tests = []
+        for path in map(json_path, condition.paths):
+            for low, high in condition.ranges:
+                ends = [(sign, end) for sign, end in ((">=", low), ("<=", high)) if end is not None]
+                tests.append(" && ".join([f"{path} {sign} {encode(end).decode()}" for sign, end in ends]))
+        tests += [f"exists({json_path(path)})" for path in condition.tags()]
+        return Where("convert_from(value, 'UTF8')::jsonb @@ ?::jsonpath", [" || ".join(tests)])
 
 
 class _Postgres(Database):
@@ -101,6 +144,8 @@ class _Postgres(Database):
         within = [schema] if schema else []
         self._tables = {table: Identifier(*within, f"sharedgraph_{table}").as_string() for table in TABLES}
         self._words = {**_WORDS, **self._tables, "schema": Identifier(schema or "public").as_string()}
+        self._words["within"] = f"{Identifier(schema).as_string()}." if schema else ""
+        self._words["items_table"] = f"{Literal(self._tables['items']).as_string()}::regclass"
         self._spell = lru_cache(256)(self._spelling)
         self._all_items = crc32(f"sharedgraph {schema}".encode()) >> 1
         self._options: dict[str, Any] | None = None
@@ -188,7 +233,8 @@ class _Postgres(Database):
     def _spelling(self, sql: str) -> str:
         # In this order, because a schema's name may itself hold `?` or `%`.
         words = {word: text.replace("%", "%%") for word, text in self._words.items()}
-        words["holds_label"] = words["holds_label"].replace("?", "%s")
+        for word in "holds_label", "value_holds":
+            words[word] = words[word].replace("?", "%s")
         return sql.replace("?", "%s").format_map(words)
 
     def _failure(self, error: psycopg.Error) -> StorageError:
@@ -232,11 +278,9 @@ class _Postgres(Database):
     def pack(self, vectors: Sequence[Vector]) -> str:
         return "{" + ",".join([f"{number:.9g}" for vector in vectors for number in vector]) + "}"
 
-    def similarity(self) -> str:
+    def find_pgvector(self) -> None:
         if "pgvector" not in self._words:
             self._words["pgvector"] = (self.read(_PGVECTOR) or self._install_pgvector())[0][0]
-        return """(SELECT max({pgvector}.inner_product(vectors[i : i + dims - 1]::{pgvector}.vector,
-            ?::real[]::{pgvector}.vector)) FROM generate_series(1, cardinality(vectors), dims) i)"""
 
     def _install_pgvector(self) -> Rows:
         try:

@@ -2,23 +2,25 @@
 
 import os
 import sqlite3
-import struct
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from math import inf
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
 from sharedgraph.errors import ConfigError, StorageError
-from sharedgraph.storage.embeddings import similarity
-from sharedgraph.storage.items import Vector
-from sharedgraph.storage.sql.database import Database, Execute, Fenced, Rows, Statement, Transaction
+from sharedgraph.storage.filters import Condition
+from sharedgraph.storage.items import Vector, now
+from sharedgraph.storage.rows import Namespace
+from sharedgraph.storage.scoring import Matrix, pack
+from sharedgraph.storage.sql.database import Database, Execute, Fenced, Rows, Statement, Transaction, chunks
 from sharedgraph.storage.sql.migrations import TABLES
 from sharedgraph.storage.sql.saver import SqlSaver
-from sharedgraph.storage.sql.store import SqlStore
+from sharedgraph.storage.sql.store import OTHER_DIMS, UNDER, Ranked, SqlStore, Where, bounds, json_path
 
 _BUSY_SECONDS = 30
 _READERS = 64  # Each opens only once all before it have been busy together.
@@ -26,6 +28,7 @@ _SMALL_FILE_BYTES = 8 << 20  # Rebuilding this much takes about a tenth of a sec
 _TRUNCATE_MILLISECONDS = 20  # How long emptying the log may keep writers waiting for a reader.
 _SCRUB_SECONDS = 2.0
 _RETRY_SECONDS = 0.1
+_SCORED_BYTES = 1 << 20  # Vectors are read and scored in pages that fit a processor's cache.
 _WORDS = {
     **{table: f"sharedgraph_{table}" for table in TABLES},
     "bytes": "BLOB",
@@ -34,6 +37,7 @@ _WORDS = {
     "clustered": "WITHOUT ROWID",
     "now": "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
     "holds_label": "instr(namespace, ?) > 0",
+    "value_holds": "instr(value, ?) > 0",
     "locked": "",
     "unless_locked": "",
     "on_postgres": "--",
@@ -44,7 +48,7 @@ _PRIVATE_COLUMNS = {
     "pieces": ["body"],
     "runs": ["body", "request", "undo", "outcome"],
     "events": ["body"],
-    "items": ["key", "value", "vectors"],
+    "items": ["key", "value", "vectors", "fields"],
 }
 
 
@@ -73,6 +77,38 @@ class SqliteStore(SqlStore):
     ) -> None:
         super().__init__(index=index, ttl=ttl)
         self._connect(*_address(path, read_only), read_only)
+
+    def _ranked(self, prefix: Namespace, query: Vector, end: int | None, where: Where) -> Iterable[Ranked]:
+        dims = len(query)
+        embedded = self._db.read(
+            f"SELECT seq, dims FROM {{items}} WHERE {UNDER} AND dims > 0 AND {where.sql}",
+            *bounds(prefix),
+            now(),
+            *where.params,
+        )
+        ranked = [(seq, own, float(OTHER_DIMS)) for seq, own in embedded if own != dims]
+        for chunk in chunks(embedded, max(1, _SCORED_BYTES // (4 * dims))):
+            numbers = ",".join([str(seq) for seq, _ in chunk])
+            page = self._db.read(
+                f"SELECT seq, vectors FROM {{items}} WHERE seq IN ({numbers}) AND dims = ? ORDER BY seq", dims
+            )
+            best = Matrix([vectors for _, vectors in page], dims).best(query, end)
+            ranked += [(page[position][0], dims, score) for position, score in best]
+        return sorted(ranked, key=lambda row: (-row[2], row[0]))[:end]
+
+    def _meets(self, condition: Condition) -> Where:
+        field = "json_extract(CAST(value AS TEXT), ?)"
+        tests = []
+        params: list[Any] = []
+        for path in condition.paths:
+            for low, high in condition.ranges:
+                tests.append(f"{field} BETWEEN ? AND ?")
+                # In SQLite's order, numbers come before all text, and blobs after it.
+                params += [json_path(path), -inf if low is None else low, b"" if high is None else high]
+        for path in condition.tags():
+            tests.append(f"{field} IS NOT NULL")
+            params.append(json_path(path))
+        return Where(" OR ".join(tests), params)
 
 
 def _address(path: str | os.PathLike[str], read_only: bool) -> tuple[Any, Callable[[], Database]]:
@@ -129,7 +165,6 @@ class _Sqlite(Database):
             check_same_thread=False,
             uri=True,
         )
-        connection.create_function("similarity", 2, _similarity)
         if writes and not self._read_only:
             connection.execute("PRAGMA secure_delete = ON")
             _use_wal(connection)
@@ -189,10 +224,7 @@ class _Sqlite(Database):
         return bool(ask("SELECT 1 FROM sqlite_master WHERE name = ?", _WORDS[table]))
 
     def pack(self, vectors: Sequence[Vector]) -> bytes:
-        return b"".join([struct.pack(f"<{len(vector)}f", *vector) for vector in vectors])
-
-    def similarity(self) -> str:
-        return "similarity(vectors, ?)"
+        return pack(vectors)
 
     def erase(self, transaction: Transaction, table: str, where: str, *params: Any) -> None:
         # A delete shuffles the rows that it has not reached yet, and leaves copies of them in the spare
@@ -282,11 +314,6 @@ def _use_wal(connection: sqlite3.Connection) -> None:
             if "locked" not in str(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-
-
-def _similarity(vectors: bytes, query: bytes) -> float:
-    layout = f"<{len(query) // 4}f"
-    return similarity(struct.unpack(layout, query), struct.iter_unpack(layout, vectors))
 
 
 # A child must not inherit an open connection, even unused: SQLite would believe that it held the

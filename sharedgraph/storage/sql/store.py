@@ -1,38 +1,109 @@
 """The store that SQLite and Postgres share."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from itertools import islice
+from math import inf
+from random import SystemRandom
+from typing import Any, NamedTuple, TypeAlias
 
 from sharedgraph.errors import ConfigError
-from sharedgraph.storage.items import Record, Vector, check_size, namespace_at, now, path_of
+from sharedgraph.storage.filters import Condition
+from sharedgraph.storage.items import (
+    Changed,
+    Record,
+    Vector,
+    Version,
+    check_size,
+    is_shared,
+    namespace_at,
+    now,
+    path_of,
+)
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.sql.database import Client, Rows, Transaction, chunks, marks, slot
-from sharedgraph.storage.store import BaseStore, Change, Place, Receipt, Write
+from sharedgraph.storage.store import BaseStore, Change, Place, Receipt, Vectors, Write
+
+Ranked: TypeAlias = tuple[Any, ...]  # An item's `seq`, `dims` and score.
+
+OTHER_DIMS = 2  # No score is this high, so such an item comes first and is noticed.
+LIVE = "(expires IS NULL OR expires > ?)"
+UNDER = f"namespace >= ? AND namespace < ? AND {LIVE}"
 
 _PAGE = 500
 _ALL = 2**62
-_OTHER_DIMS = 2  # No score is this high, so such an item comes first and is noticed.
+_RANDOM = SystemRandom()
 
 _COLUMNS = "namespace, key, value, created, updated, expires, ttl"
-_LIVE = "(expires IS NULL OR expires > ?)"
-_UNDER = f"namespace >= ? AND namespace < ? AND {_LIVE}"
 _OVERWRITE = """ON CONFLICT (slot) DO UPDATE SET value = excluded.value, updated = excluded.updated,
-    expires = excluded.expires, ttl = excluded.ttl, dims = excluded.dims, vectors = excluded.vectors"""
+    expires = excluded.expires, ttl = excluded.ttl, fields = excluded.fields, dims = excluded.dims,
+    vectors = excluded.vectors"""
+# The row stays locked until the commit, so the numbers of a namespace become visible in rising order.
+_NEXT_VERSION = """INSERT INTO {versions} AS v VALUES (?, ?, 1) ON CONFLICT (slot) DO UPDATE
+    SET number = v.number + 1, epoch = CASE WHEN ? THEN excluded.epoch ELSE v.epoch END"""
+# One statement, so that the version and the items are of one moment. The version's row sorts first.
+_WITH_VERSION = """SELECT seq, key, value, expires, 0 FROM {items} WHERE namespace = ? AND %s
+    UNION ALL SELECT -1, NULL, NULL, epoch, number FROM {versions} WHERE slot = ?"""
+
+
+class Where(NamedTuple):
+    """A part of a WHERE clause."""
+
+    sql: str = "TRUE"
+    params: Sequence[Any] = ()
+
+
+_ANY = Where()
 
 
 class SqlStore(Client, BaseStore):
-    """A store on a SQL database. A subclass connects."""
+    """A store on a SQL database. A subclass connects, scores vectors and looks into JSON."""
+
+    @abstractmethod
+    def _ranked(self, prefix: Namespace, query: Vector, end: int | None, where: Where) -> Iterable[Ranked]:
+        """The live, embedded items under a prefix, best first, and so first any of other dimensions."""
+
+    @abstractmethod
+    def _meets(self, condition: Condition) -> Where:
+        """SQL that holds at least for the items that meet the condition."""
+
+    def _where(self, conditions: list[Condition]) -> Where:
+        if not conditions:
+            return _ANY
+        parts = [self._meets(condition) for condition in conditions]
+        sql = " AND ".join([f"({part.sql})" for part in parts])
+        # Neither database reads the JSON for NUL as Python does.
+        params = [b"\\u0000", *[param for part in parts for param in part.params]]
+        return Where(f"CASE WHEN {{value_holds}} THEN TRUE ELSE {sql} END", params)
+
+    @property
+    def _columns(self) -> str:
+        return _COLUMNS if self._db.is_format_1 else f"{_COLUMNS}, fields"
 
     def entries(self, namespace: Namespace) -> dict[str, bytes]:
         check_size(namespace)
         # Sorted here, because ORDER BY could tempt a planner to walk the whole table in that order.
         found = self._db.read(
-            f"SELECT seq, key, value FROM {{items}} WHERE namespace = ? AND {_LIVE}",
+            f"SELECT seq, key, value FROM {{items}} WHERE namespace = ? AND {LIVE}",
             path_of(namespace),
             now(),
         )
         return {key.decode(errors="surrogatepass"): value for _, key, value in sorted(found)}
+
+    def entries_since(self, namespace: Namespace, version: Version | None) -> Changed:
+        if self._db.is_format_1:
+            return super().entries_since(namespace, version)
+        check_size(namespace)
+        path = path_of(namespace)
+        if version:
+            changed = _changed(self._db.read(_WITH_VERSION % "version > ?", path, version.number, slot(path)))
+            found = changed.version
+            if found and found.epoch == version.epoch and found.number >= version.number:
+                expires = min(version.expires, found.expires)
+                if expires > now():
+                    return Changed(changed.entries, False, found._replace(expires=expires))
+        return _changed(self._db.read(_WITH_VERSION % LIVE, path, now(), slot(path)))
 
     def apply(self, changes: Sequence[Change], receipt: Receipt | None = None) -> bool:
         write = self.writer(changes)
@@ -47,7 +118,7 @@ class SqlStore(Client, BaseStore):
     def _write_in(
         self,
         changes: Sequence[Change],
-        embedded: Sequence[Sequence[Vector]],
+        embedded: Sequence[Vectors],
         transaction: Transaction,
         receipt: Receipt | None = None,
     ) -> bool:
@@ -58,21 +129,26 @@ class SqlStore(Client, BaseStore):
                 return False
             transaction.add("DELETE FROM {receipts} WHERE thread = ? AND ns = ? AND step < ?", *row)
             transaction.insert("{receipts}", [row])
-        self._write_items(transaction, self.resolve(changes, embedded, partial(_fetch, transaction.ask)))
+        self._write_items(transaction, self.resolve(changes, embedded, partial(self._fetch, transaction.ask)))
         return True
 
     def _write_items(self, transaction: Transaction, writes: Sequence[Write]) -> None:
         deleted: set[bytes] = set()
         rows: dict[bytes, tuple[Any, ...]] = {}  # A statement may write an item only once.
+        shared: dict[Namespace, set[bytes]] = {}
         for (namespace, key), record, vectors in writes:
             place = _slot(namespace, key)
+            if is_shared(namespace):
+                shared.setdefault(namespace, set()).add(place)
             if record is None:
                 deleted.add(place)
                 rows.pop(place, None)
             else:
                 name = path_of(namespace), key.encode(errors="surrogatepass")
-                embedding = (len(vectors[0]), self._db.pack(vectors)) if vectors else (None, None)
-                rows[place] = (place, *name, *record[2:], *embedding)
+                rows[place] = (place, *name, *record[2:], *self._embedding(vectors))
+        versions = {slot(path_of(namespace)): shared[namespace] for namespace in sorted(shared)}
+        for version, places in versions.items():  # In order, which rules out deadlock.
+            transaction.add(_NEXT_VERSION, version, _RANDOM.getrandbits(63), not deleted.isdisjoint(places))
         for chunk in chunks(deleted):
             transaction.add(f"DELETE FROM {{items}} WHERE slot IN ({marks(chunk)})", *chunk)
         for chunk in chunks(rows):
@@ -80,13 +156,29 @@ class SqlStore(Client, BaseStore):
             transaction.add(
                 f"DELETE FROM {{items}} WHERE slot IN ({marks(chunk)}) AND expires + 0 <= ?", *chunk, now()
             )
-        transaction.insert(f"{{items}} (slot, {_COLUMNS}, dims, vectors)", list(rows.values()), _OVERWRITE)
+        into = f"{{items}} (slot, {_COLUMNS}, fields, dims, vectors)"
+        transaction.insert(into, list(rows.values()), _OVERWRITE)
+        for version, places in versions.items():
+            for chunk in chunks(places):
+                transaction.add(
+                    "UPDATE {items} SET version = (SELECT number FROM {versions} WHERE slot = ?) "
+                    f"WHERE slot IN ({marks(chunk)})",
+                    version,
+                    *chunk,
+                )
+
+    def _embedding(self, vectors: Vectors) -> tuple[int | None, Any]:
+        """An item's `dims` and `vectors`."""
+        if vectors:
+            return len(vectors[0]), self._db.pack(vectors)
+        return None if vectors is None else 0, None
 
     def erase(self, namespaces: Sequence[Namespace], thread_ids: Sequence[str]) -> None:
         with self._db.transaction() as transaction:
             self._db.lock(transaction, None)
             for chunk in chunks(map(path_of, namespaces)):
                 self._db.erase(transaction, "items", f"namespace IN ({marks(chunk)})", *chunk)
+                transaction.add(f"DELETE FROM {{versions}} WHERE slot IN ({marks(chunk)})", *map(slot, chunk))
             for chunk in chunks(map(slot, thread_ids)):
                 transaction.add(f"DELETE FROM {{receipts}} WHERE thread IN ({marks(chunk)})", *chunk)
 
@@ -102,55 +194,94 @@ class SqlStore(Client, BaseStore):
         return count
 
     def fetch(self, namespace: Namespace, key: str) -> Record | None:
-        return _fetch(self._db.read, namespace, key)
+        return self._fetch(self._db.read, namespace, key)
+
+    def _fetch(self, ask: Callable[..., Rows], namespace: Namespace, key: str) -> Record | None:
+        sql = f"SELECT {self._columns} FROM {{items}} WHERE slot = ? AND {LIVE}"
+        found = ask(sql, _slot(namespace, key), now())
+        return _record(found[0]) if found else None
 
     def scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
-        # The sum keeps a planner from walking the whole table in order to find one user's few items.
-        numbers = (
-            f"SELECT seq FROM {{items}} WHERE {_UNDER} ORDER BY seq{' + 0' * bool(prefix)} LIMIT ? OFFSET ?"
-        )
-        params = *_bounds(prefix), now(), _ALL if end is None else end - start, start
         if end is None:
-            return (record for _, record in self._records(prefix, self._db.read(numbers, *params)))
-        found = self._db.read(f"SELECT seq, {_COLUMNS} FROM {{items}} WHERE seq IN ({numbers})", *params)
+            return self._scan_in_pages(prefix, start, _ANY)
+        found = self._db.read(
+            f"SELECT seq, {self._columns} FROM {{items}} WHERE seq IN ({_numbers_under(prefix)})",
+            *bounds(prefix),
+            now(),
+            end - start,
+            start,
+        )
         return [_record(row[1:]) for row in sorted(found)]
 
-    def rank(
-        self, prefix: Namespace, query: Vector, start: int, end: int | None
-    ) -> Iterable[tuple[Record, float]]:
-        ranked = self._db.read(
-            f"SELECT seq, dims, CASE WHEN dims = ? THEN {self._db.similarity()} ELSE {_OTHER_DIMS} END "
-            f"AS score FROM {{items}} WHERE {_UNDER} AND dims IS NOT NULL "
-            "ORDER BY score DESC, seq LIMIT ?",
-            len(query),
-            self._db.pack([query]),
-            *_bounds(prefix),
-            now(),
-            _ALL if end is None else end,
-        )
-        if ranked and ranked[0][1] != len(query):
-            raise ConfigError(
-                f'Some items were embedded with {ranked[0][1]} dimensions, but "dims" is {len(query)}. '
-                "Search with the model that embedded them, or put them again."
-            )
-        return ((record, row[2]) for row, record in self._records(prefix, ranked[start:]))
+    def candidates(self, prefix: Namespace, conditions: list[Condition]) -> Iterable[Record]:
+        return self._scan_in_pages(prefix, 0, self._where(conditions))
 
-    def _records(self, prefix: Namespace, rows: Rows) -> Iterator[tuple[tuple[Any, ...], Record]]:
+    def _scan_in_pages(self, prefix: Namespace, start: int, where: Where) -> Iterator[Record]:
+        numbers = self._db.read(_numbers_under(prefix), *bounds(prefix), now(), _ALL, start)
+        return (record for _, record in self._records(prefix, numbers, where, _PAGE))
+
+    def rank(
+        self, prefix: Namespace, query: Vector, start: int, end: int | None, conditions: list[Condition]
+    ) -> Iterable[tuple[Record, float]]:
+        def checked(row: Ranked) -> Ranked:
+            if row[1] != len(query):
+                raise ConfigError(
+                    f'Some items were embedded with {row[1]} dimensions, but "dims" is {len(query)}. '
+                    "Search with the model that embedded them, or call store.reindex() to embed them again."
+                )
+            return row
+
+        ranked = islice(map(checked, self._ranked(prefix, query, end, self._where(conditions))), start, None)
+        # Small pages, since a caller with a filter stops once it has enough.
+        page = _PAGE if end else 20
+        return ((record, row[2]) for row, record in self._records(prefix, ranked, _ANY, page))
+
+    def _records(
+        self, prefix: Namespace, rows: Iterable[tuple[Any, ...]], where: Where, page: int
+    ) -> Iterator[tuple[tuple[Any, ...], Record]]:
         """Each row with the item whose number it starts with. They are read only as they are needed."""
-        for chunk in chunks(rows, _PAGE):
+        rows = iter(rows)
+        while chunk := list(islice(rows, page)):
+            page = min(2 * page, _PAGE)
             numbers = ",".join([str(row[0]) for row in chunk])
-            found = self._db.read(f"SELECT seq, {_COLUMNS} FROM {{items}} WHERE seq IN ({numbers})")
+            found = self._db.read(
+                f"SELECT seq, {self._columns} FROM {{items}} WHERE seq IN ({numbers}) AND {where.sql}",
+                *where.params,
+            )
             records = {row[0]: _record(row[1:]) for row in found}
             for row in chunk:
                 # If an item has been deleted meanwhile, SQLite may have given its number to another user's.
                 if (record := records.get(row[0])) and record.namespace[: len(prefix)] == prefix:
                     yield row, record
 
+    def unembedded(self, prefix: Namespace, dims: int | None, limit: int | None) -> list[Place]:
+        lacking = "dims IS NULL" if dims is None else f"(dims IS NULL OR dims NOT IN (0, {dims}))"
+        found = self._db.read(
+            f"SELECT namespace, key FROM {{items}} WHERE {UNDER} AND {lacking} LIMIT ?",
+            *bounds(prefix),
+            now(),
+            _ALL if limit is None else limit,
+        )
+        return [(namespace_at(path), key.decode(errors="surrogatepass")) for path, key in found]
+
+    def set_vectors(self, embedded: Sequence[tuple[Record, Sequence[Vector]]]) -> None:
+        slots = [_slot(record.namespace, record.key) for record, _ in embedded]
+        with self._db.transaction(durable=False) as transaction:
+            self._db.lock(transaction, slots)
+            for place, (record, vectors) in zip(slots, embedded, strict=True):
+                transaction.add(
+                    "UPDATE {items} SET dims = ?, vectors = ? WHERE slot = ? AND updated = ? AND value = ?",
+                    *self._embedding(vectors),
+                    place,
+                    record.updated,
+                    record.value,
+                )
+
     def namespaces(self, prefix: Namespace, label: str | None, expired: bool = False) -> Iterable[Namespace]:
-        low, high = _bounds(prefix)
+        low, high = bounds(prefix)
         while True:
             found = self._db.read(
-                f"SELECT DISTINCT namespace FROM {{items}} WHERE {_UNDER} AND {{holds_label}} "
+                f"SELECT DISTINCT namespace FROM {{items}} WHERE {UNDER} AND {{holds_label}} "
                 f"ORDER BY namespace LIMIT {_PAGE}",
                 low,
                 high,
@@ -178,15 +309,29 @@ def _slot(namespace: Namespace, key: str) -> bytes:
     return slot(path_of((*namespace, key)))
 
 
-def _bounds(prefix: Namespace) -> tuple[bytes, bytes]:
+def bounds(prefix: Namespace) -> tuple[bytes, bytes]:
     path = path_of(prefix)
     return path, path + b"\xff"  # UTF-8 has no such byte.
+
+
+def json_path(path: Sequence[str]) -> str:
+    return "$" + "".join([f'."{name}"' for name in path])
 
 
 def _record(row: Sequence[Any]) -> Record:
     return Record(namespace_at(row[0]), row[1].decode(errors="surrogatepass"), *row[2:])
 
 
-def _fetch(ask: Callable[..., Rows], namespace: Namespace, key: str) -> Record | None:
-    found = ask(f"SELECT {_COLUMNS} FROM {{items}} WHERE slot = ? AND {_LIVE}", _slot(namespace, key), now())
-    return _record(found[0]) if found else None
+def _numbers_under(prefix: Namespace) -> str:
+    # The sum keeps a planner from walking the whole table in order to find one user's few items.
+    return f"SELECT seq FROM {{items}} WHERE {UNDER} ORDER BY seq{' + 0' * bool(prefix)} LIMIT ? OFFSET ?"
+
+
+def _changed(rows: Rows) -> Changed:
+    """Make sense of the rows of `_WITH_VERSION`."""
+    rows.sort()
+    version = None
+    if rows and rows[0][1] is None:
+        *_, epoch, number = rows.pop(0)
+        version = Version(epoch, number, min([row[3] for row in rows if row[3]], default=inf))
+    return Changed({row[1].decode(errors="surrogatepass"): row[2] for row in rows}, True, version)

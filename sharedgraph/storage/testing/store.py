@@ -287,6 +287,30 @@ class StoreConformance:
         asyncio.run(use())
         assert store.search(NS) == []
 
+    def test_a_copy_of_shared_entries_follows_every_write(self, store: Any) -> None:
+        own = ("scoped", "user_id", "notes", "1")
+        writes: list[Callable[[], object]] = [
+            lambda: store.batch([PutOp(own, key, [1]) for key in "dcba"]),
+            lambda: store.put((*own, "deeper"), "k", [1]),
+            lambda: store.batch([PutOp(own, key, [2]) for key in "zcyz"]),
+            lambda: store.update(own, "a", lambda value: [*value, 3]),
+            lambda: store.delete(own, "b"),
+            lambda: store.batch([PutOp(own, "d", None), PutOp(own, "d", [4])]),
+            lambda: store.put(own, "c", [5], ttl=INSTANT),
+            lambda: store.put(own, "c", [6], ttl=0.001),
+            lambda: time.sleep(0.07),
+            lambda: (store.erase([own], []), store.put(own, "new", [7])),
+            lambda: store.erase([own], []),
+        ]
+        copy: dict[str, bytes] = {}
+        version = None
+        for write in writes:
+            write()
+            before = list(store.entries(own).items())
+            entries, is_whole, version = store.entries_since(own, version)
+            copy = entries if is_whole else {**copy, **entries}
+            assert list(copy.items()) in (before, list(store.entries(own).items()))
+
     def test_a_scope_is_found_and_erased_with_its_receipts(self, store: Any) -> None:
         own = ("scoped", "user_id", "notes", "1")
         others = ("scoped", "user_id", "notes", "10")
