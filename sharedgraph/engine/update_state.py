@@ -161,11 +161,10 @@ async def _write(run: Run, updates: Sequence[StateUpdate]) -> tuple[TaskResult, 
     tasks = [await _write_as(run, values, as_node) for values, as_node in updates]
     results = [task.result for task in tasks]
     try:
-        state = (
-            run.position.state.merge(run.shared.keys, results)
-            if len(results) > 1
-            else run.state_after(results[0], run.shared.validate)
-        )
+        if len(results) == 1:
+            state = run.state_after(results[0])
+        else:
+            state = run.position.state.merge(run.shared.keys, results, run.shared.validate)
     except Rejected as rejected:
         raise rejected.error from rejected.error.__cause__
     edit = TaskResult(_LABEL)
