@@ -49,8 +49,11 @@ if TYPE_CHECKING:
     from sharedgraph.engine import Runtime as Runtime
     from sharedgraph.engine import ServerInfo as ServerInfo
     from sharedgraph.engine import StateSnapshot as StateSnapshot
+    from sharedgraph.engine import StreamEvent as StreamEvent
     from sharedgraph.engine import StreamWriter as StreamWriter
     from sharedgraph.engine import TaskSnapshot as TaskSnapshot
+    from sharedgraph.engine import adispatch_custom_event as adispatch_custom_event
+    from sharedgraph.engine import dispatch_custom_event as dispatch_custom_event
     from sharedgraph.engine import get_config as get_config
     from sharedgraph.engine import get_runtime as get_runtime
     from sharedgraph.engine import get_store as get_store
@@ -194,8 +197,11 @@ _NAMES_BY_MODULE = {
         "Runtime",
         "ServerInfo",
         "StateSnapshot",
+        "StreamEvent",
         "StreamWriter",
         "TaskSnapshot",
+        "adispatch_custom_event",
+        "dispatch_custom_event",
         "get_config",
         "get_runtime",
         "get_store",

@@ -21,8 +21,22 @@ from sharedgraph.engine.context import (
     interrupt,
     require_context,
 )
+from sharedgraph.engine.events import (
+    EventListener,
+    StreamEvent,
+    adispatch_custom_event,
+    dispatch_custom_event,
+)
 from sharedgraph.engine.handle import RunHandle
-from sharedgraph.engine.instruments import Instrument, ModelCall, Resources, ToolCall, around, watching
+from sharedgraph.engine.instruments import (
+    FunctionCall,
+    Instrument,
+    ModelCall,
+    Resources,
+    ToolCall,
+    around,
+    watching,
+)
 from sharedgraph.engine.interrupts import is_answer_map, open_interrupt_ids
 from sharedgraph.engine.labels import labelled, make_label
 from sharedgraph.engine.listeners import Listener
@@ -34,7 +48,9 @@ from sharedgraph.engine.subtasks import SubtaskFuture, SubtaskSpec, gather, star
 from sharedgraph.engine.views import RunView, TaskView
 
 __all__ = [
+    "EventListener",
     "ExecutionInfo",
+    "FunctionCall",
     "Handoff",
     "Instrument",
     "Listener",
@@ -48,6 +64,7 @@ __all__ = [
     "Runtime",
     "ServerInfo",
     "StateSnapshot",
+    "StreamEvent",
     "StreamWriter",
     "SubtaskFuture",
     "SubtaskSpec",
@@ -55,11 +72,13 @@ __all__ = [
     "TaskSnapshot",
     "TaskView",
     "ToolCall",
+    "adispatch_custom_event",
     "around",
     "blocking_host",
     "by_key",
     "current_context",
     "current_instruments",
+    "dispatch_custom_event",
     "gather",
     "get_config",
     "get_runtime",

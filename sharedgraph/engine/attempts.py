@@ -1,15 +1,29 @@
 """Performs a node's task or a sub-task: tries it as often as its retry policy allows, and records the end."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 from sharedgraph.concurrency.pool import WAITING_LOOP
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import RetryPolicy
 from sharedgraph.engine.context import CURRENT, NodeContext
-from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, around, instruments_of
+from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, FunctionCall, around, instruments_of
 from sharedgraph.engine.views import TaskView
+from sharedgraph.program.callables import Action
 
 Attempt = Callable[[NodeContext], Awaitable[None]]
+
+
+class _WatchedContext(NodeContext):
+    """The context of a task that has instruments. One that has none need not look for them at each call."""
+
+    __slots__ = ()
+
+    async def call(self, action: Action, arg: Any, is_router: bool = False) -> Any:
+        call = FunctionCall(TaskView(self.run, self.task), arg, is_router)
+        with around(instruments_of(self.call_config), lambda each: each.function(call)):
+            call.result = await super().call(action, arg, is_router)
+        return call.result
 
 
 async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryPolicy]) -> None:
@@ -23,6 +37,7 @@ async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryP
     try:
         if PROCESS_INSTRUMENTS or "instruments" in config:
             view = TaskView(context.run, task)
+            context = _WatchedContext(context.run, task, context.host)
             with around(instruments_of(config), lambda each: each.task(view)):
                 await _with_retries(context, attempt, retry)
         elif retry:

@@ -6,15 +6,15 @@ from typing import Any
 
 from sharedgraph.control import INTERRUPT, START, Interrupt
 from sharedgraph.engine.commit import own_metadata
+from sharedgraph.engine.metadata import trigger
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.signals import Handoff
 from sharedgraph.engine.snapshots import by_key, describe_checkpoint, describe_task
 from sharedgraph.engine.task import Task
 from sharedgraph.program.config import locate
-from sharedgraph.program.schedule import list_tasks, open_gates
+from sharedgraph.program.schedule import list_tasks
 from sharedgraph.state.isolation import ATOMS, copy_value
 from sharedgraph.state.merge import State
-from sharedgraph.storage.addresses import gate_sources
 
 _DETAILED = frozenset({"tasks", "checkpoints", "debug"})
 
@@ -114,20 +114,6 @@ def _detail(run: Run, mode: str, kind: str, step: int, payload: dict[str, Any]) 
         run.listeners.send(ns, "debug", {"step": step, "type": kind, "timestamp": now, "payload": payload})
 
 
-def _trigger(run: Run, task: Task) -> str:
-    """The channel that JS would have started this task for."""
-    name = task.node.name
-    frontier = task.position.frontier
-    if task.sent:
-        return "__pregel_push"
-    if name not in frontier.nodes:
-        gates = open_gates(run.call.program, frontier.gates)
-        gate = min(gate for gate, target in gates.items() if target == name)
-        if gate_sources(gate):
-            return f"join:{gate}"
-    return f"branch:to:{name}"
-
-
 def _task_start(run: Run, task: Task) -> dict[str, Any]:
     config = run.call.config
     metadata = own_metadata({**config.get("metadata", {}), **(task.node.metadata or {})})
@@ -137,7 +123,7 @@ def _task_start(run: Run, task: Task) -> dict[str, Any]:
         "id": task.id,
         "name": task.node.name,
         "input": run.input_of(task),
-        "triggers": [_trigger(run, task)],
+        "triggers": [trigger(run, task)],
         "interrupts": [],
         "metadata": metadata,
     }
@@ -157,7 +143,7 @@ def _checkpoint(run: Run) -> dict[str, Any]:
     ]
     return {
         "config": locate(address, at.ns, at.id, at.parents),
-        "parent_config": locate(address, at.ns, at.parent_id, {}) if at.parent_id else None,
+        "parent_config": locate(address, at.ns, at.parent_id, at.parents) if at.parent_id else None,
         "values": run.shared.expose(at.state.values),
         "metadata": describe_checkpoint(at.source, at.step, at.parents, run.committer.metadata),
         "next": [task.node.name for task in tasks],

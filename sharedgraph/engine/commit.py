@@ -189,7 +189,12 @@ def _is_skipped(row: Row, newest: Checkpoint) -> bool:
 
 def own_metadata(metadata: dict[Any, Any]) -> dict[Any, Any]:
     """The caller's part of a config's metadata."""
-    return {name: value for name, value in metadata.items() if not str(name).startswith("langgraph_")}
+    of_node = ("thread_id", "checkpoint_ns") if "langgraph_node" in metadata else ()
+    return {
+        name: value
+        for name, value in metadata.items()
+        if not (str(name).startswith("langgraph_") or name in of_node)
+    }
 
 
 def _encode_metadata(metadata: dict[Any, Any]) -> Ref | None:

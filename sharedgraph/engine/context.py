@@ -11,9 +11,10 @@ from sharedgraph.concurrency.host import BLOCKING, Host
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import RunControl
 from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, Instrument, instruments_of
+from sharedgraph.engine.metadata import task_metadata
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.runtime import ExecutionInfo, Runtime, StreamWriter, drop_chunk
-from sharedgraph.engine.signals import Handoff
+from sharedgraph.engine.signals import HandedUp, Handoff
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import BaseMessage
@@ -63,14 +64,7 @@ class NodeContext:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        task = self.task
-        return {
-            **self.run.call.config.get("metadata", _NOTHING),
-            **(task.node.metadata or _NOTHING),
-            "langgraph_node": task.node.name,
-            "langgraph_step": task.position.step + 1,
-            "langgraph_checkpoint_ns": task.ns,
-        }
+        return task_metadata(self.run, self.task)
 
     @property
     def config(self) -> RunnableConfig:
@@ -128,16 +122,21 @@ class NodeContext:
         tracks = bool(run.shared.entries or run.shared.lent)
         return task.need_progress().answers.ask(value, task.node.label, place, tracks, node)
 
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether its thread goes on although nobody waits for it any more."""
+        task = self.task
+        return task.running and (task.cancelled or task.parent is not None) and task.abandoned
+
     def streams(self, mode: str) -> bool:
         """Whether anyone listens to that stream."""
         return self.run.listeners.want(mode)
 
     def emit(self, mode: str, payload: Any) -> None:
         """Send a chunk while the task runs."""
-        task = self.task
-        if task.running and (task.cancelled or task.parent) and task.abandoned:
+        if self.is_abandoned:
             raise Stopped
-        self.run.listeners.send(task.position.ns, mode, payload)
+        self.run.listeners.send(self.task.position.ns, mode, payload)
 
     def writer(self, chunk: Any) -> None:
         self.emit("custom", chunk)
@@ -171,7 +170,7 @@ class NodeContext:
                 return await host.wait_for(result, f"A router of {label}" if is_router else label)
             return result
         except Handoff as handoff:
-            return handoff.commands  # A graph that it called has sent them up.
+            return HandedUp(handoff.commands)  # A graph that it called has sent them up.
 
 
 CURRENT: ContextVar[NodeContext | None] = ContextVar("sharedgraph_context", default=None)
@@ -198,8 +197,8 @@ def blocking_host() -> Host:
     return BLOCKING if _get_running_loop() else Host(context.host.loop)
 
 
-def require_context(caller: str) -> NodeContext:
-    context = CURRENT.get()
+def require_context(caller: str, config: Mapping[str, Any] | None = None) -> NodeContext:
+    context = CURRENT.get() or current_context(config)
     if context is None:
         raise ConfigError(
             f"{caller}() works only inside a running node. From a thread that the node starts, "

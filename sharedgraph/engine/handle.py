@@ -8,6 +8,7 @@ from sharedgraph.concurrency.host import Host
 from sharedgraph.control import StateUpdate
 from sharedgraph.engine.call import Call, make_call
 from sharedgraph.engine.context import CURRENT, NodeContext, current_context
+from sharedgraph.engine.events import instruments_for
 from sharedgraph.engine.instruments import Instrument, Resources, around, instruments_of
 from sharedgraph.engine.listeners import Listener
 from sharedgraph.engine.run import Run
@@ -88,6 +89,8 @@ class RunHandle:
     def listen(self, listener: Listener, private_keys: bool = False) -> None:
         """Send the run's chunks to `listener`. They hold the output's keys, or the `private_keys` too."""
         self._run.listen(listener, private_keys)
+        if instruments := instruments_for(listener):
+            self._run.add_instruments(instruments)
 
     async def acquire(self, host: Host, wait: bool = True) -> None:
         """Take the thread, or raise `ThreadBusyError`. Call `release` however this ends."""

@@ -6,7 +6,7 @@ calls with `config={"instruments": [instrument]}`. Where there is none, nothing 
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sharedgraph.control import UNSET
@@ -25,6 +25,7 @@ class ModelCall:
     Each of `tools` is `{"name", "description", "parameters"}`, the last a JSON schema. `output_schema`
     has that form too, and is among `tools` if the model is to answer by calling it. `options` has
     `tool_choice` and any other keywords given to `bind` or `invoke`. `stream` says if chunks are wanted.
+    `name`, `tags` and `metadata` are those of the call's config, and are filled in for instruments only.
     """
 
     model: Any
@@ -34,6 +35,9 @@ class ModelCall:
     output_schema: Mapping[str, Any] | None = None
     stream: bool = False
     reply: AIMessage | None = None
+    name: str | None = None
+    tags: Sequence[str] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -47,6 +51,16 @@ class ToolCall:
     name: str
     args: Mapping[str, Any]
     id: str | None
+    result: Any = UNSET
+
+
+@dataclass(slots=True)
+class FunctionCall:
+    """One call of a task's function, or of one of its routers. The values are the function's own."""
+
+    task: TaskView
+    input: Any
+    is_router: bool
     result: Any = UNSET
 
 
@@ -80,6 +94,13 @@ class Instrument:
     def task(self, task: TaskView) -> AbstractContextManager[object]:
         """Around a node's task or a sub-task, with all its attempts and routers."""
         return nullcontext()
+
+    def function(self, call: FunctionCall) -> AbstractContextManager[object]:
+        """Around each attempt's call of a task's function, and around each of its routers."""
+        return nullcontext()
+
+    def custom_event(self, name: str, data: Any) -> None:
+        """At each `dispatch_custom_event`."""
 
     def model(self, call: ModelCall) -> AbstractContextManager[object]:
         """Around a model call, to the end of its stream."""

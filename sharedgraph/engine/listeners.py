@@ -9,7 +9,8 @@ from sharedgraph.program.config import StreamMode
 from sharedgraph.storage.addresses import ns_path
 
 _MODES = get_args(StreamMode)
-_LIVE_MODES = frozenset({"custom", "messages"})  # Their chunks come while a node runs.
+_LIVE_MODES = frozenset({"custom", "messages", "tools", "events"})  # Their chunks come while a node runs.
+_FROM_ANY_DEPTH = frozenset({"custom", "events"})
 
 
 class Listener(Stream):
@@ -31,11 +32,13 @@ class Listener(Stream):
 
     def send(self, ns: str, mode: str, payload: Any) -> None:
         """Queue a chunk of one of its modes, in the shape that the caller asked for."""
+        self.put(self.shaped(ns, mode, payload))
+
+    def shaped(self, ns: str, mode: str, payload: Any) -> Any:
         if self.subgraphs:
             path = ns_path(ns)
-            self.put((path, mode, payload) if self._several else (path, payload))
-        else:
-            self.put((mode, payload) if self._several else payload)
+            return (path, mode, payload) if self._several else (path, payload)
+        return (mode, payload) if self._several else payload
 
 
 class Listeners:
@@ -65,11 +68,12 @@ class Listeners:
         return Listeners(None, tuple([each for each in self._of_steps if each.subgraphs]), self._all)
 
     def _of(self, mode: str) -> tuple[Listener, ...]:
-        """As in JS, `custom` chunks come from any depth, but the others only with `subgraphs`."""
-        return self._all if mode == "custom" else self._of_steps
+        """As in JS, most chunks come from a subgraph only with `subgraphs`."""
+        return self._all if mode in _FROM_ANY_DEPTH else self._of_steps
 
     def want(self, mode: str) -> bool:
-        return any(mode in listener.modes for listener in self._of(mode))
+        listeners = self._of(mode)
+        return bool(listeners) and any(mode in listener.modes for listener in listeners)
 
     def send(self, ns: str, mode: str, payload: Any) -> None:
         for listener in self._of(mode):

@@ -8,7 +8,9 @@ from sharedgraph.control import Send
 from sharedgraph.engine import caching
 from sharedgraph.engine.attempts import perform
 from sharedgraph.engine.context import NodeContext
+from sharedgraph.engine.metadata import task_tags
 from sharedgraph.engine.run import Run
+from sharedgraph.engine.signals import HandedUp
 from sharedgraph.engine.subtasks import call_with_subtasks
 from sharedgraph.engine.task import NO_RESULT, Task
 from sharedgraph.engine.updates import UpdateReader
@@ -56,7 +58,7 @@ async def _call_node(context: NodeContext) -> None:
     task.set_result(UpdateReader(run, node.label, task).read(output))
     if node.cache and caching.may_reuse(run, task) and (key := _cache_key(run, task)):
         caching.keep_result(run, task, key, node.cache)
-    if streams_messages:
+    if streams_messages and type(output) is not HandedUp:
         _stream_new_messages(context)
     if node.routers:
         await _route(context)
@@ -84,15 +86,28 @@ def _note_given_messages(context: NodeContext) -> None:
 def _stream_new_messages(context: NodeContext) -> None:
     """As in JS, the `messages` stream also has the messages that a node made without a model."""
     task = context.task
-    for name, value, _ in task.result.writes:
-        messages = caching.messages_in([value])
+    shown = [value for name, value in task.result.shown if name not in context.run.shared.entries]
+    for (name, value, _), returned in zip(task.result.writes, shown, strict=True):
+        messages = _returned_as_messages(value, returned)
         # A message without an id is old if it is part of the list that the node was given and hands back.
         before = caching.messages_in([_given_values(task).get(name)]) if _lack_ids(messages) else []
         if messages[: len(before)] == before:
             messages = messages[len(before) :]
         for message in messages:
             if message.type != "remove" and not _was_streamed(context, message):
-                context.emit_message(copy_value(message))
+                metadata = {"tags": task_tags(context.run, task), "name": task.node.name, **context.metadata}
+                context.emit_message(copy_value(message), metadata)
+
+
+def _returned_as_messages(written: Any, returned: Any) -> list[BaseMessage]:
+    """The messages of one write. As in JS, one that the node gave as a dict, a pair or text is left out."""
+    messages = caching.messages_in([written])
+    forms = returned if isinstance(returned, list) else [returned]
+    if len(forms) != len(messages):
+        return messages
+    return [
+        each for each, form in zip(messages, forms, strict=True) if not isinstance(form, (dict, tuple, str))
+    ]
 
 
 def _lack_ids(messages: list[BaseMessage]) -> bool:

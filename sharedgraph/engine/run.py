@@ -16,6 +16,7 @@ from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.session import Session
 from sharedgraph.engine.shared import SharedState
 from sharedgraph.engine.task import Task
+from sharedgraph.program.config import combine
 from sharedgraph.program.schedule import due
 from sharedgraph.state.entries import load_entry
 from sharedgraph.state.merge import Rejected, State
@@ -112,6 +113,9 @@ class Run:
 
     def listen(self, listener: Listener, private_keys: bool) -> None:
         self.listeners = self.listeners.adding(listener, self.call.program.keys if private_keys else None)
+
+    def add_instruments(self, instruments: Sequence[object]) -> None:
+        self.call = self.call._replace(config=combine(self.call.config, {"instruments": instruments}))
 
     def open_committer(self) -> Committer:
         self.committer = Committer(self.call, self.family.session, self.caller)

@@ -33,6 +33,10 @@ class Paused(BaseException):
         return tuple([(interrupt.id, ref) for interrupt, ref in self.open])
 
 
+class HandedUp(list[Command[Any]]):
+    """The commands of a `Handoff`, as the result of the function that called the graph."""
+
+
 class Handoff(BaseException):
     """A subgraph's node has returned commands for the graph around it."""
 

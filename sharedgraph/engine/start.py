@@ -98,7 +98,8 @@ async def start_on_input(run: Run, given: Any) -> dict[str, Any]:
     if given is None:
         raise InvalidUpdateError("The input of a subgraph is None. Pass a dict of state keys.")
     task = accept_input(run, given)
-    if not task.node.routers:
+    # The events of START come from performing it.
+    if not (task.node.routers or run.listeners.want("events")):
         task.finish()
     return await loop(run, last_step)
 

@@ -27,7 +27,7 @@ from sharedgraph.engine.attempts import perform
 from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.labels import Label, SavedRound, label_of, labelled, make_label
 from sharedgraph.engine.run import Run
-from sharedgraph.engine.signals import Paused
+from sharedgraph.engine.signals import HandedUp, Paused
 from sharedgraph.engine.task import Task, raise_outcome
 from sharedgraph.engine.updates import is_whole_state, update_pairs
 from sharedgraph.program.callables import Action
@@ -353,7 +353,7 @@ async def _attempt(context: NodeContext) -> None:
 
 def _map_commands(run: Run, value: Any, change: Callable[[Run, Command[Any]], Command[Any]]) -> Any:
     """Change the commands in a sub-task's value that are for a graph with shared entries."""
-    if type(value) is list:
+    if type(value) in (list, HandedUp):
         return [_map_commands(run, each, change) for each in value]
     if not isinstance(value, Command):
         return value

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sharedgraph.engine.metadata import run_metadata, task_metadata, task_tags
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
 from sharedgraph.program.model import Node, Program
@@ -25,6 +26,10 @@ class RunView:
     @property
     def config(self) -> Mapping[str, Any]:
         return self._run.call.config
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return run_metadata(self._run)
 
     @property
     def caller(self) -> "TaskView | None":
@@ -93,6 +98,14 @@ class TaskView:
     @property
     def step(self) -> int:
         return self._task.position.step + 1
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return task_metadata(self._run, self._task)
+
+    @property
+    def tags(self) -> list[str]:
+        return task_tags(self._run, self._task)
 
     @property
     def is_current(self) -> bool:

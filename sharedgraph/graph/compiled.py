@@ -9,17 +9,17 @@ from functools import cache, partial
 from importlib import import_module
 from itertools import islice
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 from warnings import warn
 
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, run_sync
 from sharedgraph.concurrency.parallel import run_all
 from sharedgraph.control import StateUpdate
-from sharedgraph.engine import Listener, Reader, RunHandle, StateSnapshot
+from sharedgraph.engine import EventListener, Listener, Reader, RunHandle, StateSnapshot, StreamEvent
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiler import check_breakpoints
 from sharedgraph.program.callables import Native
-from sharedgraph.program.config import RunnableConfig, combine
+from sharedgraph.program.config import EventFilters, RunnableConfig, combine
 from sharedgraph.program.model import Program
 from sharedgraph.state.schema import Schema, is_schema, read_schema
 from sharedgraph.storage.addresses import checkpoint_number, inner_ns
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from sharedgraph.control import Command
     from sharedgraph.engine import NodeContext
     from sharedgraph.graph.drawing import Drawing
-    from sharedgraph.program.config import Options, StreamMode
+    from sharedgraph.program.config import EventOptions, Options, StreamMode
 
     StateT = typing_extensions.TypeVar("StateT", default=Any)
     OutputT = typing_extensions.TypeVar("OutputT", default=Any)
@@ -174,6 +174,42 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         """`stream` on the running event loop."""
         asked = {**options, "stream_mode": stream_mode, "subgraphs": subgraphs}
         return _achunks(self._open(input, config, asked, streams=True))
+
+    def stream_events(
+        self,
+        input: Input[StateT],
+        config: Config | None = None,
+        *,
+        version: Literal["v2"] = "v2",
+        **options: Unpack[EventOptions],
+    ) -> Generator[StreamEvent, None, None]:
+        """Run as `stream` does, yielding an event as each graph, node, model and tool starts and ends.
+
+        A model's tokens are `on_chat_model_stream`, and the chunks of `stream_mode` are `on_chain_stream`.
+        """
+        return _chunks(self._open_events(input, config, version, dict(options)))
+
+    def astream_events(
+        self,
+        input: Input[StateT],
+        config: Config | None = None,
+        *,
+        version: Literal["v2"] = "v2",
+        **options: Unpack[EventOptions],
+    ) -> AsyncGenerator[StreamEvent, None]:
+        """`stream_events` on the running event loop."""
+        return _achunks(self._open_events(input, config, version, dict(options)))
+
+    def _open_events(
+        self, input: Any, config: Config | None, version: str, options: dict[str, Any]
+    ) -> RunHandle:
+        if version != "v2":
+            raise ConfigError(f'The only version of events is "v2", not {version!r}.')
+        filters = {name: options.pop(name, None) for name in EventFilters.__optional_keys__}
+        handle = self.open_run(input, combine(combine({}, config), options))
+        modes = handle.config.get("stream_mode", "updates")
+        handle.listen(EventListener(modes, handle.config.get("subgraphs", False), filters), private_keys=True)
+        return handle
 
     async def run_in(self, context: NodeContext, state: Any) -> Any:
         return await RunHandle(self.program, state, None, as_node=context).execute(context.host)

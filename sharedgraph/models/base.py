@@ -145,10 +145,24 @@ class ChatModel(ChainStep, ABC):
         call = ModelCall(self, paired(to_messages(input)), tools, options, schema, audience.listens)
         if not (instruments := current_instruments()):
             return await _reply(host, call, audience)
+        label_call(call, config or {})
         audience.admit(instruments, call)
         with around(instruments, lambda each: each.model(call)):
             reply = call.reply = await _reply(host, call, audience)
         return reply
+
+
+def label_call(call: ModelCall, config: Mapping[str, Any]) -> None:
+    """Give a call what its config and its model say of it, under LangChain's keys."""
+    model = call.model
+    call.name = config.get("run_name")
+    call.tags = config.get("tags", ())
+    call.metadata = {
+        **config.get("metadata", {}),
+        "ls_provider": model.provider,
+        "ls_model_name": model.model_name,
+        "ls_model_type": "chat",
+    }
 
 
 async def _reply(host: Host, call: ModelCall, audience: Audience) -> AIMessage:
@@ -219,7 +233,7 @@ class _Bound(ChatModel):
             config = config or {}
             tags = [*self._config.get("tags", ()), *config.get("tags", ())]
             metadata = {**self._config.get("metadata", {}), **config.get("metadata", {})}
-            config = {**config, "tags": tags, "metadata": metadata}
+            config = {**self._config, **config, "tags": tags, "metadata": metadata}
         return await self._model.run_on(host, input, config, {**self._options, **options}, stream)
 
 

@@ -12,7 +12,9 @@ from sharedgraph.state.schema import is_model
 from sharedgraph.storage.addresses import checkpoint_text
 from sharedgraph.storage.store import BaseStore
 
-StreamMode: TypeAlias = Literal["values", "updates", "custom", "messages", "tasks", "checkpoints", "debug"]
+StreamMode: TypeAlias = Literal[
+    "values", "updates", "custom", "messages", "tasks", "checkpoints", "debug", "tools", "events"
+]
 Durability: TypeAlias = Literal["sync", "async", "exit"]
 
 
@@ -24,6 +26,24 @@ class Options(TypedDict, total=False):
     durability: Durability
     interrupt_before: Sequence[str] | Literal["*"]
     interrupt_after: Sequence[str] | Literal["*"]
+
+
+class EventFilters(TypedDict, total=False):
+    """Which events `stream_events` yields. A type is "chain", "chat_model" or "tool"."""
+
+    include_names: Sequence[str] | None
+    include_types: Sequence[str] | None
+    include_tags: Sequence[str] | None
+    exclude_names: Sequence[str] | None
+    exclude_types: Sequence[str] | None
+    exclude_tags: Sequence[str] | None
+
+
+class EventOptions(Options, EventFilters, total=False):
+    """The keywords of `stream_events`."""
+
+    stream_mode: StreamMode | Sequence[StreamMode]
+    subgraphs: bool
 
 
 class RunnableConfig(Options, total=False):

@@ -1,0 +1,60 @@
+"""The metadata and tags that say where a chunk or an event comes from, with the keys that JS gives them."""
+
+from typing import Any
+
+from sharedgraph.control import START
+from sharedgraph.engine.run import Run
+from sharedgraph.engine.task import Task
+from sharedgraph.program.schedule import open_gates
+from sharedgraph.storage.addresses import gate_sources, task_path
+
+# Only these are copied from `configurable`, whose other keys may be secrets.
+_IDS = ("thread_id", "run_id", "assistant_id", "graph_id")
+
+
+def run_metadata(run: Run) -> dict[str, Any]:
+    metadata = dict(run.call.config.get("metadata", ()))
+    configurable = run.call.configurable
+    for name in _IDS:
+        if name in configurable:
+            metadata[name] = configurable[name]
+    return metadata
+
+
+def task_metadata(run: Run, task: Task) -> dict[str, Any]:
+    while task.is_subtask and task.parent:
+        task = task.parent
+    metadata = run_metadata(run)
+    if task.node.metadata:
+        metadata.update(task.node.metadata)
+    ns = task.ns
+    metadata["langgraph_node"] = task.node.name
+    metadata["langgraph_step"] = task.position.step + 1
+    metadata["langgraph_triggers"] = (trigger(run, task),)
+    metadata["langgraph_path"] = (*task_path(task.key), False) if task.sent else task_path(task.key)
+    metadata["langgraph_checkpoint_ns"] = ns
+    metadata["checkpoint_ns"] = ns
+    return metadata
+
+
+def task_tags(run: Run, task: Task) -> list[str]:
+    tags = [f"graph:step:{task.position.step + 1}", *run.call.config.get("tags", ())]
+    if task.node.name == START:
+        tags.append("langsmith:hidden")
+    return tags
+
+
+def trigger(run: Run, task: Task) -> str:
+    """The channel that JS would have started this task for."""
+    name = task.node.name
+    frontier = task.position.frontier
+    if task.sent:
+        return "__pregel_push"
+    if name == START:
+        return START
+    if name not in frontier.nodes:
+        gates = open_gates(run.call.program, frontier.gates)
+        gate = min((gate for gate, target in gates.items() if target == name), default=None)
+        if gate and gate_sources(gate):
+            return f"join:{gate}"
+    return f"branch:to:{name}"
