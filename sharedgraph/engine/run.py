@@ -1,6 +1,7 @@
 """One run of one graph: the parts that it is made of, and the tasks of its coming step."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sharedgraph.codec import decode
@@ -115,7 +116,7 @@ class Run:
         self.listeners = self.listeners.adding(listener, self.call.program.keys if private_keys else None)
 
     def add_instruments(self, instruments: Sequence[object]) -> None:
-        self.call = self.call._replace(config=combine(self.call.config, {"instruments": instruments}))
+        self.call = replace(self.call, config=combine(self.call.config, {"instruments": instruments}))
 
     def open_committer(self) -> Committer:
         self.committer = Committer(self.call, self.family.session, self.caller)
