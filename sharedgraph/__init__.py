@@ -8,7 +8,6 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sharedgraph.agents.agent import AgentState as AgentState
     from sharedgraph.agents.agent import create_agent as create_agent
     from sharedgraph.agents.injection import InjectedState as InjectedState
     from sharedgraph.agents.injection import InjectedStore as InjectedStore
@@ -18,9 +17,51 @@ if TYPE_CHECKING:
     from sharedgraph.agents.mcp.tools import MCPTools as MCPTools
     from sharedgraph.agents.mcp.tools import amcp_tools as amcp_tools
     from sharedgraph.agents.mcp.tools import mcp_tools as mcp_tools
-    from sharedgraph.agents.middleware import AgentMiddleware as AgentMiddleware
-    from sharedgraph.agents.middleware import ModelRequest as ModelRequest
-    from sharedgraph.agents.middleware import ToolCallRequest as ToolCallRequest
+    from sharedgraph.agents.middleware.approval import HumanInTheLoopMiddleware as HumanInTheLoopMiddleware
+    from sharedgraph.agents.middleware.approval import InterruptOnConfig as InterruptOnConfig
+    from sharedgraph.agents.middleware.base import AgentMiddleware as AgentMiddleware
+    from sharedgraph.agents.middleware.context_editing import ClearToolUsesEdit as ClearToolUsesEdit
+    from sharedgraph.agents.middleware.context_editing import (
+        ContextEditingMiddleware as ContextEditingMiddleware,
+    )
+    from sharedgraph.agents.middleware.decorators import after_agent as after_agent
+    from sharedgraph.agents.middleware.decorators import after_model as after_model
+    from sharedgraph.agents.middleware.decorators import before_agent as before_agent
+    from sharedgraph.agents.middleware.decorators import before_model as before_model
+    from sharedgraph.agents.middleware.decorators import dynamic_prompt as dynamic_prompt
+    from sharedgraph.agents.middleware.decorators import hook_config as hook_config
+    from sharedgraph.agents.middleware.decorators import wrap_model_call as wrap_model_call
+    from sharedgraph.agents.middleware.decorators import wrap_tool_call as wrap_tool_call
+    from sharedgraph.agents.middleware.limits import (
+        ModelCallLimitExceededError as ModelCallLimitExceededError,
+    )
+    from sharedgraph.agents.middleware.limits import ModelCallLimitMiddleware as ModelCallLimitMiddleware
+    from sharedgraph.agents.middleware.limits import ToolCallLimitExceededError as ToolCallLimitExceededError
+    from sharedgraph.agents.middleware.limits import ToolCallLimitMiddleware as ToolCallLimitMiddleware
+    from sharedgraph.agents.middleware.pii import PIIDetectionError as PIIDetectionError
+    from sharedgraph.agents.middleware.pii import PIIMiddleware as PIIMiddleware
+    from sharedgraph.agents.middleware.prompt_caching import (
+        AnthropicPromptCachingMiddleware as AnthropicPromptCachingMiddleware,
+    )
+    from sharedgraph.agents.middleware.requests import ExtendedModelResponse as ExtendedModelResponse
+    from sharedgraph.agents.middleware.requests import ModelRequest as ModelRequest
+    from sharedgraph.agents.middleware.requests import ModelResponse as ModelResponse
+    from sharedgraph.agents.middleware.requests import ToolCallRequest as ToolCallRequest
+    from sharedgraph.agents.middleware.retries import ModelFallbackMiddleware as ModelFallbackMiddleware
+    from sharedgraph.agents.middleware.retries import ModelRetryMiddleware as ModelRetryMiddleware
+    from sharedgraph.agents.middleware.retries import ToolRetryMiddleware as ToolRetryMiddleware
+    from sharedgraph.agents.middleware.summarization import SummarizationMiddleware as SummarizationMiddleware
+    from sharedgraph.agents.middleware.todos import TodoListMiddleware as TodoListMiddleware
+    from sharedgraph.agents.middleware.tool_selection import (
+        LLMToolSelectorMiddleware as LLMToolSelectorMiddleware,
+    )
+    from sharedgraph.agents.react import create_react_agent as create_react_agent
+    from sharedgraph.agents.state import AgentState as AgentState
+    from sharedgraph.agents.state import OmitFromInput as OmitFromInput
+    from sharedgraph.agents.state import OmitFromOutput as OmitFromOutput
+    from sharedgraph.agents.state import PrivateStateAttr as PrivateStateAttr
+    from sharedgraph.agents.strategies import ProviderStrategy as ProviderStrategy
+    from sharedgraph.agents.strategies import ToolStrategy as ToolStrategy
     from sharedgraph.agents.tool_node import ToolNode as ToolNode
     from sharedgraph.agents.tool_node import tools_condition as tools_condition
     from sharedgraph.agents.tools import Tool as Tool
@@ -154,7 +195,7 @@ if TYPE_CHECKING:
     from sharedgraph.storage.testing import StoreConformance as StoreConformance
 
 _NAMES_BY_MODULE = {
-    "agents.agent": ["AgentState", "create_agent"],
+    "agents.agent": ["create_agent"],
     "agents.injection": [
         "InjectedState",
         "InjectedStore",
@@ -163,7 +204,40 @@ _NAMES_BY_MODULE = {
         "ToolRuntime",
     ],
     "agents.mcp.tools": ["MCPTools", "amcp_tools", "mcp_tools"],
-    "agents.middleware": ["AgentMiddleware", "ModelRequest", "ToolCallRequest"],
+    "agents.middleware.approval": ["HumanInTheLoopMiddleware", "InterruptOnConfig"],
+    "agents.middleware.base": ["AgentMiddleware"],
+    "agents.middleware.context_editing": ["ClearToolUsesEdit", "ContextEditingMiddleware"],
+    "agents.middleware.decorators": [
+        "after_agent",
+        "after_model",
+        "before_agent",
+        "before_model",
+        "dynamic_prompt",
+        "hook_config",
+        "wrap_model_call",
+        "wrap_tool_call",
+    ],
+    "agents.middleware.limits": [
+        "ModelCallLimitExceededError",
+        "ModelCallLimitMiddleware",
+        "ToolCallLimitExceededError",
+        "ToolCallLimitMiddleware",
+    ],
+    "agents.middleware.pii": ["PIIDetectionError", "PIIMiddleware"],
+    "agents.middleware.prompt_caching": ["AnthropicPromptCachingMiddleware"],
+    "agents.middleware.requests": [
+        "ExtendedModelResponse",
+        "ModelRequest",
+        "ModelResponse",
+        "ToolCallRequest",
+    ],
+    "agents.middleware.retries": ["ModelFallbackMiddleware", "ModelRetryMiddleware", "ToolRetryMiddleware"],
+    "agents.middleware.summarization": ["SummarizationMiddleware"],
+    "agents.middleware.todos": ["TodoListMiddleware"],
+    "agents.middleware.tool_selection": ["LLMToolSelectorMiddleware"],
+    "agents.react": ["create_react_agent"],
+    "agents.state": ["AgentState", "OmitFromInput", "OmitFromOutput", "PrivateStateAttr"],
+    "agents.strategies": ["ProviderStrategy", "ToolStrategy"],
     "agents.tool_node": ["ToolNode", "tools_condition"],
     "agents.tools": ["Tool", "ToolArgumentsError", "ToolServerError", "tool"],
     "agents.trim": ["trim_messages"],

@@ -2,26 +2,30 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from sharedgraph.agents.injection import runtime_for
-from sharedgraph.agents.middleware import AgentMiddleware, ToolCallRequest, hooks_named, wrapped
+from sharedgraph.agents.middleware.base import AgentMiddleware, ToolWrapper
+from sharedgraph.agents.middleware.hooks import Handler, hooks_named
+from sharedgraph.agents.middleware.requests import ToolCallRequest
 from sharedgraph.agents.tools import Tool, ToolArgumentsError, ToolServerError, tool
 from sharedgraph.concurrency.host import AsyncHost, Host, run_sync
 from sharedgraph.concurrency.parallel import run_all
 from sharedgraph.control import END, Command
 from sharedgraph.engine import NodeContext, SubtaskSpec, blocking_host, current_context, gather
 from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError, is_time_limit
-from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
+from sharedgraph.messages import BaseMessage, ToolMessage, to_message
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Action, Native
 from sharedgraph.state.isolation import copy_value, peek
-from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import fields_of
 
 _log = logging.getLogger("sharedgraph")
+_FOR_CALLER = "_sharedgraph_for_caller"
 
 Call: TypeAlias = Mapping[str, Any]
 ErrorPolicy: TypeAlias = (
@@ -34,6 +38,7 @@ class ToolNode(Native):
 
     As in JS, a tool's exception becomes an error `ToolMessage`. `handle_tool_errors` may instead be False,
     the text to send, a function from the exception to text, or the exception types to report.
+    `wrap_tool_call` and its async form `awrap_tool_call` are as in middleware.
     """
 
     def __init__(
@@ -44,16 +49,41 @@ class ToolNode(Native):
         handle_tool_errors: ErrorPolicy = True,
         messages_key: str = "messages",
         middleware: Sequence[AgentMiddleware] = (),
+        wrap_tool_call: ToolWrapper | None = None,
+        awrap_tool_call: ToolWrapper | None = None,
     ) -> None:
-        self.name, self._policy, self._key = name, handle_tool_errors, messages_key
+        self.name = name
+        self._policy = handle_tool_errors
+        self._key = messages_key
+        self._streams_each_call = False
         self.tools_by_name: dict[str, Tool] = {}
         for each in map(as_tool, tools):
             if self.tools_by_name.setdefault(each.name, each) is not each:
                 raise ConfigError(f'Two tools are named "{each.name}". Rename one.')
-        self._hooks = hooks_named("wrap_tool_call", middleware)
+        own = AgentMiddleware()
+        vars(own).update(wrap_tool_call=wrap_tool_call, awrap_tool_call=awrap_tool_call)
+        self._hooks = hooks_named("wrap_tool_call", [*middleware, own])
         # The engine gives sync work a thread, and keeps its result if a sibling fails.
         self._on_thread = Action(lambda work: run_sync(work(blocking_host())), name)
         self._on_loop = Action(_OnHost(), name)
+
+    def streaming_each_call(self) -> "ToolNode":
+        """The same node, but with an `updates` chunk for each call, as in JS's agents."""
+        node = copy(self)
+        node._streams_each_call = True
+        return node
+
+    def split_update(self, pairs: list[tuple[str, Any]]) -> list[list[tuple[str, Any]]]:
+        if not self._streams_each_call or not pairs:
+            return [pairs]
+        if len(pairs) == 1 and _are_results(pairs[0][1]):
+            return [[(pairs[0][0], [message])] for message in pairs[0][1]]
+        groups: list[list[tuple[str, Any]]] = []
+        for name, value in pairs:
+            if name == self._key or not groups:  # `_messages_first` has put it at the start of each call's.
+                groups.append([])
+            groups[-1].append((name, value))
+        return groups
 
     def invoke(self, input: Any, config: Any = None, **given: Any) -> Any:
         """Run the calls in a state or a list of messages. Keywords are as for `Tool.invoke`."""
@@ -92,9 +122,17 @@ class ToolNode(Native):
             return results if isinstance(state, list) else {self._key: results}
         if context:
             _check_conflicts(context, calls, results)
-        # A list is what a graph inside the tool sent up with `Command.PARENT`.
-        flat = [each for result in results for each in (result if isinstance(result, list) else [result])]
-        return [each if isinstance(each, Command) else {self._key: [each]} for each in flat]
+        parts = [part for result in results for part in _parts_of(result)]
+        if all(isinstance(part, ToolMessage) for part in parts):
+            return parts if isinstance(state, list) else {self._key: parts}
+        return [self._messages_first(part) for part in parts]
+
+    def _messages_first(self, part: Any) -> Any:
+        if not isinstance(part, Command):
+            return {self._key: [part]}
+        if self._streams_each_call and type(part.update) is dict and self._key in part.update:
+            return replace(part, update={self._key: None, **part.update})
+        return part
 
     def _calls_in(self, state: Any) -> tuple[str | None, Sequence[Call]]:
         """The id of the reply, and its open calls."""
@@ -116,19 +154,27 @@ class ToolNode(Native):
             if self._hooks:
                 runtime = runtime_for(call["id"], given)
                 request = ToolCallRequest(call, tool, runtime.state, runtime)
-                result = await wrapped(partial(_handle, raised), self._hooks)(host, request)
+                result = await self._wrapped(partial(_handle, raised))(host, request)
             else:
                 result = await _use(host, tool, call, given)
         except Exception as error:
             # What a middleware raises itself is for the caller, not for the model.
-            text = None if self._hooks and error not in raised else self._report(error)
+            is_for_caller = self._hooks and (error not in raised or hasattr(error, _FOR_CALLER))
+            text = None if is_for_caller else self._report(error)
             if text is None:
                 raise
             # A model's bad arguments are routine. Anything else may be a bug that only the model would see.
             level = logging.INFO if isinstance(error, ToolArgumentsError) else logging.WARNING
             _log.log(level, "Tool %r failed, and the model is told so.", call["name"], exc_info=error)
             return ToolMessage(text, call["id"] or "", name=call["name"], status="error")
-        return self._checked(call, result)
+        _check_result(call, result)
+        return result
+
+    def _wrapped(self, handler: Handler) -> Handler:
+        """The handler inside the hooks, the first outermost."""
+        for hook in reversed(self._hooks):
+            handler = partial(hook.wrap, inner=handler)
+        return handler
 
     def _report(self, error: Exception) -> str | None:
         """What to tell the model, or None to raise. A fault in the program's set-up is not its to fix."""
@@ -146,27 +192,6 @@ class ToolNode(Native):
         elif callable(policy):
             return policy(error)
         return f"Error: {str(error) or type(error).__name__}\n Please fix your mistakes."  # JS's words.
-
-    def _checked(self, call: Call, result: Any) -> Any:
-        if isinstance(result, ToolMessage) and result.tool_call_id != (call["id"] or ""):
-            raise InvalidUpdateError(
-                f'The ToolMessage for tool "{call["name"]}" has the tool_call_id "{result.tool_call_id}", '
-                f'but must have that of its call, "{call["id"]}".'
-            )
-        if isinstance(result, ToolMessage) or (isinstance(result, Command) and result.graph is not None):
-            return result
-        if not isinstance(result, Command):
-            raise InvalidUpdateError(
-                f"wrap_tool_call must return a ToolMessage or a Command, not {result!r}."
-            )
-        written = _update_of(result).get(self._key, [])
-        messages = to_messages(written.value if isinstance(written, Overwrite) else written)
-        if not any(isinstance(m, ToolMessage) and m.tool_call_id == call["id"] for m in messages):
-            raise InvalidUpdateError(
-                f'Tool "{call["name"]}" returned a Command without the ToolMessage that answers it. Add '
-                f'"{self._key}": [ToolMessage("...", tool_call_id=runtime.tool_call_id)] to the update.'
-            )
-        return result
 
 
 def as_tool(source: Any) -> Tool:
@@ -209,8 +234,39 @@ async def _use(host: Host, tool: Tool | None, call: Call, given: Mapping[str, An
     return await tool.use(host, call["args"], call["id"] or "", given)
 
 
-def _update_of(command: Command[Any]) -> Mapping[str, Any]:
-    return fields_of(command.update) or dict(command.update or ())
+def for_caller(error: Exception) -> Exception:
+    """Mark a tool's exception as one that ends the run, whatever `handle_tool_errors` says."""
+    setattr(error, _FOR_CALLER, True)
+    return error
+
+
+def _parts_of(result: Any) -> list[Any]:
+    """A list is what the tool returned, or what a graph inside it sent up with `Command.PARENT`."""
+    return result if isinstance(result, list) else [result]
+
+
+def _are_results(value: Any) -> bool:
+    return type(value) is list and bool(value) and all(isinstance(each, ToolMessage) for each in value)
+
+
+def _check_result(call: Call, result: Any) -> None:
+    for part in _parts_of(result):
+        if not isinstance(part, (ToolMessage, Command)):
+            raise InvalidUpdateError(f"wrap_tool_call must return a ToolMessage or a Command, not {part!r}.")
+        if isinstance(part, ToolMessage) and part.tool_call_id != (call["id"] or ""):
+            raise InvalidUpdateError(
+                f'The ToolMessage for tool "{call["name"]}" has the tool_call_id "{part.tool_call_id}", '
+                f'but must have that of its call, "{call["id"]}".'
+            )
+
+
+def update_of(part: Any) -> Mapping[str, Any]:
+    """What an update or a command writes to this graph's state."""
+    if isinstance(part, Command):
+        part = part.update if part.graph is None else None
+    if isinstance(part, Mapping):
+        return part
+    return fields_of(part) or dict(part or ())
 
 
 def _check_conflicts(context: NodeContext, calls: Sequence[Call], results: Sequence[Any]) -> None:
@@ -218,7 +274,8 @@ def _check_conflicts(context: NodeContext, calls: Sequence[Call], results: Seque
     keys = context.program.keys
     writers: dict[str, Call] = {}
     for call, result in zip(calls, results, strict=True):
-        for name in _update_of(result) if isinstance(result, Command) and result.graph is None else ():
+        commands = [part for part in _parts_of(result) if isinstance(part, Command)]
+        for name in [name for command in commands for name in update_of(command)]:
             key, first = keys.get(name), writers.setdefault(name, call)
             if first is not call and key and not (key.reducer or key.shared):
                 raise InvalidUpdateError(
@@ -228,11 +285,16 @@ def _check_conflicts(context: NodeContext, calls: Sequence[Call], results: Seque
                 )
 
 
+def value_in(state: Any, key: str) -> Any:
+    """A value of a state of any kind, or None. It is to be read only, as it may be the state's own."""
+    return peek(state, key) if isinstance(state, (dict, Mapping)) else getattr(state, key, None)
+
+
 def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
     """The conversation, to be read only: it may be the state's own."""
     if isinstance(state, list):
         return state
-    messages = peek(state, key) if isinstance(state, Mapping) else getattr(state, key, None)
+    messages = value_in(state, key)
     if messages is None:
         raise InvalidUpdateError(f'The state has no "{key}". Pass messages_key= if it goes by another name.')
     return messages  # type: ignore[no-any-return]

@@ -129,10 +129,12 @@ class Tool:
         if isinstance(result, (Command, ToolMessage)):
             return result
         if isinstance(result, list) and any(isinstance(each, (Command, ToolMessage)) for each in result):
-            raise ConfigError(
-                f'Tool "{self.name}" returned a list with a Command or a ToolMessage in it. '
-                "Return one Command, with all the messages in its update."
-            )
+            if not all(isinstance(each, (Command, ToolMessage)) for each in result):
+                raise ConfigError(
+                    f'Tool "{self.name}" returned a list that mixes Commands or ToolMessages with other '
+                    "values. Put those values in a ToolMessage."
+                )
+            return result
         artifact = None
         if self.response_format == "content_and_artifact":
             if not (isinstance(result, (tuple, list)) and len(result) == 2):
@@ -191,15 +193,16 @@ def tool(target: Callable[..., Any], /, *, name: str | None = None, **options: U
 def tool(
     target: str | None = None, /, *, name: str | None = None, **options: Unpack[_Options]
 ) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(target: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+def tool(target: Any = None, /, *, name: str | None = None, **options: Unpack[_Options]) -> Any:
     """Make a `Tool` of a sync or async function: `@tool`, `@tool("name")` or `@tool(return_direct=True)`.
 
     The schema comes from the type hints, or from `args_schema` (a pydantic model or a JSON schema), and the
     descriptions from the docstring and its `Args:` section.
     """
     caller = sys._getframe(1)
-    args_schema = options.pop("args_schema", None)
-    options.pop("parse_docstring", None)  # LangChain's switch for what is always done here.
+    settings: dict[str, Any] = dict(options)
+    args_schema = settings.pop("args_schema", None)
+    settings.pop("parse_docstring", None)  # LangChain's switch for what is always done here.
 
     def make(fn: Callable[..., Any], name: str | None) -> Tool:
         name = name or name_of(fn)
@@ -212,7 +215,7 @@ def tool(target: Any = None, /, *, name: str | None = None, **options: Any) -> A
             )
         if _is_method(fn):
             without_self = MethodType(fn, object())
-            return _MethodTool(fn, name, Signature(without_self, name, args_schema, caller), **options)
-        return Tool(fn, name, Signature(fn, name, args_schema, caller), **options)
+            return _MethodTool(fn, name, Signature(without_self, name, args_schema, caller), **settings)
+        return Tool(fn, name, Signature(fn, name, args_schema, caller), **settings)
 
     return make(target, name) if callable(target) else lambda fn: make(fn, target or name)

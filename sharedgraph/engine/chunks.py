@@ -97,13 +97,15 @@ def _update(run: Run, task: Task) -> None:
     keys = run.shown_keys
     if keys is not run.call.program.keys:
         pairs = [(name, value) for name, value in pairs if name in keys or name in run.shared.entries]
-    update: Any = dict(pairs)
-    if len(update) < len(pairs):
-        update = [{name: value} for name, value in pairs]
-    chunk = {task.node.name: update}
-    if task.result.cached:
-        chunk["__metadata__"] = {"cached": True}
-    run.listeners.send(task.position.ns, "updates", chunk)
+    native = task.node.action and task.node.action.native
+    for group in native.split_update(pairs) if native else [pairs]:
+        update: Any = dict(group)
+        if len(update) < len(group):
+            update = [{name: value} for name, value in group]
+        chunk = {task.node.name: update}
+        if task.result.cached:
+            chunk["__metadata__"] = {"cached": True}
+        run.listeners.send(task.position.ns, "updates", chunk)
 
 
 def _detail(run: Run, mode: str, kind: str, step: int, payload: dict[str, Any]) -> None:

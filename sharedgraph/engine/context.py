@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from sharedgraph.concurrency.host import BLOCKING, Host
 from sharedgraph.concurrency.stream import Stopped
-from sharedgraph.control import RunControl
+from sharedgraph.control import START, RunControl
 from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, Instrument, instruments_of
 from sharedgraph.engine.metadata import task_metadata
 from sharedgraph.engine.run import Run
@@ -105,6 +105,11 @@ class NodeContext:
         self.attempt = number + 1, first_began
         return self.attempt
 
+    @property
+    def follows_input(self) -> bool:
+        """Whether this is the first step since the graph was given new input."""
+        return START in self.task.position.frontier.last
+
     def state(self) -> Any:
         """The graph's state as its node would get it, even if a `Send` has given it something else."""
         return self.run.shared.view(self.task.node.schema, self.task.position.state.values)
@@ -127,6 +132,13 @@ class NodeContext:
         """Whether its thread goes on although nobody waits for it any more."""
         task = self.task
         return task.running and (task.cancelled or task.parent is not None) and task.abandoned
+
+    def refuse_answer(self) -> None:
+        """Forget the answer that `interrupt` has just returned. If the task raises, it is still asking."""
+        progress = self.task.need_progress()
+        progress.answers.drop_last()
+        if progress.row and progress.row.asked:
+            self.run.family.resume.give_back(progress.row.asked)
 
     def streams(self, mode: str) -> bool:
         """Whether anyone listens to that stream."""

@@ -38,6 +38,13 @@ class ModelCall:
     name: str | None = None
     tags: Sequence[str] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    output_tools: Sequence[str] = ()
+    """The names of the `tools` by which the model may give its answer, if it has a choice of schemas."""
+
+    @property
+    def text_schema(self) -> Mapping[str, Any] | None:
+        """The `output_schema`, if the answer is to be the reply's text rather than a call."""
+        return None if self.output_schema in self.tools else self.output_schema
 
 
 @dataclass(slots=True)

@@ -115,6 +115,9 @@ class Resume:
         self.taken.add(id)
         return self.answers[id]
 
+    def give_back(self, id: str) -> None:
+        self.taken.discard(id)
+
 
 class _Answer(NamedTuple):
     ref: Ref
@@ -167,6 +170,9 @@ class Answers:
 
     def add(self, answer: Ref) -> None:
         self._waiting.append(_Answer(answer, ""))
+
+    def drop_last(self) -> None:
+        self._used.pop()
 
     def rewind(self) -> None:
         self._waiting = self._used + self._waiting

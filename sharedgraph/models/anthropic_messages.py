@@ -79,7 +79,7 @@ class Messages(Exchange):
         if tools:
             body["tools"] = [_tool(tool, strict) for tool in tools]
             body["tool_choice"] = choice
-        if schema and (not tools or _text_can_be_held_to(schema, body["model"])):
+        if schema and (self.call.text_schema or _text_can_be_held_to(schema, body["model"])):
             wanted = {"type": "json_schema", "schema": anthropic_schema(schema)}
             body["output_config"] = {**body.get("output_config", {}), "format": wanted}
 

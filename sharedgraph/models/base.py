@@ -141,8 +141,10 @@ class ChatModel(ChainStep, ABC):
         """The body of every call. `stream` takes the chunks of `stream` and `astream`."""
         options = {name: value for name, value in options.items() if value is not None}
         tools, schema = options.pop("tools", ()), options.pop("output_schema", None)
+        output_tools = options.pop("output_tools", ())
         audience = Audience(config or {}, stream)
         call = ModelCall(self, paired(to_messages(input)), tools, options, schema, audience.listens)
+        call.output_tools = output_tools
         if not (instruments := current_instruments()):
             return await _reply(host, call, audience)
         label_call(call, config or {})

@@ -57,9 +57,8 @@ class Completions(Exchange):
         else:
             body.pop("tool_choice", None)
             body.pop("parallel_tool_calls", None)
-            if call.output_schema:
-                wanted = openai_format(call.output_schema, strict)
-                body["response_format"] = {"type": "json_schema", "json_schema": wanted}
+        if schema := call.text_schema:
+            body["response_format"] = {"type": "json_schema", "json_schema": openai_format(schema, strict)}
         # OpenAI's reasoning models refuse the old name, and other servers may not know the new one.
         if self._by_openai and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
@@ -90,7 +89,8 @@ class Completions(Exchange):
         else:
             role = "system" if message.type == "system" else "user"
             sent = {"role": role, "content": _parts(message.content)}
-        if message.name:
+        # An agent without a name signs as "model", which says nothing, and some servers refuse the field.
+        if message.name and message.name != "model":
             sent["name"] = re.sub(r"[\s<|\\/>]", "_", message.name)  # OpenAI refuses these.
         return sent
 

@@ -47,7 +47,7 @@ class LangChainModel(ChatModel):
         options = dict(call.options)
         config = self._whole_config()
         if call.tools or call.output_schema:
-            tools = call.tools or [call.output_schema or {}]
+            tools = [*call.tools, call.text_schema] if call.text_schema else call.tools
             given = [
                 {"type": "function", "function": tool} if "parameters" in tool else tool for tool in tools
             ]

@@ -68,9 +68,10 @@ class RemoteModel(ChatModel):
     def _unforced(self, call: ModelCall) -> ModelCall:
         """Ask in words for a structured answer that the model cannot be forced to give as a call."""
         forced = call.options.get("tool_choice", "auto") not in ("auto", "none")
-        if not (call.output_schema and forced) or self._can_be_forced(call.options):
+        names = call.output_tools or ([call.output_schema["name"]] if call.output_schema else [])
+        if not (names and forced) or self._can_be_forced(call.options):
             return call
-        name = wire_name(call.output_schema["name"])
+        name = " or ".join(map(wire_name, names))
         request = SystemMessage(f"Give your final answer by calling the {name} tool, and in no other way.")
         messages = list(call.messages)
         start = next((i for i, message in enumerate(messages) if message.type != "system"), len(messages))

@@ -58,8 +58,8 @@ class Responses(Exchange):
             body["tools"] = [_tool(tool, strict) for tool in call.tools]
             if choice:
                 body["tool_choice"] = _tool_choice(choice)
-        elif call.output_schema:
-            wanted = {"type": "json_schema", "strict": False, **openai_format(call.output_schema, strict)}
+        if schema := call.text_schema:
+            wanted = {"type": "json_schema", "strict": False, **openai_format(schema, strict)}
             body["text"] = {**body.get("text", {}), "format": wanted}
         if not self._stored and is_reasoning_gpt(body["model"]):
             body["include"] = list(dict.fromkeys([*body.get("include", ()), "reasoning.encrypted_content"]))

@@ -18,6 +18,10 @@ class Native(ABC):
     async def run_in(self, context: Any, state: Any) -> Any:
         """Return the node's update. `context` is the engine's `NodeContext`; wait only through its host."""
 
+    def split_update(self, pairs: list[tuple[str, Any]]) -> list[list[tuple[str, Any]]]:
+        """The node's writes, in one group for each chunk of the `updates` stream."""
+        return [pairs]
+
 
 class Action:
     """A node's or a router's function.

@@ -226,13 +226,10 @@ def test_parallel_tools_share_a_reducer_and_a_shared_value(backend, through):
     assert results(agent.invoke(HI, thread("3", user_id="bob"))) == ["[]"]
 
 
-@pytest.mark.parametrize("update", [None, {"note": "a"}, {"messages": [ToolMessage("ok", "another")]}])
-def test_a_command_needs_its_tool_message(update):
-    agent = create_agent(
-        calling(("f", {})), [tool(lambda: Command(update=update), name="f")], state_schema=AgentState
-    )
-    with pytest.raises(ValueError, match='Tool "f" returned a Command without the ToolMessage'):
-        agent.invoke(HI)
+def test_a_call_that_a_command_leaves_open_is_answered_for_the_model():
+    model = calling(("f", {}))
+    state = create_agent(model, [tool(lambda: Command(), name="f")]).invoke(HI)
+    assert (results(state), model.prompts[1][-1].tool_call_id) == ([], "c0")
 
 
 def test_a_tool_hands_over_to_the_parent_graph(through):

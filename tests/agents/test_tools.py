@@ -306,5 +306,5 @@ def test_results_that_would_be_lost_as_text_are_refused():
 
     with pytest.raises(ConfigError, match='"lazy" yields'):
         tool(lazy)
-    with pytest.raises(ConfigError, match="Return one Command"):
-        tool(lambda: [Command(update={"n": 1})], name="several").invoke(call({}))
+    with pytest.raises(ConfigError, match="mixes Commands"):
+        tool(lambda: [Command(update={"n": 1}), "text"], name="several").invoke(call({}))
