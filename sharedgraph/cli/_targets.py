@@ -19,6 +19,7 @@ def load_graph(target: str) -> "CompiledStateGraph":
     from inspect import signature
 
     from sharedgraph.graph.compiled import CompiledStateGraph
+    from sharedgraph.project.loading import describe_failure
 
     module, _, name = target.rpartition(":")
     if not (module and name):
@@ -31,6 +32,8 @@ def load_graph(target: str) -> "CompiledStateGraph":
         found = getattr(import_module(module), name, None)
     except ModuleNotFoundError as error:
         raise ConfigError(f'Cannot import "{module}": {error}.') from error
+    except Exception as error:
+        raise ConfigError(f'Cannot import "{module}": {describe_failure(error)}') from error
     if callable(found):
         try:
             signature(found).bind()

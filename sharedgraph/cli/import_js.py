@@ -4,9 +4,11 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-from sharedgraph.cli._renames import add_rename_option
+import sharedgraph
+from sharedgraph.cli._renames import GRAPH_HELP, add_rename_options, name_in_project
 from sharedgraph.cli._targets import Commands, load_graph
 from sharedgraph.errors import ConfigError
 
@@ -17,7 +19,10 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("import-js", help="copy threads and store items from LangGraph.js")
     add = parser.add_argument
     add("source", help="a SQLite file, a .langgraph_api folder, or a Postgres or Agent Server URL")
-    add("graph", metavar="module:graph", help="the port, compiled with its saver and store")
+    add("graph", metavar="GRAPH", help=GRAPH_HELP)
+    add(
+        "--db", metavar="PATH_OR_URL", help="the database to import into, if the port has no saver of its own"
+    )
     add("--thread", action="append", metavar="ID", help="import only this thread (repeatable)")
     add("--graph-id", metavar="NAME", help="import the threads of this one of a server's graphs")
     add(
@@ -27,7 +32,7 @@ def register(commands: Commands) -> None:
         metavar="[HEADER=]VARIABLE",
         help="send a server the key in this environment variable, by default as x-api-key (repeatable)",
     )
-    add_rename_option(parser)
+    add_rename_options(parser)
     owners = parser.add_mutually_exclusive_group().add_argument
     owners("--owners", metavar="FILE.csv", help="a table with the columns thread_id and, say, user_id")
     owners(
@@ -51,10 +56,15 @@ def register(commands: Commands) -> None:
     add("--schema", default="public", help="the Postgres schema that JS used")
     add("--dry-run", action="store_true", help="report what would happen, and write nothing")
     add("--json", action="store_true", help="print the report as JSON")
-    parser.set_defaults(run=_import)
+    parser.set_defaults(run=_run)
 
 
-def _import(args: argparse.Namespace) -> int:
+def _run(args: argparse.Namespace) -> int:
+    with ExitStack() as closing:
+        return _import(args, *_load_port(args, closing))
+
+
+def _import(args: argparse.Namespace, graph: Any, rename: Any) -> int:
     import json
 
     from sharedgraph.cli._owners import read_owners
@@ -62,7 +72,6 @@ def _import(args: argparse.Namespace) -> int:
     from sharedgraph.storage.memory_saver import MemorySaver
     from sharedgraph.storage.memory_store import MemoryStore
 
-    graph = load_graph(args.graph)
     in_memory = isinstance(graph.checkpointer, MemorySaver) or (
         isinstance(graph.store, MemoryStore) and not args.no_items
     )
@@ -75,7 +84,7 @@ def _import(args: argparse.Namespace) -> int:
         args.source,
         graph,
         args.thread,
-        rename=dict(args.rename),
+        rename=rename,
         owners=read_owners(args.owners) if args.owners else _from_state(_places(args.owner_from_state)),
         owner_from_metadata=_places(args.owner_from_metadata),
         allow_unowned=args.allow_unowned,
@@ -88,6 +97,40 @@ def _import(args: argparse.Namespace) -> int:
     )
     print(json.dumps(vars(report)) if args.json else report)
     return 0 if report.ok else 1
+
+
+def _load_port(args: argparse.Namespace, closing: ExitStack) -> tuple[Any, Any]:
+    """The graph, on the storage to import into, and its renames."""
+    import asyncio
+
+    from sharedgraph.porting.renames import Renames
+    from sharedgraph.project.loading import Project
+
+    rename: Any = dict(args.rename)
+    store_options = {}
+    if name := name_in_project(args):
+        project = Project(args.project)
+        project.apply_env()
+        source = project.graph(name)
+        rename = Renames(rename, source.translation).declared  # It refuses `--rename` beside these.
+        graph = asyncio.run(_make(source))
+        store_options = project.store_options()
+    else:
+        graph = load_graph(args.graph)
+    if args.db:
+        backend = "Postgres" if "://" in args.db else "Sqlite"
+        saver = closing.enter_context(getattr(sharedgraph, f"{backend}Saver")(args.db))
+        store = closing.enter_context(getattr(sharedgraph, f"{backend}Store")(args.db, **store_options))
+        graph = graph.with_storage(checkpointer=saver, store=store)
+    elif graph.checkpointer is None:
+        raise ConfigError("The graph has no checkpointer. Name the database to import into with --db.")
+    return graph, rename
+
+
+async def _make(source: Any) -> Any:
+    from sharedgraph.concurrency.host import AsyncHost
+
+    return await source.make(AsyncHost(), {"configurable": {}})
 
 
 def _header(spec: str) -> tuple[str, str]:

@@ -1,20 +1,28 @@
-"""`sharedgraph replay`: runs a port on a trace, and prints the first difference."""
+"""`sharedgraph replay`: runs a port on a trace, and prints what differs."""
 
 import argparse
 import sys
+import traceback
 from contextlib import redirect_stdout
 
-from sharedgraph.cli._renames import add_rename_option
+from sharedgraph.cli._renames import GRAPH_HELP, add_rename_options, name_in_project
 from sharedgraph.cli._targets import Commands, load_graph
+from sharedgraph.errors import SharedGraphError
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("replay", help="check that a port does what the recorded JS app did")
     parser.add_argument("trace", metavar="TRACE")
-    parser.add_argument("graph", metavar="module:graph")
-    add_rename_option(parser)
+    parser.add_argument("graph", metavar="GRAPH", help=GRAPH_HELP)
+    add_rename_options(parser)
     parser.add_argument(
-        "--recorded-tools", action="store_true", help="do not run tools; use their recorded results"
+        "--each-node", action="store_true", help="also run each node on its recorded input, and report on all"
+    )
+    parser.add_argument(
+        "--recorded-tools",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="give tools their recorded results, as is the default, or run their code",
     )
     parser.add_argument(
         "--ignore",
@@ -33,14 +41,23 @@ def register(commands: Commands) -> None:
 def _replay(args: argparse.Namespace) -> int:
     from sharedgraph.porting.replay.replayer import replay
 
-    with redirect_stdout(sys.stderr):  # What the port prints must not get into the result.
-        result = replay(
-            args.trace,
-            load_graph(args.graph),
-            rename=dict(args.rename),
-            recorded_tools=args.recorded_tools,
-            ignore=args.ignore,
-            fresh=args.fresh,
-        )
+    try:
+        with redirect_stdout(sys.stderr):  # What the port prints must not get into the result.
+            result = replay(
+                args.trace,
+                name_in_project(args) or load_graph(args.graph),
+                project=args.project,
+                rename=dict(args.rename),
+                each_node=args.each_node,
+                recorded_tools=args.recorded_tools,
+                ignore=args.ignore,
+                fresh=args.fresh,
+            )
+    except (SharedGraphError, OSError):
+        raise
+    except (Exception, SystemExit):
+        # Such as a factory that fails. Python's own status, 1, would say that the port differs.
+        traceback.print_exc()
+        return 2
     print(result.to_json() if args.json else result)
     return 0 if result else 1

@@ -27,6 +27,7 @@ class RemoteModel(ChatModel):
         self.provider = provider or self.sdk
         self.base_url: str | None = options.get("base_url")
         self._connection = Connection(self.sdk, self.provider, options)
+        self.settings: Mapping[str, Any] = self._connection.defaults  # They go into each request.
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model_name!r}, provider={self.provider!r})"

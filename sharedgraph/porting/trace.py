@@ -70,6 +70,10 @@ class Request(Ending):
     tools: list[dict[str, Any]] | None = None  # None if the model does not show them.
     tool_choice: Any = None
     output_schema: dict[str, Any] | None = None
+    model: Any = None
+    settings: dict[str, Any] | None = None  # Such as the temperature. None if the model does not show them.
+    streamed: bool | None = None  # Whether its tokens went to the graph's stream. None if nobody listened.
+    chunked: bool = False  # Whether the node itself read the reply piece by piece.
     reply: Any = None
 
 
@@ -115,6 +119,7 @@ class ToolUse(Scope):
     name: str
     id: str | None = None
     args: Any = None
+    takes: list[str] = Field(default_factory=list)  # The arguments in its schema, if that is a zod object.
 
 
 class Task(Scope):
@@ -163,6 +168,15 @@ class Run(Ending):
     steps: list[Step] = Field(default_factory=list)
     checkpoint: str | None = None
 
+    def scopes(self) -> Iterator[Scope]:
+        """Each of its tasks and tool calls, and those of the graphs that they called."""
+        for step in self.steps:
+            for task in step.tasks:
+                for scope in task.with_tools():
+                    yield scope
+                    for run in scope.graphs:
+                        yield from run.scopes()
+
 
 class Call(Run):
     """A run that the app itself began, or an `updateState`. Times are milliseconds since 1970."""
@@ -177,6 +191,11 @@ class Call(Run):
     started: float
     ended: float
     zone: int  # Minutes east of UTC.
+
+    @property
+    def thread_id(self) -> str | None:
+        thread_id = self.config.configurable.get("thread_id")
+        return None if thread_id is None else str(thread_id)
 
 
 def write_trace(path: str | os.PathLike[str], runs: Iterable[dict[str, Any]]) -> int:

@@ -4,5 +4,6 @@
 |---|---|
 | `settings.py` | What the file may say, and how it and its env file are read |
 | `loading.py` | `Project`: import the graphs, factories and other objects that the file names |
+| `translation.py` | The renames that the file declares, from JS's names to Python's and back |
 | `wire.py` | `Wire`: the one translation between a client's JSON and a graph's values |
 """

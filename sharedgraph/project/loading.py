@@ -14,6 +14,7 @@ from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.graph.builder import StateGraph
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.project.settings import read_env_file, read_settings
+from sharedgraph.project.translation import Translation, read_renames
 
 Graph = CompiledStateGraph[Any, Any]
 
@@ -26,8 +27,9 @@ class GraphSource:
     A factory without parameters is called once. One that `takes_config` is called whenever it is needed.
     """
 
-    def __init__(self, name: str, export: Any) -> None:
+    def __init__(self, name: str, export: Any, translation: Translation | None = None) -> None:
         self.name = name
+        self.translation = translation or Translation()
         self.takes_config = False
         self._factory = export
         self._graph: Graph | None = None
@@ -72,6 +74,7 @@ class Project:
             self.path /= "langgraph.json"
         self.folder = self.path.parent
         self.settings = read_settings(self.path)
+        self._translations = read_renames(self.settings.renames, self.settings.graphs)
 
     def apply_env(self) -> None:
         """Set the variables of `env` that are not set already. Its file may be missing, as in production."""
@@ -86,7 +89,7 @@ class Project:
         graphs = self.settings.graphs
         if name not in graphs:
             raise ConfigError(f'{self.path} has no graph "{name}". {nearest(name, graphs)}')
-        return GraphSource(name, self.load(graphs[name].path))
+        return GraphSource(name, self.load(graphs[name].path), self._translations[name])
 
     def store_options(self) -> dict[str, Any]:
         """The `index` and `ttl` keywords for the project's store."""

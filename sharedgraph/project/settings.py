@@ -93,6 +93,7 @@ class Settings(BaseModel):
     http: HttpSettings = HttpSettings()
     store: StoreSettings = StoreSettings()
     checkpointer: CheckpointerSettings = CheckpointerSettings()
+    renames: Any = None  # `translation.py` checks it.
 
 
 def read_settings(path: Path) -> Settings:

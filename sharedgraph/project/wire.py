@@ -10,8 +10,8 @@ import os
 import re
 from base64 import b64encode
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -22,11 +22,12 @@ import orjson
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from sharedgraph.control import UNSET, Command, Send
+from sharedgraph.control import INTERRUPT, UNSET, Command, Interrupt, Send
 from sharedgraph.engine import StateSnapshot
 from sharedgraph.errors import InvalidUpdateError
 from sharedgraph.messages import BaseMessage, to_message
 from sharedgraph.program.model import Program
+from sharedgraph.project.translation import Translation
 
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
 _MESSAGE_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -41,16 +42,23 @@ _log = logging.getLogger("sharedgraph")
 
 
 class Wire:
-    """The translation for one graph. `read_…` methods take a client's JSON, and `show_…` methods give it."""
+    """The translation for one graph. `read_…` methods take a client's JSON, and `show_…` methods give it.
 
-    def __init__(self, name: str, program: Program) -> None:
+    `translation` is that of the graph's `GraphSource`.
+    """
+
+    def __init__(self, name: str, program: Program, translation: Translation) -> None:
         self._name = name
         self._program = program
+        self._renames = bool(translation)
+        self._to_python = translation.to_python
+        self._to_js = translation.to_js
 
     def read_update(self, update: Any) -> Any:
         """An input or an edit, less the keys that the state lacks: front ends send those to any graph."""
         if not isinstance(update, dict):
             return update
+        update = self._to_python.state(update)
         keys = self._program.keys
         known = {*keys, *(alias for key in keys.values() for alias in key.aliases)}
         for name in list(update.keys() - known)[:10]:
@@ -69,29 +77,40 @@ class Wire:
         return Command(
             update=self.read_update(update),
             goto=[self._read_target(target) for target in (goto if isinstance(goto, list) else [goto])],
-            resume=UNSET if resume is None else resume,
+            resume=UNSET if resume is None else self._to_python.value(resume),
         )
 
     def _read_target(self, target: Any) -> str | Send:
         if isinstance(target, str):
             return self.read_node(target)
         if isinstance(target, dict) and isinstance(target.get("node"), str):
-            return Send(self.read_node(target["node"]), target.get("input"))
+            return Send(self.read_node(target["node"]), self._to_python.state(target.get("input")))
         raise InvalidUpdateError('A command\'s goto is the name of a node, or {"node", "input"}.')
 
     def read_node(self, name: str) -> str:
-        return name
+        return self._to_python.node(name)
 
     def read_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """A `configurable` or a `context`, as a new dict."""
-        return dict(settings)
+        return dict(self._to_python.config(dict(settings)))
 
     def show_node(self, name: str) -> str:
-        return name
+        return self._to_js.node(name)
 
     def show_values(self, values: Any) -> Any:
         """A state, or an update to one."""
-        return values
+        if not self._renames:
+            return values
+        if isinstance(values, dict) and INTERRUPT in values:
+            state = {name: value for name, value in values.items() if name != INTERRUPT}
+            return {**self.show_values(state), INTERRUPT: self.show_interrupts(values[INTERRUPT])}
+        return self._to_js.state(_flatten(values))
+
+    def show_interrupts(self, interrupts: Sequence[Interrupt]) -> Sequence[Interrupt]:
+        return [replace(each, value=self._show_data(each.value)) for each in interrupts]
+
+    def _show_data(self, value: Any) -> Any:
+        return self._to_js.value(_flatten(value)) if self._renames else value
 
     def show_input(self, state: Any) -> Any:
         """What a node was given, less the shared keys: their entries may come from other users' runs."""
@@ -106,7 +125,7 @@ class Wire:
         return {
             **self._show_checkpoint({**vars(snapshot), "tasks": [task._asdict() for task in snapshot.tasks]}),
             "created_at": snapshot.created_at,
-            "interrupts": snapshot.interrupts,
+            "interrupts": self.show_interrupts(snapshot.interrupts),
         }
 
     def _show_checkpoint(self, state: Mapping[str, Any]) -> dict[str, Any]:
@@ -126,6 +145,8 @@ class Wire:
             shown["input"] = self.show_input(task["input"])
         if task.get("result"):
             shown["result"] = self.show_values(task["result"])
+        if task.get("interrupts"):
+            shown["interrupts"] = self.show_interrupts(task["interrupts"])
         if task.get("error"):
             shown["error"] = redact(str(task["error"]))
         if isinstance(task.get("state"), StateSnapshot):
@@ -138,10 +159,15 @@ class Wire:
 
     def show_chunk(self, mode: str, chunk: Any) -> Any:
         """A chunk of one of the library's stream modes."""
-        if mode == "values":
+        if mode == "values" or (mode == "updates" and INTERRUPT in chunk):
             return self.show_values(chunk)
         if mode == "updates":
             return {self.show_node(node): self.show_values(update) for node, update in chunk.items()}
+        if mode == "messages" and self._renames:
+            message, metadata = chunk
+            return message, {**metadata, "langgraph_node": self.show_node(metadata["langgraph_node"])}
+        if mode == "custom":
+            return self._show_data(chunk)
         if mode == "tasks":
             return self._show_task(chunk)
         if mode == "checkpoints":

@@ -6,6 +6,7 @@ import pytest
 from parity.apps.record import HERE as APPS
 from parity.apps.record import install, record_with
 from parity.notebook.record import HERE as NOTEBOOK
+from parity.threads import releases
 from tests.support import service
 
 SOURCES = {"0.2.5": NOTEBOOK, "0.3.12": APPS / "memory", "1.7.5": APPS / "research"}
@@ -17,8 +18,12 @@ def js_app(tmp_path):
     """Writes JS source as `app.mjs` in a folder that has real LangGraph.js, and returns the folder."""
 
     def write(source, version="1.7.5"):
-        packages = install(SOURCES[version], Path(service("SHAREDGRAPH_TEST_NODE"))) / "node_modules"
-        (tmp_path / "node_modules").symlink_to(packages)
+        cache = Path(service("SHAREDGRAPH_TEST_NODE"))
+        if version == "langchain":  # The newest release, with the package that has `createAgent`.
+            folder = releases.install(cache, releases.NEWEST)
+        else:
+            folder = install(SOURCES[version], cache)
+        (tmp_path / "node_modules").symlink_to(folder / "node_modules")
         shutil.copy(Path(__file__).parent / "js" / "common.mjs", tmp_path)
         (tmp_path / "app.mjs").write_text(PREAMBLE + source, encoding="utf-8")
         return tmp_path

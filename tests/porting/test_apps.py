@@ -145,7 +145,7 @@ SLIPS = {
 
 @pytest.mark.parametrize(("app", "right", "wrong", "expected"), SLIPS.values(), ids=SLIPS)
 def test_a_slip_is_reported_where_it_is(port, app, right, wrong, expected):
-    found = replay(trace_of(app), port(app, right, wrong), rename=RENAME).difference
+    found = replay(trace_of(app), port(app, right, wrong), rename=RENAME, recorded_tools=False).difference
     assert (found.run, found.node, found.path) == expected
 
 
@@ -159,15 +159,17 @@ def test_a_failed_assertion_shows_the_place_and_both_values(port):
     ]
 
 
-def test_recorded_tools_do_not_run(port):
+def test_tools_do_not_run_unless_asked(port):
     graph = port("research", '    """Search the web."""', '    """Search the web."""\n    raise OSError')
-    assert replay(trace_of("research"), graph).difference.path == "error"
-    assert replay(trace_of("research"), graph, recorded_tools=True)
+    assert replay(trace_of("research"), graph, recorded_tools=False).difference.path == "error"
+    result = assert_replays(trace_of("research"), graph)
+    assert result.tools_not_run == ["web_search"]
+    assert 'The code of these tools did not run: "web_search".' in str(result)
 
 
 def test_a_recorded_tool_must_be_asked_the_same(port):
     graph = port("research", '{"query": sent["query"]}', '{"query": "anything"}')
-    found = replay(trace_of("research"), graph, recorded_tools=True).difference
+    found = replay(trace_of("research"), graph).difference
     assert (found.node, found.path, found.python) == ("research", "tool.args.query", "anything")
 
 

@@ -75,7 +75,7 @@ def port(call, texts, threads):
 def reports(trace, kind, texts, threads):
     """What is reported, over every order of the calls."""
     ports = [port(KINDS[kind][1], order, threads) for order in set(permutations(texts))]
-    found = [replay(trace, each, recorded_tools=True).difference for each in ports]
+    found = [replay(trace, each).difference for each in ports]
     return {each and (each.path, str(each.js), str(each.python)) for each in found}
 
 

@@ -29,9 +29,9 @@ def test_a_match_needs_no_node_key_or_sdk():
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stdout) == (
+    assert (done.returncode, done.stdout.splitlines()[0]) == (
         0,
-        "The port matches JS in 7 runs, 18 node calls, 3 model calls.\n",
+        "The port matches JS in 7 runs, 18 node calls, 3 model calls.",
     )
 
 

@@ -438,8 +438,9 @@ def test_an_agent_that_sends_each_tool_call_to_a_task_of_its_own(recorded):
 
         return create_agent(model, [price, buy], checkpointer=MemorySaver())
 
-    assert_replays(trace, port("3"), rename={"agent": "model"})
-    found = where(replay(trace, port("4"), rename={"agent": "model"}))
+    assert_replays(trace, port("3"), rename={"agent": "model"}, recorded_tools=False)
+    assert_replays(trace, port("4"), rename={"agent": "model"})
+    found = where(replay(trace, port("4"), rename={"agent": "model"}, recorded_tools=False))
     assert found == (2, "tools", "update.messages[0].content")
 
 

@@ -110,9 +110,10 @@ def test_a_tool_that_returns_an_object(recorded, version):
         ask = "ask", lambda state: {"messages": AIMessage(tool_calls=calls)}
         return chain(MessagesState, ask, ("tools", ToolNode([weather])))
 
-    assert_replays(trace, port({"temps": [1.0, 2.5]}))
+    assert_replays(trace, port({"temps": [1.0, 2.5]}), recorded_tools=False)
     for slip in ({"temps": [1, 2.6]}, json.dumps({"temps": [1, 2.5]})):
-        assert where(replay(trace, port(slip))) == (1, "tools", "update.messages[0].content")
+        result = replay(trace, port(slip), recorded_tools=False)
+        assert where(result) == (1, "tools", "update.messages[0].content")
 
 
 def test_an_image_in_another_form(recorded):

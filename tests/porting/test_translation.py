@@ -3,7 +3,7 @@
 import pytest
 
 from sharedgraph import ConfigError
-from sharedgraph.porting.translation import read_renames
+from sharedgraph.project.translation import read_renames
 
 NAMES = {
     "nodes": {"agent": "model"},

@@ -85,7 +85,7 @@ class Channels:
     def _typed(self, key: Key, value: Any) -> tuple[Any, str | None]:
         try:
             if not key.holds_messages:
-                return fit(value, key.hint, self.renames), None
+                return fit(self.renames.stored(value), key.hint, self.renames), None
             messages = to_messages([] if value is None else value)
         except ValueError as error:
             return (
@@ -137,6 +137,7 @@ class Channels:
         arg = {}
         for name, value in given.items():
             name = self.renames.find(name, keys) or self.renames.given.get(name, name)
+            value = self.renames.stored(value)
             arg[name] = fit(value, keys[name].hint, self.renames) if name in keys else value
         if "lg_tool_call" in arg:
             # `createReactAgent` sends each call beside the whole state. A ToolNode runs the last reply's.

@@ -21,6 +21,7 @@ from sharedgraph.porting.importer.sources.opening import open_source
 from sharedgraph.porting.importer.steps import JsThread
 from sharedgraph.porting.renames import Renames
 from sharedgraph.porting.wording import count_of
+from sharedgraph.project.translation import Translation
 from sharedgraph.scope import id_text
 from sharedgraph.storage.saver import BaseSaver
 
@@ -32,7 +33,7 @@ def import_js(
     graph: CompiledStateGraph[Any, Any],
     threads: Iterable[Any] | None = None,
     *,
-    rename: Mapping[str, str] | None = None,
+    rename: Mapping[str, str] | Translation | None = None,
     owners: Owners | None = None,
     owner_from_metadata: Mapping[str, str] | None = None,
     allow_unowned: bool = False,
@@ -64,13 +65,14 @@ def import_js(
     if isinstance(threads, str):
         raise ConfigError(f'threads= takes a list of ids, such as ["{threads}"].')
     ownership = _ownership(owners, owner_from_metadata, allow_unowned)
+    renames = Renames(declared=rename) if isinstance(rename, Translation) else Renames(rename)
     headers = dict(headers or {})
     if api_key is not None:
         headers["x-api-key"] = api_key
     with closing(open_source(source, schema, headers)) as opened, closing(LatestEntries()) as entries:
         if (graph_id or owner_from_metadata) and not opened.is_server:
             raise ConfigError("Only a server or its .langgraph_api folder has graph ids and thread metadata.")
-        job = _Import(opened, graph, saver, Renames(rename), ownership, items, ImportReport(dry_run=dry_run))
+        job = _Import(opened, graph, saver, renames, ownership, items, ImportReport(dry_run=dry_run))
         records = job.choose_threads(threads, graph_id)
         job.check_store()
         for done, (thread_id, record) in enumerate(records.items(), 1):

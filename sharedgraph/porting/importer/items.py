@@ -41,7 +41,7 @@ def read_entries(key: Key, scope: Mapping[str, str], update: Any, time: int, ren
     namespace = key.shared.namespace(key.name, scope)
     return [
         Entry(namespace, name, None if value is None else _entry(key, name, value, renames), time)
-        for name, value in (from_js(update) or {}).items()
+        for name, value in renames.stored(from_js(update) or {}).items()
     ]
 
 
@@ -86,6 +86,7 @@ def read_item(item: JsItem, keys: list[Key], renames: Renames) -> Change:
     """An item of a JS store. An entry of one of the shared `keys` moves to where the port looks for it."""
     labels = list(item.namespace)
     value = parse(item.value)
+    name = item.key
     data = None
     if len(labels) >= 4 and labels[0] == "scoped":
         for key in keys:
@@ -100,9 +101,10 @@ def read_item(item: JsItem, keys: list[Key], renames: Renames) -> Change:
                     )
                 # The id may hold a colon, which early JS stores did not escape.
                 labels = list(key.shared.namespace(key.name, {key.shared.scope[0]: ":".join(labels[3:])}))
-                data = _entry(key, item.key, value, renames)
+                [(name, value)] = renames.stored({item.key: value}).items()
+                data = _entry(key, name, value, renames)
                 break
-    change = Change(namespace_of(labels), key_of(item.key), data or encode(value, "the item"), ttl=None)
+    change = Change(namespace_of(labels), key_of(name), data or encode(value, "the item"), ttl=None)
     change.created_at, change.updated_at, change.expires_at = item[3:]
     return change
 

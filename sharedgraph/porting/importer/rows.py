@@ -187,7 +187,9 @@ class ThreadRows:
             unsaved = task.step.js.format < 4 and turn > (writes.answers.turn if writes.answers else -1)
             if alone and unsaved and not is_answer_map(given):
                 answers.append(given)
-        row.answers = tuple(self._channels.plain("an answer", answer) for answer in answers)
+        row.answers = tuple(
+            self._channels.plain("an answer", answer) for answer in self._channels.renames.stored(answers)
+        )
 
     def _tool_call(self, task: JsTask, row: TaskRow) -> dict[str, TaskRow]:
         """JS pauses a whole ToolNode, whereas here each call pauses by itself. One call must be the one."""

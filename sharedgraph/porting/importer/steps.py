@@ -185,7 +185,9 @@ class JsThread:
         if not id:
             # Early releases gave an interrupt no id. Its `ns` is the same at every level that repeats it.
             id = sha1(str(asked.get("ns", write.task)).encode(), usedforsecurity=False).hexdigest()[:32]
-        return id, self.channels.plain("an interrupt", from_js(asked.get("value")))
+        return id, self.channels.plain(
+            "an interrupt", self.channels.renames.stored(from_js(asked.get("value")))
+        )
 
     def add_task(self, step: Step, node: str, ids: Iterable[str], send: int | None = None) -> JsTask:
         """Add the task of a node, or of the step's Send at this place. JS knows it by one of `ids`."""

@@ -4,12 +4,29 @@ import { here, iterateWithin, newScope, within, wrap } from "./context.mjs";
 import { learnFrom } from "./secrets.mjs";
 import { ending, snapshot, valueOrCommand } from "./values.mjs";
 
+const TOKEN_LISTENER = /^(Stream\w*MessagesHandler|event_stream_tracer)$/;
+const NO_STREAM = /^(langsmith:)?nostream$/;
+const SETTING =
+  /^(temperature|top_?[pk]|max_?\w*tokens|\w+_?penalty|seed|stop(_?sequences)?|reasoning(_effort)?|thinking|parallel_tool_calls)$/i;
+
 export function patchModel(prototype, { require }) {
+  const canStream = (model) =>
+    !model.disableStreaming && model._streamResponseChunks !== prototype._streamResponseChunks;
+
+  /** Whether a call's tokens go to the graph's stream, or undefined if none could. */
+  function reachesStream(model, options) {
+    const { callbacks, tags = [] } = require("../runnables/config.cjs").ensureConfig(options);
+    const handlers = callbacks?.handlers ?? callbacks ?? [];
+    if (!(canStream(model) && handlers.some(({ name }) => TOKEN_LISTENER.test(name)))) return undefined;
+    return ![...tags, ...(model.tags ?? []), ...(callbacks.tags ?? [])].some((tag) => NO_STREAM.test(tag));
+  }
+
   function begin(scope, model, messages, options) {
     learnFrom(model);
     const request = {
       model: model.model ?? model.modelName,
       messages: snapshot(messages),
+      streamed: reachesStream(model, options),
     };
     scope.models.push(Object.assign(request, offered(model, options ?? {}, require)));
     return request;
@@ -32,10 +49,10 @@ export function patchModel(prototype, { require }) {
   wrap(prototype, "_streamIterator", function (call, input, options) {
     const { scope } = here();
     // A model that cannot stream is invoked instead, which is recorded above.
-    if (!scope || this.disableStreaming || this._streamResponseChunks === prototype._streamResponseChunks)
-      return call();
+    if (!(scope && canStream(this))) return call();
     const messages = this.constructor._convertInputToPromptValue(input).toChatMessages();
-    return relay(begin(scope, this, messages, options), iterateWithin({}, call()));
+    const request = Object.assign(begin(scope, this, messages, options), { chunked: true });
+    return relay(request, iterateWithin({}, call()));
   });
 }
 
@@ -54,7 +71,7 @@ async function* relay(request, chunks) {
   }
 }
 
-/** The tools and the output schema of a request. `tools` is left out if the model does not show them. */
+/** The settings, the tools and the output schema of a request. `tools` is left out if the model does not show them. */
 function offered(model, options, require) {
   let sent = {};
   try {
@@ -73,7 +90,9 @@ function offered(model, options, require) {
     options.tools ?? sent.tools ?? sent.toolConfig?.tools ?? (Object.keys(sent).length ? [] : undefined);
   const format = (sent.response_format ?? options.response_format)?.json_schema ?? sent.text?.format;
   const schema = format?.schema ?? options.ls_structured_output_format?.schema;
+  const settings = Object.entries({ ...sent, ...sent.generationConfig, ...sent.inferenceConfig });
   return {
+    settings: settings.length ? snapshot(Object.fromEntries(settings.filter(([name]) => SETTING.test(name)))) : undefined,
     tools: tools?.flatMap((tool) => tool.functionDeclarations ?? [tool]).map(describe),
     toolChoice: snapshot(options.tool_choice ?? sent.tool_choice),
     outputSchema: snapshot(schema),
@@ -89,6 +108,7 @@ export function patchTool(prototype) {
       name: this.name,
       id: isCall ? input.id : undefined,
       args: snapshot(isCall ? input.args : input),
+      takes: this.schema?.shape && Object.keys(this.schema.shape),
       ...newScope(),
     };
     scope.tools.push(use);

@@ -8,6 +8,7 @@ from datetime import date, datetime, timedelta, timezone
 from typing import NamedTuple
 
 from sharedgraph.errors import ConfigError
+from sharedgraph.porting.trace import Call
 
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 FORMS = {
@@ -34,6 +35,10 @@ class Clock(NamedTuple):
     started: float
     ended: float
     zone: int
+
+    @classmethod
+    def of(cls, call: Call) -> "Clock":
+        return cls(call.launched / 1e3, call.started / 1e3, call.ended / 1e3, call.zone)
 
 
 class Fresh:

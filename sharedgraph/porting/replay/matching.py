@@ -14,6 +14,7 @@ from sharedgraph.models.media import blocks_of, media_url
 from sharedgraph.porting.renames import Renames
 from sharedgraph.porting.replay.fresh import UUID, Fresh
 from sharedgraph.porting.stringify import as_js, json_stringify
+from sharedgraph.project.translation import Kind
 from sharedgraph.state.reducers import Overwrite
 
 Path: TypeAlias = "str | tuple[Path, str | int]"  # Linked, so that it costs nothing until it is shown.
@@ -35,17 +36,24 @@ class Mismatch(NamedTuple):
 
 
 class Matcher:
-    """JS values come to it as `from_js` gives them."""
+    """The rules by which two values are equal. JS values come to it as `from_js` gives them."""
 
     def __init__(self, renames: Renames, fresh: Fresh, ignore: Iterable[str]) -> None:
-        self.renames, self.fresh = renames, fresh
+        self.renames = renames
+        self.fresh = fresh
         globs = [".*".join(map(re.escape, path.split("*"))) for path in ignore]
         self._ignored = re.compile(rf"(?:{'|'.join(globs) or '(?!)'})(?:$|[.\[])", re.DOTALL)
 
-    def compare(self, path: str, js: Any, python: Any, exact: bool = False) -> Mismatch | None:
-        """The first mismatch, in which case no id stays paired. `exact` is for what a model reads."""
+    def compare(
+        self, path: str, js: Any, python: Any, exact: bool = False, kind: Kind = "fields"
+    ) -> Mismatch | None:
+        """The first mismatch, in which case no id stays paired.
+
+        `exact` is for values whose keys may not be renamed, such as what a model reads. `kind` says what
+        the outermost keys are.
+        """
         count = len(self.fresh.paired)
-        found = self._compare(path, js, python, exact)
+        found = self._compare(path, js, python, exact, kind)
         if found:
             self.fresh.unpair_after(count)
         return found
@@ -57,7 +65,9 @@ class Matcher:
         text = _spell(path)
         return None if self._ignored.match(text) else Mismatch(text, js, python, parting)
 
-    def _compare(self, path: Path, js: Any, python: Any, exact: bool) -> Mismatch | None:
+    def _compare(
+        self, path: Path, js: Any, python: Any, exact: bool, kind: Kind = "fields"
+    ) -> Mismatch | None:
         if isinstance(js, BaseMessage) or isinstance(python, BaseMessage):
             return self._messages(path, js, python, exact)
         if type(python) not in _SCALARS:
@@ -66,11 +76,10 @@ class Matcher:
             parting = js != python and self.fresh.parting(js, python)
             return self.mismatch(path, js, python, parting) if parting else None
         if isinstance(js, dict) and isinstance(python, dict):
-            return self._dicts(path, as_js(js), python, exact)
+            return self._dicts(path, as_js(js), python, exact, kind)
         if isinstance(js, list) and isinstance(python, list):
             for index in range(max(len(js), len(python))):
-                left, right = (side[index] if index < len(side) else MISSING for side in (js, python))
-                if found := self._compare((path, index), left, right, exact):
+                if found := self._compare((path, index), _at(js, index), _at(python, index), exact):
                     return found
             return None
         return None if self._same(js, python) else self.mismatch(path, js, python)
@@ -90,34 +99,51 @@ class Matcher:
             return bool(self.carry(js) == python)
         return type(js) is type(python) and bool(js == python)
 
-    def _dicts(self, path: Path, js: dict[str, Any], python: dict[str, Any], exact: bool) -> Mismatch | None:
-        rest = {key: value for key, value in python.items() if key not in js}
+    def _dicts(
+        self, path: Path, js: dict[str, Any], python: dict[str, Any], exact: bool, kind: Kind = "fields"
+    ) -> Mismatch | None:
+        surplus = {key: value for key, value in python.items() if key not in js}
         for key, value in js.items():
-            name = key if key in python else self._key(key, rest, exact)
-            other = MISSING if name is None else rest.pop(name, python[name])
-            if found := self._compare((path, name or key), value, other, exact):
+            name = self._renamed(kind, key, python, surplus, exact)
+            if name is None:
+                name = self._with_other_ids(key, surplus)
+            if name is None:
+                found = self._compare((path, key), value, MISSING, exact)
+            else:
+                surplus.pop(name, None)
+                found = self._compare((path, name), value, python[name], exact)
+            if found:
                 return found
-        # None is the only way for a class to leave a field `undefined`.
-        extras = (
-            self.mismatch((path, key), MISSING, value) for key, value in rest.items() if value is not None
-        )
-        return next(filter(None, extras), None)
+        for key, value in surplus.items():
+            # None is the only way for a class to leave a field `undefined`.
+            if value is not None and (found := self.mismatch((path, key), MISSING, value)):
+                return found
+        return None
 
-    def _key(self, key: str, others: Mapping[str, Any], exact: bool) -> str | None:
-        if not exact and (renamed := self.renames.find(key, others)):
-            return renamed
+    def _renamed(
+        self, kind: Kind, key: str, python: Mapping[str, Any], surplus: Mapping[str, Any], exact: bool
+    ) -> str | None:
+        if self.renames.is_declared and not exact:
+            return self.renames.match(kind, key, python)
+        if key in python:
+            return key
+        return None if exact else self.renames.match(kind, key, surplus)
+
+    def _with_other_ids(self, key: str, others: Mapping[str, Any]) -> str | None:
         if (known := self.fresh.translate(key)) in others:
             return known
         return next((other for other in others if not self.fresh.parting(key, other)), None)
 
     def _messages(self, path: Path, js: Any, python: Any, exact: bool) -> Mismatch | None:
         try:
-            left, right = to_message(js), to_message(python)
+            left = to_message(js)
+            right = to_message(python)
         except InvalidMessageError:
             return self.mismatch(path, js, python)
         if left.type != right.type:
             return self.mismatch(path, left, right)
-        ours, theirs = _compared(left, exact), _compared(right, exact)
+        ours = _compared(left, exact)
+        theirs = _compared(right, exact)
         if left.type == "tool" and not (left.name and right.name):
             ours["name"] = theirs["name"] = None
         if left.type == "tool" and ours["content"] != theirs["content"]:
@@ -132,31 +158,38 @@ class Matcher:
             if left.type != "remove" and _MADE_ID.fullmatch(str(left.id)) and UUID.fullmatch(str(right.id)):
                 self.fresh.pair(left.id, right.id)
             else:
-                ours["id"], theirs["id"] = left.id, right.id
+                ours["id"] = left.id
+                theirs["id"] = right.id
         if ours == theirs:
             return None
         # The arguments of a call are the model's own, so no key in them is renamed.
         return self._dicts(path, ours, theirs, exact=True)
 
-    def carry(self, value: Any, rename: bool = True) -> Any:
-        """A JS value as the port should get it: with the port's ids, and the keys that were renamed."""
+    def carry(self, value: Any) -> Any:
+        """A JS value as the port should get it: with the keys that were renamed, and the port's ids."""
+        return self.with_ids(self.renames.fields(value))
+
+    def with_ids(self, value: Any) -> Any:
+        """A copy of a JS value, with the port's ids."""
         if isinstance(value, str):
             return self.fresh.translate(value, given=True)
         if isinstance(value, BaseMessage):
-            return type(value)(**self.carry(value.fields(), rename=False))
+            return type(value)(**self.with_ids(value.fields()))
         if isinstance(value, dict):
-            names = self.renames.given if rename else {}
-            return {
-                names.get(key) or self.carry(key): self.carry(item, rename) for key, item in value.items()
-            }
+            return {self.with_ids(key): self.with_ids(item) for key, item in value.items()}
         if isinstance(value, (list, set)):
-            return type(value)(self.carry(item, rename) for item in value)
+            return type(value)(self.with_ids(item) for item in value)
         return value
+
+
+def _at(items: list[Any], index: int) -> Any:
+    return items[index] if index < len(items) else MISSING
 
 
 def _compared(message: BaseMessage, for_model: bool) -> dict[str, Any]:
     """A message without what the provider or the library adds, such as usage and metadata."""
-    own, content = vars(message), message.content
+    own = vars(message)
+    content = message.content
     if isinstance(content, list) and all(
         isinstance(b, dict) and b.keys() == {"type", "text"} for b in content
     ):
@@ -173,10 +206,8 @@ def _compared(message: BaseMessage, for_model: bool) -> dict[str, Any]:
     elif message.type == "tool":
         fields["tool_call_id"] = own["tool_call_id"]
     if not for_model:
-        fields["additional_kwargs"], fields["artifact"] = (
-            own.get("additional_kwargs", {}),
-            own.get("artifact"),
-        )
+        fields["additional_kwargs"] = own.get("additional_kwargs", {})
+        fields["artifact"] = own.get("artifact")
     return fields
 
 

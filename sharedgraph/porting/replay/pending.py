@@ -37,10 +37,13 @@ class Stray(NamedTuple):
 
 
 class Pending(Generic[V, T]):
-    """`items` is what JS did of one kind in one task, and the port has yet to do."""
+    """The calls of one kind that JS made in one task, and the port has yet to make."""
 
     def __init__(self, visit: V, kind: str, items: Iterable[T], describe: Callable[[T], Any]) -> None:
-        self.visit, self.kind, self.items, self.describe = visit, kind, list(items), describe
+        self.visit = visit
+        self.kind = kind
+        self.items = list(items)
+        self.describe = describe
         self.strays: list[Stray] = []
         self._order: tuple[int, ...] = ()
         self._lent = 0  # So many of the first items have answered a stray.
@@ -65,8 +68,12 @@ class Pending(Generic[V, T]):
             self.visit.findings.unsettled.append(self.settle)
         self.strays.append(stray)
 
+    def omitted(self) -> list[T]:
+        """The calls that the port has not made. One that answered a stray is reported with that stray."""
+        return self.items[self._lent :]
+
     def omissions(self) -> Iterator[Mismatch | None]:
-        for item in self.items:
+        for item in self.omitted():
             yield self.visit.matcher.mismatch(self.kind, self.describe(item), MISSING)
 
     def settle(self) -> None:

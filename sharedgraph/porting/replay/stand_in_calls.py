@@ -1,8 +1,8 @@
 """Compares a port's model and tool calls with the recorded ones, and answers them as JS was answered."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, get_type_hints
 
 from sharedgraph.control import Command
 from sharedgraph.engine import Instrument, ModelCall, ToolCall, interrupt
@@ -12,9 +12,10 @@ from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.replay.findings import CutShort
 from sharedgraph.porting.replay.follower import Follower
 from sharedgraph.porting.replay.json_schemas import canonical
-from sharedgraph.porting.replay.matching import Mismatch
+from sharedgraph.porting.replay.matching import MISSING, Mismatch
+from sharedgraph.porting.replay.model_notes import model_notes
 from sharedgraph.porting.replay.pending import claim, unanswerable
-from sharedgraph.porting.replay.visit import describe_tool_use
+from sharedgraph.porting.replay.visit import Visit
 from sharedgraph.porting.stringify import json_stringify
 
 
@@ -27,8 +28,11 @@ class RecordedError(Exception):
 
 
 class StandInCalls(Instrument):
+    """The instrument that takes the place of the port's models and, unless they are to run, of its tools."""
+
     def __init__(self, follower: Follower) -> None:
-        self._follower, self._matcher = follower, follower.matcher
+        self._follower = follower
+        self._matcher = follower.matcher
 
     @contextmanager
     def model(self, call: ModelCall) -> Iterator[None]:
@@ -37,9 +41,11 @@ class StandInCalls(Instrument):
             claimed = claim(homes, call.messages, lambda each: self._compare(*each, call))
             if claimed is None:
                 raise unanswerable(visits, "model")
-            request = claimed[1][1]
-            self._follower.result.model_calls += 1
+            visit, (_, request) = claimed
+            self._follower.model_calls += 1
+            self._follower.seen.notes.update(model_notes(visit.name, request, call))
             reply = self._matcher.carry(from_js(request.reply))
+            visit.calls_made["models"].append({"messages": call.messages, "reply": reply})
         if request.error:
             raise RecordedError(request.error)
         if not isinstance(reply, AIMessage):
@@ -70,37 +76,81 @@ class StandInCalls(Instrument):
 
     @contextmanager
     def tool(self, call: ToolCall) -> Iterator[None]:
-        if not self._follower.tools_run:
-            call.result = self._recorded_result(call)
-        yield
-
-    def _recorded_result(self, call: ToolCall) -> Any:
+        """A call is compared even if the tool is to run, since when it runs matters as much as its result."""
+        follower = self._follower
         python = {"name": call.name, "args": call.args, "id": call.id}
-
-        def differs(use: trace.ToolUse) -> Mismatch | None:
-            js = {**describe_tool_use(use), "id": use.id or call.id}
-            return self._matcher.compare("tool", js, {**python, "id": call.id or use.id}, exact=True)
-
-        with self._follower.visiting() as visits:
-            claimed = claim([visit.tools for visit in visits], python, differs)
+        with follower.visiting() as visits:
+            claimed = claim([visit.tools for visit in visits], python, lambda use: self._differs(use, call))
             if claimed is None:
                 raise unanswerable(visits, "tool")
             visit, use = claimed
-            result = self._follower.given(visit.task.run.program, use, as_update=False)
-            questions = self._matcher.carry([from_js(each.value) for each in use.interrupts])
+            visit.calls_made["tools"].append(python)
+        try:
+            if not follower.tools_run:
+                follower.seen.tools_not_run.add(call.name)
+                call.result = self._recorded_result(visit, use, call)
+            yield
+        except NotImplementedError as error:
+            # A `ToolNode` would tell the model, and so hide that the tool is not written.
+            with follower.visiting():
+                visit.report(Mismatch("tool.error", MISSING, error))
+            raise
+        finally:
+            if use.id and use.status != "paused":
+                follower.findings.finished_tools.add((visit.record.id, use.id))
+
+    def _differs(self, use: trace.ToolUse, call: ToolCall) -> Mismatch | None:
+        schemas = getattr(call.tool, "args", {})
+        js_args = _arguments_seen(from_js(use.args), schemas, use.takes)
+        python_args = _arguments_seen(call.args, schemas, use.takes)
+        js = {"name": use.name, "args": js_args, "id": use.id or call.id}
+        python = {"name": call.name, "args": python_args, "id": call.id or use.id}
+        return self._matcher.compare("tool", js, python, exact=True)
+
+    def _recorded_result(self, visit: Visit, use: trace.ToolUse, call: ToolCall) -> Any:
+        feeder = self._follower.feeder
+        run = visit.task.run
+        with self._follower.visiting():
+            questions = [feeder.value(each.value) for each in use.interrupts]
+            if use.command is None:
+                result = feeder.value(use.value)
+            elif use.command.graph and run.caller:
+                result = feeder.command(run.caller.run.program, use.command)
+            else:
+                result = feeder.command(run.program, use.command)
         while questions:
             interrupt(questions[0])  # Any that was asked before has its answer, and returns.
         if use.error:
             raise RecordedError(use.error)
         if use.status not in ("done", "escaped"):
             raise CutShort("JS did not wait for this tool.")
-        if call.id is None:
-            return result.content if isinstance(result, ToolMessage) else result
-        if isinstance(result, (ToolMessage, Command)):
+        if isinstance(result, Command):
             return result
-        return ToolMessage(
-            result if isinstance(result, str) else json_stringify(result), call.id, name=call.name
-        )
+        if isinstance(result, ToolMessage):
+            return result if call.id else result.content
+        if call.id is None:
+            return feeder.typed(result, _return_type(call.tool))
+        text = result if isinstance(result, str) else json_stringify(result)
+        return ToolMessage(text, call.id, name=call.name)
+
+
+def _arguments_seen(args: Any, schemas: Mapping[str, Any], js_takes: list[str]) -> Any:
+    """The arguments that reach a tool's code: with its defaults, less those that neither side takes."""
+    if not isinstance(args, Mapping):
+        # A tool with one argument may be given just its value.
+        return dict.fromkeys(schemas, args) if len(schemas) == 1 else args
+    if not schemas and not js_takes:
+        return dict(args)
+    defaults = {
+        name: schema["default"] for name, schema in schemas.items() if schema.get("default") is not None
+    }
+    return defaults | {name: value for name, value in args.items() if name in schemas or name in js_takes}
+
+
+def _return_type(tool: Any) -> Any:
+    with suppress(NameError, TypeError):  # It names a local class, or the tool is no plain function.
+        return get_type_hints(tool.func).get("return")
+    return None
 
 
 def _answer_tool(request: trace.Request, call: ModelCall) -> dict[str, Any] | None:

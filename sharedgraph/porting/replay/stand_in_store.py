@@ -57,7 +57,7 @@ class StandInStore(RecordedStore):
 
     def _check_write(self, python: dict[str, Any]) -> None:
         def differs(write: trace.StoreUse) -> Mismatch | None:
-            return self.matcher.compare("store.put", describe_write(write), python)
+            return self.compare_item("store.put", describe_write(write), python)
 
         with self._visiting() as visits:
             homes = [visit.writes for visit in visits]
@@ -77,7 +77,7 @@ class StandInStore(RecordedStore):
         def differs(use: trace.StoreUse) -> Mismatch | None:
             js = {"query": use.query or None, "filter": from_js(use.filter or None)}
             js |= {"limit": use.limit, "offset": use.offset}
-            return matcher.compare(f"store.{op}", {"key": use.key} if op == "get" else js, asked)
+            return self.compare_item(f"store.{op}", {"key": use.key} if op == "get" else js, asked)
 
         with self._visiting() as visits:
             for visit in visits:

@@ -9,7 +9,8 @@ from sharedgraph.control import START
 from sharedgraph.engine import Paused, RunView, TaskView
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.replay.findings import CutShort, Diverged, Finding, Findings
+from sharedgraph.porting.replay.agents import without_jump
+from sharedgraph.porting.replay.findings import CutShort, Diverged, Finding, Findings, stub_in
 from sharedgraph.porting.replay.matching import MISSING, Matcher, Mismatch
 from sharedgraph.porting.replay.recorded_store import RecordedStore
 from sharedgraph.program.model import Program
@@ -17,7 +18,10 @@ from sharedgraph.storage.addresses import checkpoint_text
 
 
 class Walk:
-    """Differences are sorted by `order`, so the first is the same however parallel tasks interleave."""
+    """A run of the port, paired with a recorded one.
+
+    Differences are sorted by `order`, so the first is the same however parallel tasks interleave.
+    """
 
     def __init__(
         self,
@@ -74,7 +78,8 @@ class Walk:
         return record, position
 
     def _open_step(self, tasks: Sequence[TaskView]) -> None:
-        self._tasks, self._records = tasks, {}
+        self._tasks = tasks
+        self._records = {}
         names = sorted(task.node.name for task in tasks)
         step = self._next_step(names)
         if step is None and self.record.status == "stopped":
@@ -84,7 +89,8 @@ class Walk:
         differs = self.findings.found or self.findings.unsettled
         if step is None or (differs and not self.prefix) or self._names(step) != names:
             return
-        self._open, places = step, self.findings.places
+        self._open = step
+        places = self.findings.places
         places.setdefault(step.checkpoint, checkpoint_text(self.run.checkpoint))
         waiting: dict[str, deque[trace.Task]] = defaultdict(deque)
         for record in sorted(step.tasks, key=lambda record: record.sent):
@@ -100,7 +106,8 @@ class Walk:
         """Pass over the steps that run nothing in the port: the input, and one that a pause had finished."""
         for index in range(self.index + 1, len(self.record.steps)):
             step = self.record.steps[index]
-            self.index, self.number = index, step.number
+            self.index = index
+            self.number = step.number
             is_input = step.tasks[0].node == START
             ran = not is_input and any(task.status for task in step.tasks)
             if ran or self._names(step) == names:
@@ -118,11 +125,16 @@ class Walk:
         """The routes that led here agreed, so the fault lies in when a node waits or the run pauses."""
         js = self._names(step) if step else []
         odd = min(name for name in {*js, *python} if js.count(name) != python.count(name))
-        number = step.number if step else None if self.number is None else self.number + 1
+        number = None
+        if step:
+            number = step.number
+        elif self.number is not None:
+            number = self.number + 1
         self.report(Mismatch("nodes", js, python), odd, number, (*self.order, self.index, -1))
 
     def _close_step(self) -> None:
-        step, self._open = self._open, None
+        step = self._open
+        self._open = None
         if step and not self._tasks[0].is_current:
             self._compare_state(step, self._tasks)
 
@@ -134,8 +146,9 @@ class Walk:
                 writers = (task.node.name for task in tasks if any(name == key for name, _ in task.update()))
                 self.report(found, next(writers, self._names(step)[0]))
 
-        values = self.run.values
-        for key, found in compare_values(self.matcher, self.run.program, step.state or {}, values):
+        program = self.run.program
+        state = without_jump(step.state or {}, program)
+        for key, found in compare_values(self.matcher, program, state, self.run.values):
             blame(key, found)
         for key, shared in step.shared.items():
             blame(self.matcher.renames.key(self.run.program, key), self._compare_shared(key, shared))
@@ -148,20 +161,21 @@ class Walk:
             return self.matcher.mismatch(f"store.{key}.namespace", namespace, python)
         # Any further entry is from a subgraph or a sibling, whose writes a JS run does not see.
         stored = self.store.entries(namespace)
-        names = [
-            self.matcher.renames.find(self.matcher.fresh.translate(name), stored) for name in shared.entries
-        ]
+        js_names = map(self.matcher.fresh.translate, shared.entries)
+        names = [self.matcher.renames.match("fields", name, stored) for name in js_names]
         values = {name: decode(stored[name]) for name in names if name}
         return self.matcher.compare(f"store.{key}", from_js(shared.entries), values)
 
     def _namespace(self, key: str, shared: trace.Shared) -> tuple[str, ...]:
         _, scope, _, owner = shared.namespace
-        program, renames = self.run.program, self.matcher.renames
-        scope = renames.find(scope, program.scope_keys) or scope
-        return "scoped", scope, renames.key(program, key), self.matcher.carry(owner)
+        program = self.run.program
+        renames = self.matcher.renames
+        scope = renames.match("config", scope, program.scope_keys) or scope
+        return "scoped", scope, renames.key(program, key), self.matcher.with_ids(owner)
 
     def finish(self, error: BaseException | None) -> None:
-        record, paused = self.record, isinstance(error, Paused)
+        record = self.record
+        paused = isinstance(error, Paused)
         self._close_step()
         if record.checkpoint:
             self.findings.places.setdefault(record.checkpoint, checkpoint_text(self.run.checkpoint))
@@ -179,10 +193,16 @@ class Walk:
 
 def compare_errors(matcher: Matcher, record: trace.Ending, error: BaseException | None) -> Mismatch | None:
     """Both sides must fail or neither. Each language words its errors in its own way."""
+    js = describe_error(record) or MISSING
+    if stub_in(error):
+        return Mismatch("error", js, error)  # Code that is not written matches nothing, not even a failure.
     if isinstance(error, Exception) == (record.status == "failed"):
         return None
-    js = f"{record.error.name}: {record.error.message}" if record.error else MISSING
     return matcher.mismatch("error", js, error if isinstance(error, Exception) else MISSING)
+
+
+def describe_error(record: trace.Ending) -> str | None:
+    return f"{record.error.name}: {record.error.message}" if record.error else None
 
 
 def compare_values(

@@ -10,7 +10,8 @@ from uuid import uuid4
 from sharedgraph.engine import Instrument, ModelCall, TaskView, ToolCall
 from sharedgraph.errors import ScopeMismatchError
 from sharedgraph.graph.compiled import CompiledStateGraph
-from sharedgraph.porting.replay.replayer import fields_of_context, replay
+from sharedgraph.porting.replay.feeding import fields_of_context
+from sharedgraph.porting.replay.replayer import replay
 from sharedgraph.porting.replay.results import ReplayResult
 from sharedgraph.porting.sandbox import Sandbox, complete
 from sharedgraph.program.config import combine
@@ -19,16 +20,27 @@ from sharedgraph.storage.memory_store import MemoryStore
 
 def assert_replays(
     trace: str | os.PathLike[str],
-    graph: CompiledStateGraph,
+    graph: CompiledStateGraph | str,
     *,
+    project: str | os.PathLike[str] = "langgraph.json",
     rename: Mapping[str, str] | None = None,
-    recorded_tools: bool = False,
+    each_node: bool = False,
+    recorded_tools: bool = True,
     ignore: Iterable[str] = (),
     fresh: Iterable[str] = (),
 ) -> ReplayResult:
     """`replay`, with a difference raised as an `AssertionError`."""
     __tracebackhide__ = True
-    result = replay(trace, graph, rename=rename, recorded_tools=recorded_tools, ignore=ignore, fresh=fresh)
+    result = replay(
+        trace,
+        graph,
+        project=project,
+        rename=rename,
+        each_node=each_node,
+        recorded_tools=recorded_tools,
+        ignore=ignore,
+        fresh=fresh,
+    )
     if not result:
         raise AssertionError(str(result))
     return result

@@ -55,7 +55,7 @@ class Translator:
 
     def _keys(self, kind: Kind, value: Any) -> Any:
         if isinstance(value, list):
-            return [self.value(item) for item in value]
+            return [self._keys(kind, item) for item in value]
         if not isinstance(value, dict) or is_message(value):
             return value
         names = {key: self.name(kind, key) for key in value}

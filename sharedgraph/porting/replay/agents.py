@@ -1,0 +1,21 @@
+"""What JS's `createAgent` writes to its state for its own use, and `create_agent` does not."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sharedgraph.program.model import Program
+
+_JUMP = "jumpTo"
+_HOOKS = (".before_agent", ".before_model", ".after_model", ".after_agent")
+
+
+def without_jump(values: Mapping[str, Any], program: Program) -> Mapping[str, Any]:
+    """JS passes a middleware's jump through the state. What it leads to is compared as the route."""
+    if any(name.endswith(_HOOKS) for name in program.nodes) and "jump_to" not in program.keys:
+        return {key: value for key, value in values.items() if key != _JUMP}
+    return values
+
+
+def is_hook(node: str) -> bool:
+    """Whether this is a middleware's node. In JS, one that returns anything also restates all the state."""
+    return node.endswith(_HOOKS)
