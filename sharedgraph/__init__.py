@@ -159,6 +159,7 @@ if TYPE_CHECKING:
     from sharedgraph.state.annotation import Annotation as Annotation
     from sharedgraph.state.chat import MessagesAnnotation as MessagesAnnotation
     from sharedgraph.state.chat import MessagesState as MessagesState
+    from sharedgraph.state.lazy import SharedEntries as SharedEntries
     from sharedgraph.state.reducers import Overwrite as Overwrite
     from sharedgraph.state.reducers import add_messages as add_messages
     from sharedgraph.state.shared import SharedValue as SharedValue
@@ -335,6 +336,7 @@ _NAMES_BY_MODULE = {
     "state.annotation": ["Annotation"],
     "state.chat": ["MessagesAnnotation", "MessagesState"],
     "state.reducers": ["Overwrite", "add_messages"],
+    "state.lazy": ["SharedEntries"],
     "state.shared": ["SharedValue"],
     "storage.cache": ["MemoryCache"],
     "storage.items": ["GetOp", "ListNamespacesOp", "PutOp", "Record", "SearchOp"],

@@ -58,3 +58,9 @@ def test_approval(snapshot):
 
 def test_map_reduce():
     assert run("map_reduce.py") == "[('to', 4), ('be', 3)]\n"
+
+
+def test_recall():
+    *_, ines, otto = run("recall.py").splitlines()
+    assert "beagle" in ines and "thunder" in ines
+    assert otto.endswith("Nothing is known.")

@@ -51,9 +51,9 @@ def add_form(cls: type, form: Form) -> None:
     _loaders[form.tag] = form.load
 
 
-def add_dict_form(cls: type) -> None:
-    """Have a subclass of `dict` saved as a plain one, since it stands for nothing more."""
-    _by_class[cls] = AS_DICT
+def add_dict_form(cls: type, items: Callable[[Any], dict[Any, Any]] = AS_DICT.dump) -> None:
+    """Have a mapping saved as a plain dict, since it stands for nothing more."""
+    _by_class[cls] = AS_DICT._replace(dump=items)
 
 
 def form_of(cls: type) -> Form | None:

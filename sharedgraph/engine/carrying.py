@@ -92,10 +92,13 @@ def put_off(rows: Mapping[str, TaskRow], finished: Iterable[str], checkpoint: in
 
 def _what_outlives(row: TaskRow, notes: Notes) -> Notes:
     kept = Notes(notes.entries_seen, notes.entries_left, unanswered=notes.unanswered)
+    kept.reads_seen = notes.reads_seen
     if notes.entries_seen and row.asked:
         kept.unanswered = digest(read(dict(row.questions)[row.asked]))
     if any(call.wrote_shared for call in notes.calls):
         kept.calls = notes.calls
+        kept.reads_left = notes.reads_left
+        kept.own_writes = notes.own_writes
         kept.edits = notes.edits
     return kept
 

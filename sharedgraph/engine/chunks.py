@@ -8,6 +8,7 @@ from sharedgraph.control import INTERRUPT, START, Interrupt
 from sharedgraph.engine.commit import own_metadata
 from sharedgraph.engine.metadata import trigger
 from sharedgraph.engine.run import Run
+from sharedgraph.engine.shared import hide_lazy_keys
 from sharedgraph.engine.signals import Handoff
 from sharedgraph.engine.snapshots import by_key, describe_checkpoint, describe_task
 from sharedgraph.engine.task import Task
@@ -21,7 +22,7 @@ _DETAILED = frozenset({"tasks", "checkpoints", "debug"})
 
 def values(run: Run, state: State) -> None:
     if "values" in run.listeners.modes:
-        run.listeners.send(run.position.ns, "values", run.shared.expose(run.output(state)))
+        run.listeners.send(run.position.ns, "values", run.shared.show(run.output(state)))
 
 
 def interrupts(run: Run, asked: Sequence[Interrupt]) -> None:
@@ -85,7 +86,7 @@ def _shown(run: Run, task: Task) -> list[tuple[str, Any]]:
     shown = []
     for name, value in task.result.shown:
         if name in run.shared.lent:
-            value = run.shared.expose({name: value})[name]
+            value = run.shared.show({name: value}).get(name, {})
         shown.append((name, value if type(value) in ATOMS else copy_value(value)))
     return shown
 
@@ -124,7 +125,7 @@ def _task_start(run: Run, task: Task) -> dict[str, Any]:
     return {
         "id": task.id,
         "name": task.node.name,
-        "input": run.input_of(task),
+        "input": hide_lazy_keys(run.input_of(task)),
         "triggers": [trigger(run, task)],
         "interrupts": [],
         "metadata": metadata,
@@ -146,7 +147,7 @@ def _checkpoint(run: Run) -> dict[str, Any]:
     return {
         "config": locate(address, at.ns, at.id, at.parents),
         "parent_config": locate(address, at.ns, at.parent_id, at.parents) if at.parent_id else None,
-        "values": run.shared.expose(at.state.values),
+        "values": run.shared.show(at.state.values),
         "metadata": describe_checkpoint(at.source, at.step, at.parents, run.committer.metadata),
         "next": [task.node.name for task in tasks],
         "tasks": [task._asdict() for task in described],

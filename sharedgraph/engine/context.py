@@ -112,7 +112,7 @@ class NodeContext:
 
     def state(self) -> Any:
         """The graph's state as its node would get it, even if a `Send` has given it something else."""
-        return self.run.shared.view(self.task.node.schema, self.task.position.state.values)
+        return self.run.shared.view(self.task.node.schema, self.task.position.state.values, self.task)
 
     def interrupt(self, value: Any) -> Any:
         """Return the answer to the task's next interrupt, or pause until there is one."""
@@ -163,7 +163,7 @@ class NodeContext:
         return message_id in self.run.family.streamed
 
     async def call(self, action: Action, arg: Any, is_router: bool = False) -> Any:
-        """Call users' code in the way that suits the host. A router is trusted not to block."""
+        """Call users' code in the way that suits the host. Only a lazy key makes a router block."""
         try:
             if action.native:
                 return await action.native.run_in(self, arg)
@@ -173,7 +173,7 @@ class NodeContext:
                 return await action.afn(arg, **wanted)
             if action.fn is None:
                 result = action.afn(arg, **wanted)  # type: ignore[misc]
-            elif host.is_async and not is_router:
+            elif host.is_async and (not is_router or self.run.shared.lazy):
                 result = await host.thread(partial(action.fn, arg, **wanted))
             else:
                 result = action.fn(arg, **wanted) if wanted else action.fn(arg)

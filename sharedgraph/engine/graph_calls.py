@@ -122,6 +122,13 @@ class GraphCalls:
             self._earlier.append(call)
         return fresh
 
+    @property
+    def strict(self) -> bool:
+        return self._strict
+
+    def set_strict(self, strict: bool) -> None:
+        self._strict = strict
+
     def is_for_other_input(self, call: GraphCall) -> bool:
         return self._strict and bool(call.changed_inputs())
 

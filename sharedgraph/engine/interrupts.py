@@ -161,6 +161,13 @@ class Answers:
             self._for_subtask.append((asked, answer))
 
     @property
+    def strict(self) -> bool:
+        return self._strict
+
+    def set_strict(self, strict: bool) -> None:
+        self._strict = strict
+
+    @property
     def has_early(self) -> bool:
         return self._early is not None
 

@@ -10,6 +10,7 @@ from sharedgraph.engine.attempts import perform
 from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.metadata import task_tags
 from sharedgraph.engine.run import Run
+from sharedgraph.engine.shared import load_lazily
 from sharedgraph.engine.signals import HandedUp
 from sharedgraph.engine.subtasks import call_with_subtasks
 from sharedgraph.engine.task import NO_RESULT, Task
@@ -131,7 +132,7 @@ async def _route(context: NodeContext) -> None:
     goto: list[str] = []
     sends: list[Packet] = []
     for router in task.node.routers:
-        view = run.shared.view(router.schema, state.values, entries)
+        view = run.shared.view(router.schema, state.values, task, entries)
         chosen = await context.call(router.action, view, is_router=True)
         targets = chosen if isinstance(chosen, (list, tuple)) else [chosen]
         if router.paths is not None:
@@ -152,6 +153,9 @@ async def _entries_after(context: NodeContext) -> Mapping[str, Entries]:
     if not task.result.shared:
         return entries
     changes = changes_for(run.call.program.keys, task.result, task.result.shared)
+    for each in entries.values():
+        reduced = [change.key for change in changes if change.compute and change.namespace == each.namespace]
+        await load_lazily(context.host, each, reduced)
     try:
         return {name: each.after(changes, predict=True) for name, each in entries.items()}
     except Rejected as rejected:

@@ -221,8 +221,8 @@ class Run:
     def input_of(self, task: Task) -> Any:
         """What a task's node is called with."""
         if task.packet:
-            return self.shared.expose_argument(task.packet[1])
-        return self.shared.view(task.node.schema, task.position.state.values)
+            return self.shared.expose_argument(task.packet[1], task)
+        return self.shared.view(task.node.schema, task.position.state.values, task)
 
     def state_after(self, result: TaskResult, alone: bool = True) -> State:
         """The state with one result applied. If that is `alone` in its step, it is the step's outcome too."""

@@ -13,11 +13,22 @@ from sharedgraph.engine.digests import digest
 from sharedgraph.errors import ConfigError
 from sharedgraph.program.model import Program
 from sharedgraph.scope import require_scope
-from sharedgraph.state.entries import Entries
-from sharedgraph.state.handouts import Handout, Handouts, Placeholder, fill, has_placeholders
-from sharedgraph.state.isolation import ATOMS, StateView, copy_value, isolated, view_of
+from sharedgraph.state.entries import Entries, dump_entry, load_entry
+from sharedgraph.state.entry_cache import load_entries
+from sharedgraph.state.handouts import (
+    HOLDERS,
+    Handout,
+    Handouts,
+    Placeholder,
+    fill,
+    has_placeholders,
+    names_to_load,
+)
+from sharedgraph.state.isolation import ATOMS, StateView, copy_value, isolated, peek, view_of
+from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries
 from sharedgraph.state.merge import Validate
 from sharedgraph.state.schema import Key, Schema
+from sharedgraph.storage.items import check_size
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import Change
 
@@ -66,7 +77,7 @@ class SharedState:
 
     def _validate_lent(self, validate: Validate, values: dict[str, Any], written: Iterable[str]) -> Any:
         held = [name for name in self.lent if has_placeholders(values.get(name))]
-        filled = {name: fill(values[name], self.lent[name]) for name in held}
+        filled = {name: copy_value(fill(values[name], self.lent[name])) for name in held}
         converted = validate({**values, **filled}, written)
         return {name: value for name, value in converted.items() if name not in held}
 
@@ -91,17 +102,43 @@ class SharedState:
 
     async def read(self, call: Call, host: Host) -> dict[str, Entries]:
         """The entries as the store has them now."""
-        found = {}
+        found: dict[str, Entries] = {}
         for key in call.program.shared:
             assert key.shared and call.store
             namespace = key.shared.namespace(key.name, self.scope)
-            stored = await host.storage(call.store.blocking, call.store.entries, namespace)
-            # Entries that are decoded already are reused, or each subgraph would decode them all.
-            earlier = self._latest.get(namespace)
-            if earlier and (earlier.key.entry_type, earlier.key.shared) != (key.entry_type, key.shared):
-                earlier = None
-            found[key.name] = Entries(key, namespace, stored, earlier)
+            if key.shared.lazy:
+                check_size(namespace)
+                found[key.name] = LazyEntries(key, namespace, call.store)
+            else:
+                # Entries that are decoded already are reused, or each subgraph would decode them all.
+                earlier = self._latest.get(namespace)
+                found[key.name] = await load_entries(host, call.store, key, namespace, earlier)
         return found
+
+    @property
+    def lazy(self) -> dict[str, LazyEntries]:
+        visible = (*self.entries.items(), *self.lent.items())
+        return {name: each for name, each in visible if isinstance(each, LazyEntries)}
+
+    async def load_placeholders(self, host: Host, saved: Sequence[Any]) -> None:
+        """Load the lazy entries that a saved state or `Send` argument names, before a node needs them."""
+        for name, entries in self.lazy.items():
+            held = [each.get(name) if type(each) is dict else getattr(each, name, None) for each in saved]
+            await load_lazily(host, entries, [entry for value in held for entry in names_to_load(value)])
+
+    async def keep_unknown_fields(self, host: Host, changes: Sequence[Change]) -> None:
+        """Do for a lazy, typed entry that is overwritten unread what `dump_entry` does for any other."""
+        for entries in self.lazy.values():
+            key = entries.key
+            for change in changes if key.adapter else ():
+                name = change.key
+                is_blind = change.namespace == entries.namespace and entries.lacks([name])
+                if is_blind and change.value and not change.compute:
+                    store = entries.store
+                    if record := await host.storage(store.blocking, store.fetch, change.namespace, name):
+                        change.value = dump_entry(
+                            key, load_entry(key, name, change.value), name, record.value
+                        )
 
     def apply(self, changes: Sequence[Change]) -> None:
         """Follow changes that the store has made."""
@@ -136,7 +173,11 @@ class SharedState:
         return self.entries.get(name) or self.lent.get(name)
 
     def view(
-        self, schema: Schema, values: dict[str, Any], entries: Mapping[str, Entries] | None = None
+        self,
+        schema: Schema,
+        values: dict[str, Any],
+        reader: Reader,
+        entries: Mapping[str, Entries] | None = None,
     ) -> Any:
         """The state as a node or a router with this schema gets it."""
         keys = schema.keys
@@ -147,19 +188,20 @@ class SharedState:
             values = {**values, **{name: Placeholder(each) for name, each in own if name in keys}}
         if not (self.entries or self.lent):
             return isolated(values) if schema.cls is None else schema.build(copy_value(values))
-        view = self.expose(values)
+        view = self.expose(values, reader)
         if schema.cls is None:
             return view
         fields = dict(view)
         if self.lent and isinstance(self.validate, partial):
             # The class converts a lent key now, since only its placeholders were written.
             [validate] = self.validate.args
-            fields.update(
-                validate(fields, [name for name in self.lent if has_placeholders(values.get(name))])
-            )
+            held = [name for name in self.lent if has_placeholders(values.get(name))]
+            unloaded: dict[str, Any] = {name: {} for name in held if type(fields[name]) is SharedEntries}
+            converted = validate({**fields, **unloaded}, [name for name in held if name not in unloaded])
+            fields.update({name: value for name, value in converted.items() if name not in unloaded})
         return schema.build(fields)
 
-    def expose(self, values: dict[str, Any]) -> dict[str, Any]:
+    def expose(self, values: dict[str, Any], reader: Reader | None = None) -> dict[str, Any]:
         """A dict of the state's own values for users' code, with entries in the place of placeholders."""
         if not (self.entries or self.lent):
             return isolated(values)
@@ -167,17 +209,25 @@ class SharedState:
         handouts = {}
         for name, entries in (*self.entries.items(), *self.lent.items()):
             if has_placeholders(values.get(name)):
-                originals[name] = fill(values[name], entries)
-                handouts[name] = self.handouts.give(values[name], entries)
+                handout = handouts[name] = self.handouts.give(values[name], entries, reader)
+                is_mapping = isinstance(entries, LazyEntries) and type(values[name]) is Placeholder
+                originals[name] = handout() if is_mapping else fill(values[name], entries)
         return view_of(originals, handouts)
 
-    def expose_argument(self, arg: Any) -> Any:
+    def show(self, values: dict[str, Any]) -> dict[str, Any]:
+        """`expose`, for a stream."""
+        view = self.expose(values)
+        if self.lent:
+            hide_lazy_keys(view)
+        return view
+
+    def expose_argument(self, arg: Any, reader: Reader | None = None) -> Any:
         """The argument of a `Send`, for its node."""
         if type(arg) is dict:
-            return self.expose(arg) if self.entries or self.lent else isolated(arg)
+            return self.expose(arg, reader) if self.entries or self.lent else isolated(arg)
         arg = copy_value(arg)
         for name in self._keys_on(arg):
-            object.__setattr__(arg, name, self.expose({name: getattr(arg, name)})[name])
+            object.__setattr__(arg, name, self.expose({name: getattr(arg, name)}, reader)[name])
         return arg
 
     def capture(self, arg: Any, copies: dict[int, Any]) -> Any:
@@ -213,7 +263,21 @@ class SharedState:
         """The attributes of an instance of a state class that may hold entries."""
         if isinstance(arg, tuple):
             return []
-        return [name for name in (*self.entries, *self.lent) if type(getattr(arg, name, None)) is dict]
+        return [name for name in (*self.entries, *self.lent) if type(getattr(arg, name, None)) in HOLDERS]
+
+
+def hide_lazy_keys(view: Any) -> Any:
+    """Take the lazy keys out of a stream's view, since sending one would load all its entries."""
+    for name in view.handouts if type(view) is StateView else ():
+        if type(peek(view, name)) is SharedEntries:
+            del view[name]
+    return view
+
+
+async def load_lazily(host: Host, entries: Entries, names: Iterable[str]) -> None:
+    """See that these entries are loaded, as an eager key's all are."""
+    if isinstance(entries, LazyEntries) and (lacking := entries.lacks(names)):
+        await host.storage(entries.store.blocking, entries.load, lacking)
 
 
 def unread_items(view: StateView, entries_of: Callable[[str], Entries | None]) -> list[tuple[str, Any, bool]]:
@@ -238,5 +302,7 @@ def _digest_entries(visible: Sequence[Entries]) -> str:
         return ""
     parts = []
     for entries in visible:
-        parts += [encode([entries.namespace, list(entries.stored)]), *entries.stored.values()]
+        # Of a lazy key, each task keeps track of what it has read.
+        stored = {} if isinstance(entries, LazyEntries) else entries.stored
+        parts += [encode([entries.namespace, list(stored)]), *stored.values()]
     return digest(b"\0".join(parts))

@@ -28,7 +28,7 @@ from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.labels import Label, SavedRound, label_of, labelled, make_label
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.signals import HandedUp, Paused
-from sharedgraph.engine.task import Task, raise_outcome
+from sharedgraph.engine.task import RUNNING_SUBTASK, Task, raise_outcome
 from sharedgraph.engine.updates import is_whole_state, update_pairs
 from sharedgraph.program.callables import Action
 from sharedgraph.state.handouts import Pending
@@ -326,6 +326,7 @@ async def _settle(context: NodeContext) -> list[Paused]:
 
 async def _perform(run: Run, subtask: Subtask, host: Host) -> None:
     subtask.rewind()
+    RUNNING_SUBTASK.set(subtask)
     await perform(NodeContext(run, subtask, host), _attempt, subtask.spec.retry)
 
 

@@ -5,24 +5,30 @@ This file has no behaviour but that of the state itself. `nodes.py` and `subtask
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Literal
 
 from sharedgraph.engine.graph_calls import GraphCalls
 from sharedgraph.engine.interrupts import Answers, Resume
 from sharedgraph.engine.position import Position
+from sharedgraph.engine.reads import Reads
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.errors import UnknownNodeError
 from sharedgraph.program.model import Node, Packet
+from sharedgraph.state.lazy import Read
 from sharedgraph.storage.addresses import task_id, task_ns
 from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.notes import Notes
-from sharedgraph.storage.rows import TaskRow
+from sharedgraph.storage.rows import Namespace, TaskRow
+from sharedgraph.storage.store import Change
 
 NO_RESULT = TaskResult("nothing")
 _NO_NOTES = Notes()
 _MAKING_PROGRESS = threading.Lock()
+
+RUNNING_SUBTASK: ContextVar["Task | None"] = ContextVar("sharedgraph_subtask", default=None)
 
 
 class Progress:
@@ -32,11 +38,11 @@ class Progress:
         "answers",
         "calls",
         "early_answer",
-        "entries_changed",
         "from_edit",
         "notes",
         "passed_keys",
         "pause",
+        "reads",
         "rounds",
         "row",
         "used_scope",
@@ -47,7 +53,6 @@ class Progress:
         """`row` is what an earlier call saved, and `entries` a digest of the present shared entries."""
         self.row = row
         self.notes = Notes.load(row.notes) if row and row.notes else _NO_NOTES
-        self.entries_changed = row is not None and self.notes.entries_seen != entries
         self.answers = Answers()
         # What its own graphs wrote is no reason to call them again.
         left = self.notes.entries_left or self.notes.entries_seen
@@ -59,6 +64,21 @@ class Progress:
         self.wrote_shared = False  # A graph that it called has changed the store.
         self.from_edit = False  # An edit brought it, so no graph that it calls has been called by it before.
         self.pause: Paused | None = None
+        self.reads: Reads | None = None  # Those of lazy shared keys.
+
+    @property
+    def entries_changed(self) -> bool:
+        return self.answers.strict
+
+    def need_reads(self) -> Reads:
+        with _MAKING_PROGRESS:
+            saved = self.notes if self.row else None
+            self.reads = self.reads or Reads(saved, self.answers.strict, self.calls.strict)
+        return self.reads
+
+    def set_strict(self, answers: bool, calls: bool) -> None:
+        self.answers.set_strict(answers)
+        self.calls.set_strict(calls)
 
 
 class Task:
@@ -156,7 +176,22 @@ class Task:
     def restore(self, row: TaskRow, resume: Resume, entries: str) -> None:
         """Take over what an earlier call saved of it, less its result."""
         progress = self.progress = Progress(row, entries)
-        progress.answers.restore(row, progress.notes, resume, progress.entries_changed, tracks=bool(entries))
+        changed = progress.notes.entries_seen != entries
+        progress.answers.restore(row, progress.notes, resume, changed, tracks=bool(entries))
+        # It may be about something that a task around it has read.
+        if any(
+            each.progress and each.progress.reads and each.progress.reads.by_others for each in self.lineage()
+        ):
+            progress.set_strict(answers=True, calls=True)
+
+    def note_read(self, namespace: Namespace, read: Read) -> None:
+        """Its code has read a lazy shared key. A sub-task reads through the state of its node."""
+        subtask = RUNNING_SUBTASK.get()
+        task = subtask if subtask and self in subtask.lineage() else self
+        progress = task.need_progress()
+        reads = progress.need_reads()
+        reads.add(namespace, read)
+        progress.set_strict(reads.changed, reads.by_others)
 
     def offer(self, early_answer: Ref | None, takes_it: bool) -> None:
         """Pass on an early answer. Even a task that cannot take it may call a graph that can."""
@@ -201,6 +236,9 @@ class Task:
         if self.progress:
             self.progress.answers.rewind()
             self.progress.calls.rewind()
+            if reads := self.progress.reads:
+                reads.rewind()
+                self.progress.set_strict(reads.changed, reads.by_others)
             if self.progress.rounds:
                 self.progress.rounds.rewind()
 
@@ -232,6 +270,10 @@ class Task:
             if task.status != "done":
                 task.unsaved = True
 
+    def report_changes(self, changes: Sequence[Change]) -> None:
+        for task in self.lineage():
+            task.need_progress().need_reads().add_own_writes(changes)
+
     # Its rows
 
     def final_row(self) -> TaskRow:
@@ -252,7 +294,7 @@ class Task:
         if entries_left != entries_seen:
             notes.entries_left = entries_left
         if self.status != "done":
-            row.notes = notes.dump()
+            row.notes = (progress.reads.saved_in(notes) if progress.reads else notes).dump()
         if progress.row:
             row.questions = progress.row.questions
             row.error = progress.row.error
@@ -274,8 +316,11 @@ class Task:
         notes = replace(progress.notes, calls=progress.calls.save())
         if progress.row is None:
             notes.entries_seen = entries_seen
-        if not any(call.held for call in notes.calls):
+        none_held = not any(call.held for call in notes.calls)
+        if none_held:
             notes.entries_left = entries_left
+        if progress.reads:
+            notes = progress.reads.saved_in(notes, seen=progress.row is None, left=none_held)
         return replace(progress.row or self._blank_row(), notes=notes.dump())
 
     def _blank_row(self) -> TaskRow:

@@ -8,6 +8,7 @@ from sharedgraph.codec import decode
 from sharedgraph.errors import ConfigError, MissingScopeError, nearest
 from sharedgraph.program.model import Program
 from sharedgraph.scope import read_scope, scope_of, spellings
+from sharedgraph.state.entry_cache import drop_copies
 from sharedgraph.state.handouts import without_placeholders
 from sharedgraph.storage.addresses import checkpoint_text, task_name
 from sharedgraph.storage.cache import MemoryCache
@@ -66,7 +67,9 @@ def _forget(program: Program, scope: Mapping[str, str], stores: list[BaseStore])
                 leases = [held.enter_context(saver.hold(name, timeout)) for name in sorted(names)]
                 leases = [lease for lease in leases if scope.items() <= lease.owner.items()]
             for store in stores:
-                store.erase(store.shared_namespaces(scope, expired=True), [each.thread_id for each in leases])
+                namespaces = store.shared_namespaces(scope, expired=True)
+                store.erase(namespaces, [each.thread_id for each in leases])
+                drop_copies(store, namespaces)
             for cache in _caches(program):
                 cache.clear(scope)
             if not isinstance(saver, BaseSaver):

@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
@@ -14,8 +15,12 @@ from sharedgraph.state.schema import Key, describe_invalid, is_model, names_of_f
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import Change
 
+E = TypeVar("E", bound="Entries")
 Edits: TypeAlias = dict[str, bytes | None]
 """By entry name: the encoded entry, or the update for its reducer. None deletes."""
+
+MANY = 100
+"""From this many entries on, a memory is kept between runs, and a node's copy is made entry by entry."""
 
 
 class SharedWrite(NamedTuple):
@@ -40,23 +45,38 @@ class Entries:
 
     __slots__ = ("key", "names", "namespace", "objects", "stored")
 
-    def __init__(self, key: Key, namespace: Namespace, stored: dict[str, bytes], earlier: "Entries | None"):
+    def __init__(self, key: Key, namespace: Namespace) -> None:
         self.key = key
         self.namespace = namespace
-        self.stored = stored
+        self.stored: dict[str, bytes] = {}
         self.names: dict[str, str] = {}  # The marked text of each name.
         self.objects: dict[str, Any] = {}
+
+    @staticmethod
+    def of(key: Key, namespace: Namespace, stored: dict[str, bytes], earlier: "Entries | None") -> "Entries":
+        """Decode the entries, but for those that `earlier` has already."""
+        entries = Entries(key, namespace)
+        if earlier and not earlier.is_read_as(key):
+            earlier = None
         for name, data in stored.items():
             if earlier and earlier.stored.get(name) == data:
-                marked = earlier.names[name]
-                entry = earlier.objects[name]
+                marked = entries.names[name] = earlier.names[name]
+                entries.objects[marked] = earlier.objects[name]
+                entries.stored[name] = data
             else:
-                marked = fresh_text(name)
-                entry = load_entry(key, name, data)
-                if key.entry_reducer:
-                    entry = mark_fields(entry)
-            self.names[name] = marked
-            self.objects[marked] = entry
+                entries.add(name, data)
+        return entries
+
+    def add(self, name: str, data: bytes) -> None:
+        """Decode an entry, while these are being made or loaded."""
+        entry = load_entry(self.key, name, data)
+        marked = self.names[name] = fresh_text(name)
+        self.objects[marked] = mark_fields(entry) if self.key.entry_reducer else entry
+        self.stored[name] = data  # Last, since other threads take it to mean that the rest is there.
+
+    def is_read_as(self, key: Key) -> bool:
+        """Whether another graph's key of the same name would decode them alike."""
+        return key is self.key or (key.entry_type, key.shared) == (self.key.entry_type, self.key.shared)
 
     def was(self, name: str, entry: Any, text: str | None) -> bool:
         """Whether `entry` is what this encoded one loads as."""
@@ -64,18 +84,45 @@ class Entries:
 
     def after(self, changes: Iterable[Change], predict: bool = False) -> "Entries":
         """These entries once `changes` are made. With `predict`, the store has not yet reduced them."""
-        stored = self.stored.copy()
+        entries = self
+        edits: Edits = {}
         for change in changes:
             if change.namespace != self.namespace:
                 continue
             data = change.value
             if predict and change.compute:
-                data = change.compute(stored.get(change.key))
-            if data is None:
-                stored.pop(change.key, None)
-            else:
-                stored[change.key] = data
-        return Entries(self.key, self.namespace, stored, self)
+                data = change.compute(edits.get(change.key, entries.stored.get(change.key)))
+            if data is not None and change.key in edits and edits[change.key] is None:
+                entries = entries.edited(edits, predict)  # Once deleted, it loses its place.
+                edits = {}
+            edits[change.key] = data
+        return entries.edited(edits, predict) if edits else entries
+
+    def edited(self, edits: Mapping[str, bytes | None], pending: bool = False) -> "Entries":
+        """These entries with some replaced or deleted. `pending` says that the store has yet to follow."""
+        if all(self.stored.get(name) == data for name, data in edits.items()):
+            return self
+        edited = self._copy()
+        edited._edit(edits)
+        return edited
+
+    def _copy(self: E) -> E:
+        copied = copy(self)
+        copied.stored = self.stored.copy()
+        copied.names = self.names.copy()
+        copied.objects = self.objects.copy()
+        return copied
+
+    def _edit(self, edits: Mapping[str, bytes | None]) -> None:
+        replaced = False
+        for name, data in edits.items():
+            if data is None and name in self.stored:
+                del self.stored[name], self.names[name], self.objects[name]
+            elif data is not None and data != self.stored.get(name):
+                replaced = replaced or name in self.stored
+                self.add(name, data)
+        if replaced:  # A dict keeps its old object for a key, which would be the old entry's mark.
+            self.objects = dict(zip(self.names.values(), self.objects.values(), strict=True))
 
 
 def changes_for(keys: Mapping[str, Key], update: Update, writes: Iterable[SharedWrite]) -> list[Change]:

@@ -10,17 +10,22 @@ Two rules hold here:
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.codec.types import Form, add_form
 from sharedgraph.errors import InvalidUpdateError, SharedGraphError
-from sharedgraph.state.entries import Edits, Entries, dump_entry, load_entry
-from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.entries import MANY, Edits, Entries, dump_entry, load_entry
+from sharedgraph.state.isolation import StateView, copy_value, view_of
+from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries, given_by
 from sharedgraph.state.marks import has_literal_fields, shares_fields
 from sharedgraph.state.schema import is_model
 from sharedgraph.storage.rows import Namespace
+
+HOLDERS = (dict, StateView, SharedEntries)
+"""The types in which users' code gets entries."""
 
 
 class Placeholder:
@@ -64,12 +69,27 @@ def without_placeholders(values: Mapping[str, Any]) -> dict[str, Any]:
     return shown
 
 
+def names_to_load(value: Any) -> list[str]:
+    """The names in a saved value whose placeholders stand for the current entries."""
+    if type(value) is not dict:
+        return []
+    return [name for name, item in value.items() if type(item) is Placeholder and item.source is None]
+
+
 def fill(value: Any, current: Entries) -> Any:
-    """`value` with the entries that its placeholders stand for. The result is not for users' code."""
+    """`value` with the entries that its placeholders stand for. The result is not for users' code.
+
+    All the entries of a lazy key are too many, so it has only those that its mapping has given out.
+    """
     if type(value) is Placeholder:
-        return (value.source or current).objects
+        source = value.source or current
+        return {} if isinstance(source, LazyEntries) else source.objects
+    if type(value) is SharedEntries:
+        return given_by(value)[1]
     if not has_placeholders(value):
         return value
+    if isinstance(current, LazyEntries):
+        current.load_now(names_to_load(value))
     filled = {}
     for name, item in value.items():
         if type(item) is not Placeholder:
@@ -82,17 +102,32 @@ def fill(value: Any, current: Entries) -> Any:
 class Handout:
     """One key of one view of the state. Calling it gives the copy that users' code reads."""
 
-    __slots__ = ("copies", "entries", "value")
+    __slots__ = ("_reader", "copies", "entries", "value")
 
-    def __init__(self, value: Any, entries: Entries) -> None:
+    def __init__(self, value: Any, entries: Entries, reader: Reader | None) -> None:
         self.value = value  # With placeholders.
         self.entries = entries
-        self.copies: dict[str, Any] = {}
+        self.copies: list[dict[str, Any]] = []  # The entries that it gave, for each fork of the view.
+        self._reader = reader
 
     def __call__(self) -> Any:
+        if type(self.value) is Placeholder:
+            source = self.value.source or self.entries
+            if isinstance(source, LazyEntries):
+                return SharedEntries(source, self.copies, self._reader)
+            if len(source.stored) >= MANY:
+                copiers = _Copiers(source)
+                self.copies.append(copiers.copies)
+                return view_of(source.objects, copiers)
+        elif self._reader and isinstance(self.entries, LazyEntries):
+            self._reader.note_read(self.entries.namespace, [self._stored(name) for name in self.value])
         copied = copy_value(fill(self.value, self.entries))
-        self.copies = copied.copy()
+        self.copies.append(copied.copy())
         return copied
+
+    def _stored(self, name: str) -> tuple[str, bytes | None]:
+        source = self.source_of(name)
+        return name, source.stored[name] if source else None
 
     def source_of(self, name: str) -> Entries | None:
         """The entries from which it took the one of that name, if it gave such an entry."""
@@ -103,6 +138,39 @@ class Handout:
         return source if name in source.stored else None
 
 
+class _Copiers(Mapping[str, Callable[[], Any]]):
+    """For each of many entries, the function that copies it when a view first reads it."""
+
+    def __init__(self, source: Entries) -> None:
+        self.source = source
+        self.copies: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Callable[[], Any]:
+        return partial(self._copy, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.source.stored)
+
+    def __len__(self) -> int:
+        return len(self.source.stored)
+
+    def _copy(self, name: str) -> Any:
+        copied = self.copies[name] = copy_value(self.source.objects[name])
+        return copied
+
+
+def _touched(given: Any, entries: Entries) -> Any:
+    """Of a lazy mapping or a view of many entries, those that were read or set. The rest are as stored."""
+    if type(given) is SharedEntries:
+        source, copies = given_by(given)
+        return copies if source.namespace == entries.namespace else given
+    copiers = given.handouts if type(given) is StateView else None
+    if type(copiers) is _Copiers and copiers.source.namespace == entries.namespace:
+        originals = given.originals
+        return {name: entry for name, entry in dict.items(given) if entry is not originals.get(name, copiers)}
+    return given
+
+
 class Handouts:
     """All that was given out in one step of the outermost graph, to its nodes and its subgraphs."""
 
@@ -111,14 +179,19 @@ class Handouts:
     def __init__(self) -> None:
         self._given: list[Handout] = []
 
-    def give(self, value: Any, entries: Entries) -> Handout:
-        handout = Handout(value, entries)
+    def give(self, value: Any, entries: Entries, reader: Reader | None) -> Handout:
+        handout = Handout(value, entries, reader)
         self._given.append(handout)
         return handout
 
     def strip(self, value: Any, entries: Entries) -> Any:
         """`value` with a placeholder for each entry in it that is as it was given."""
-        if type(value) is not dict:
+        if type(value) is SharedEntries:
+            lazy, copies = given_by(value)
+            edited = {name: entry for name, entry in copies.items() if not _is_unchanged(lazy, name, entry)}
+            if not edited and lazy.namespace == entries.namespace:
+                return Placeholder(lazy)
+        if type(value) not in HOLDERS:
             return value
         origins = _Origins(self._given, entries)
         stripped = {}
@@ -142,7 +215,7 @@ class Handouts:
             )
         origins = _Origins(self._given, entries)
         edits: Edits = {}
-        for name, entry in update.items():
+        for name, entry in _touched(update, entries).items():
             what = f'entry {name!r} of the shared key "{key.name}", from {writer}'
             if type(name) is not str or not name:
                 raise InvalidUpdateError(f"The name of {what}, must be non-empty text. Use str(...).")
@@ -175,7 +248,7 @@ class _Origins:
             source = handout.source_of(name)
             if source is None:
                 continue
-            if handout.copies.get(name) is entry:
+            if any(copies.get(name) is entry for copies in handout.copies):
                 return source, True
             shares = shares_fields(entry, source.objects[name]) if source.key.entry_reducer else None
             if shares:

@@ -247,8 +247,7 @@ def _key(name: str, hint: Any, default: Factory | None, marks: Iterable[Any] = (
     marks = [*found, *marks]
     for mark in marks:
         if isinstance(mark, SharedValue):
-            args = get_args(hint)
-            return Key(name, shared=mark, entry_type=args[1] if _kind(hint) is dict and args else None)
+            return Key(name, shared=mark, entry_type=_entry_type(hint))
         if mark is SharedValue or mark == SharedValue.on:
             raise InvalidGraphError(f'"{name}" needs a scope, as in SharedValue.on("user_id").')
     reducers = [mark for mark in marks if callable(mark) and not isinstance(mark, type)]
@@ -257,6 +256,13 @@ def _key(name: str, hint: Any, default: Factory | None, marks: Iterable[Any] = (
     return Key(
         name, reducers[-1], default or (list if reducers[-1] is add_messages else _kind(hint)), hint=hint
     )
+
+
+def _entry_type(hint: Any) -> Any:
+    """The `Fact` of `dict[str, Fact]` or `SharedEntries[Fact]`."""
+    origin = get_origin(hint)
+    args = get_args(hint)
+    return args[-1] if args and isinstance(origin, type) and issubclass(origin, Mapping) else None
 
 
 def _unwrap(hint: Any) -> tuple[Any, list[Any]]:

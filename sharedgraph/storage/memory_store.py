@@ -163,6 +163,11 @@ class MemoryStore(BaseStore):
     def scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         return [kept.record for kept in self._under(prefix)[start:end]]
 
+    def first_records(self, namespace: Namespace, limit: int | None) -> Iterable[Record]:
+        with self._lock:
+            items = self._items.get(namespace, {})
+            return list(islice((kept.record for kept in items.values() if kept.live()), limit))
+
     def candidates(self, prefix: Namespace, conditions: list[Condition]) -> Iterable[Record]:
         if not (required := required_text(conditions)):
             return self.scan(prefix, 0, None)

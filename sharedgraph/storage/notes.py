@@ -22,6 +22,9 @@ class Notes:
 
     entries_seen: str = ""  # A digest of the shared entries that it was given,
     entries_left: str = ""  # and of the same after the writes of the graphs that it called.
+    reads_seen: list[str] = field(default_factory=list)  # A digest of each of its reads of a lazy key,
+    reads_left: list[str] = field(default_factory=list)  # and of the same without its graphs' `own_writes`.
+    own_writes: dict[str, str] = field(default_factory=dict)  # Digests of those entries' names and values.
     answered: list[str] = field(default_factory=list)  # A digest of the interrupt of each of its answers.
     held: int = 0  # How many answers at the end have lost their place, and are only for the same interrupt.
     unanswered: str = ""  # A digest of the interrupt that was open when the thread was edited.

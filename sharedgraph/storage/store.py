@@ -202,6 +202,19 @@ class BaseStore(Closing, ABC):
             return islice((hit for hit in hits if test(hit[1])), start, end)
         return hits
 
+    def find_entries(
+        self, namespace: Namespace, query: str | None, filter: Mapping[str, Any] | None, limit: int | None
+    ) -> list[tuple[Record, float | None]]:
+        """`search` for a lazy shared key: in exactly this namespace, and without restarting any ttl."""
+        _check_not_computing()
+        if not (query or filter):
+            return [(record, None) for record in self.first_records(namespace, limit)]
+        hits = list(self._find(namespace, query, filter, 0, limit))
+        if any(record.namespace != namespace for record, _, _ in hits):
+            everything = self._find(namespace, query, filter, 0, None)
+            hits = list(islice((hit for hit in everything if hit[0].namespace == namespace), limit))
+        return [(record, score) for record, _, score in hits]
+
     def _need_index(self, what: str) -> Index:
         if self.index is None:
             raise ConfigError(f'{what} needs a store that was made with index={{"embed": fn, "dims": n}}.')
@@ -336,7 +349,7 @@ class BaseStore(Closing, ABC):
     def shared_records(self, scope: Mapping[str, str]) -> Iterator[Record]:
         """The entries in `shared_namespaces`, still encoded."""
         for namespace in self.shared_namespaces(scope):
-            yield from (record for record in self.scan(namespace, 0, None) if record.namespace == namespace)
+            yield from self.first_records(namespace, None)
 
     @abstractmethod
     def fetch(self, namespace: Namespace, key: str) -> Record | None:
@@ -345,6 +358,10 @@ class BaseStore(Closing, ABC):
     @abstractmethod
     def scan(self, prefix: Namespace, start: int, end: int | None) -> Iterable[Record]:
         """A slice of the live items under a prefix, in the order first written."""
+
+    def first_records(self, namespace: Namespace, limit: int | None) -> Iterable[Record]:
+        """The first live items in exactly this namespace, in the order first written."""
+        return islice((each for each in self.scan(namespace, 0, None) if each.namespace == namespace), limit)
 
     def candidates(self, prefix: Namespace, conditions: list[Condition]) -> Iterable[Record]:
         """All of `scan`, less some that fail the conditions."""

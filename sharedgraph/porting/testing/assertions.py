@@ -110,7 +110,10 @@ class _LeakCheck(Sandbox):
     @contextmanager
     def task(self, task: TaskView) -> Iterator[None]:
         if task.node.action and not task.is_subtask:
-            self._lookout.look(f"the state that {task.node.label} got", task.input())
+            # A lazy key shows none of the entries that it could load.
+            shared = filter(None, map(task.run.namespace_of, task.node.schema.keys))
+            state = task.input(), [self._memory.entries(namespace) for namespace in shared]
+            self._lookout.look(f"the state that {task.node.label} got", state)
         yield
 
     async def _say(self, user: str, thread_id: str, text: str) -> str | None:

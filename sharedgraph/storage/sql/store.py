@@ -213,6 +213,21 @@ class SqlStore(Client, BaseStore):
         )
         return [_record(row[1:]) for row in sorted(found)]
 
+    def first_records(self, namespace: Namespace, limit: int | None) -> Iterable[Record]:
+        if limit is None:
+            return super().first_records(namespace, limit)
+        # Given `=`, a planner could walk the whole table in the order of `seq`.
+        path = path_of(namespace)
+        found = self._db.read(
+            f"SELECT {self._columns} FROM {{items}} WHERE namespace BETWEEN ? AND ? AND {LIVE} "
+            "ORDER BY namespace, seq LIMIT ?",
+            path,
+            path,
+            now(),
+            min(limit, _ALL),
+        )
+        return map(_record, found)
+
     def candidates(self, prefix: Namespace, conditions: list[Condition]) -> Iterable[Record]:
         return self._scan_in_pages(prefix, 0, self._where(conditions))
 
