@@ -75,6 +75,11 @@ def read_user(configurable: Mapping[str, Any], context: Any) -> dict[str, str]:
     return read_scope(named, configurable, context)
 
 
+def user_of(scope: Mapping[str, str]) -> str | None:
+    """The user that a scope or an owner names, under either spelling."""
+    return next((scope[key] for key in USER_KEYS if key in scope), None)
+
+
 def spellings(scope: Mapping[str, str]) -> list[dict[str, str]]:
     """The scope, and the same scope with its user's key spelt the other way."""
     named = [key for key in USER_KEYS if key in scope]

@@ -7,7 +7,7 @@ from typing import Any
 from sharedgraph.codec import decode
 from sharedgraph.errors import ConfigError, MissingScopeError, nearest
 from sharedgraph.program.model import Program
-from sharedgraph.scope import read_scope, scope_of, spellings
+from sharedgraph.scope import USER_KEYS, read_scope, scope_of, spellings, user_of
 from sharedgraph.state.entry_cache import drop_copies
 from sharedgraph.state.handouts import without_placeholders
 from sharedgraph.storage.addresses import checkpoint_text, task_name
@@ -33,9 +33,16 @@ def export_scope(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(saver, BaseSaver):
             threads.update({info.thread_id: _export(saver, info, spelt) for info in saver.threads_of(spelt)})
         runs.update({run["run_id"]: run for run in _export_runs(saver, spelt)})
+    if isinstance(saver, SqlSaver):
+        for listed in saver.listings.of_scope(scope):
+            if listed.saved and listed.thread_id not in threads:  # Its graph gives threads no owner.
+                info = ThreadInfo(listed.thread_id, dict(listed.owner), moment(listed.updated))
+                threads[info.thread_id] = _export(saver, info, {})
     exported = {"scope": scope, "entries": entries, "threads": [each for each in threads.values() if each]}
     if runs:
         exported["runs"] = list(runs.values())
+    if isinstance(saver, SqlSaver):
+        exported.update(_export_from_server(saver, scope, threads))
     return exported
 
 
@@ -43,6 +50,13 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
     scope = _scope(program, given)
     saver = program.saver
     stores = _stores(program)
+    if isinstance(saver, SqlSaver):
+        # These may have no checkpoint yet, or a graph that gives its threads no owner.
+        for listed in saver.listings.of_scope(scope):
+            if not (listed.saved and user_of(saver.owner(listed.thread_id))):
+                saver.delete_thread(listed.thread_id)
+        for assistant in saver.assistants.of_scope(scope):
+            saver.assistants.delete(assistant.id)
     for spelt in spellings(scope):
         _forget(program, spelt, stores)
     if isinstance(saver, BaseSaver) and not any(map(saver.shares_database, stores)):
@@ -125,11 +139,24 @@ def _export_runs(saver: object, scope: Mapping[str, str]) -> list[dict[str, Any]
     return exported
 
 
+def _export_from_server(saver: SqlSaver, scope: Mapping[str, str], owned: Iterable[str]) -> dict[str, Any]:
+    """The metadata of the scope's threads, and its assistants, where it has any."""
+    threads = {listed.thread_id: listed for listed in saver.listings.of_scope(scope)}
+    threads.update({listed.thread_id: listed for listed in saver.listings.with_ids(owned)})
+    exported = {
+        "thread_metadata": {
+            id: each.listing.metadata for id, each in threads.items() if each.listing.metadata
+        },
+        "assistants": [assistant.fields() for assistant in saver.assistants.of_scope(scope)],
+    }
+    return {name: value for name, value in exported.items() if value}
+
+
 def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:
     scope = read_scope(given, given, None)
     if not scope:
         raise MissingScopeError('Name the scope, such as user_id="1".')
-    known = program.owner_keys
+    known = (*program.owner_keys, *USER_KEYS)  # A server keeps a user's threads on any graph.
     for key in scope:
         # A misspelt key would find nothing, and pass for a user who has been forgotten.
         if key not in known and not _in_use(program, key):

@@ -54,6 +54,15 @@ MIGRATIONS = [
         "CREATE INDEX sharedgraph_items_by_version ON {items} (namespace, version) WHERE version IS NOT NULL",
         """CREATE TABLE {versions} (
             slot {bytes} PRIMARY KEY, epoch BIGINT NOT NULL, number BIGINT NOT NULL) {clustered}""",
+        """CREATE TABLE {listings} (
+            thread {bytes} PRIMARY KEY, created BIGINT NOT NULL, updated BIGINT NOT NULL, expires BIGINT,
+            body {bytes} NOT NULL) {clustered}""",
+        "CREATE INDEX sharedgraph_listings_by_expiry ON {listings} (expires) WHERE expires IS NOT NULL",
+        """CREATE TABLE {labels} (
+            slot {bytes} NOT NULL, thread {bytes} NOT NULL, PRIMARY KEY (slot, thread)) {clustered}""",
+        "CREATE INDEX sharedgraph_labels_by_thread ON {labels} (thread)",
+        "CREATE TABLE {assistants} (slot {bytes} PRIMARY KEY, maker {bytes} NOT NULL, body {bytes} NOT NULL)",
+        "CREATE INDEX sharedgraph_assistants_by_maker ON {assistants} (maker)",
     ],
 ]
 
@@ -72,4 +81,7 @@ TABLES = (
     "runs",
     "events",
     "submitters",
+    "listings",
+    "labels",
+    "assistants",
 )

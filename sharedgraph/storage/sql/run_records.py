@@ -8,7 +8,7 @@ from sharedgraph.codec import decode, encode
 from sharedgraph.storage.bodies import seal, unseal
 from sharedgraph.storage.sql.database import slot
 
-Status: TypeAlias = Literal["pending", "running", "success", "error", "interrupted"]
+Status: TypeAlias = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
 Action: TypeAlias = Literal["interrupt", "rollback"]
 Strategy: TypeAlias = Literal["enqueue", "reject", "interrupt", "rollback"]
 

@@ -115,6 +115,11 @@ class RunTable:
         records = self._all(self._database.read(_SELECT + clause, _tag(*min(scope.items()))))
         return [record for record in records if scope.items() <= record.submission.scope.items()]
 
+    def last_event(self, thread_id: str) -> int:
+        """The id of the thread's latest event that has been written, or 0."""
+        rows = self._database.read("SELECT last_event FROM {queues} WHERE thread = ?", slot(thread_id))
+        return int(rows[0][0]) if rows else 0
+
     def request(self, key: bytes) -> bytes | None:
         rows = self._database.read("SELECT request FROM {runs} WHERE run = ?", key)
         return rows[0][0] if rows else None

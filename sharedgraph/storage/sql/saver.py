@@ -14,9 +14,11 @@ from sharedgraph.storage.items import moment, name_of
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow, group_rows
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease, ThreadInfo, lost, token
 from sharedgraph.storage.serialize import PackedCommit, PackedRow, RowSerializer
+from sharedgraph.storage.sql.assistants import AssistantTable
 from sharedgraph.storage.sql.database import Client, Fenced, Rows, Transaction, slot
 from sharedgraph.storage.sql.delta_cache import CachedThread, DeltaCache
 from sharedgraph.storage.sql.leases import Heartbeat, SqlLease, lifetime
+from sharedgraph.storage.sql.listings import ListingTable
 from sharedgraph.storage.sql.runs import RESERVED, RunTable
 from sharedgraph.storage.sql.store import SqlStore
 from sharedgraph.storage.store import BaseStore, Change
@@ -73,6 +75,8 @@ class SqlSaver(Client, BaseSaver):
         self._heartbeat = Heartbeat(self._db)
         self._cache = DeltaCache()
         self.runs = RunTable(self._db, self._heartbeat)
+        self.listings = ListingTable(self._db)
+        self.assistants = AssistantTable(self._db)
         _savers.add(self)
 
     def shares_database(self, store: BaseStore) -> bool:
@@ -192,6 +196,7 @@ class SqlSaver(Client, BaseSaver):
                 self._write(transaction, fresh, packed, rows)
                 if not rows:
                     self.runs.delete_thread(transaction, lease.slot)
+                    self.listings.delete_thread(transaction, lease.slot)
                     transaction.add("DELETE FROM {threads} WHERE slot = ?", lease.slot)
                 transaction.add(_FREE, lease.slot, lease.holder)
         except Fenced:

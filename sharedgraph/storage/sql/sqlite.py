@@ -49,6 +49,8 @@ _PRIVATE_COLUMNS = {
     "runs": ["body", "request", "undo", "outcome"],
     "events": ["body"],
     "items": ["key", "value", "vectors", "fields"],
+    "listings": ["body"],
+    "assistants": ["body"],
 }
 
 
