@@ -156,6 +156,8 @@ if TYPE_CHECKING:
     from sharedgraph.runs.failures import RunCancelledError as RunCancelledError
     from sharedgraph.runs.failures import RunNotFoundError as RunNotFoundError
     from sharedgraph.runs.failures import StillRunningError as StillRunningError
+    from sharedgraph.server.app import AgentServer as AgentServer
+    from sharedgraph.server.auth import Auth as Auth
     from sharedgraph.state.annotation import Annotation as Annotation
     from sharedgraph.state.chat import MessagesAnnotation as MessagesAnnotation
     from sharedgraph.state.chat import MessagesState as MessagesState
@@ -333,6 +335,8 @@ _NAMES_BY_MODULE = {
     "porting.testing.snapshots": ["GraphSnapshotExtension"],
     "porting.testing.assertions": ["assert_no_leaks", "assert_replays"],
     "program.config": ["RunnableConfig"],
+    "server.app": ["AgentServer"],
+    "server.auth": ["Auth"],
     "state.annotation": ["Annotation"],
     "state.chat": ["MessagesAnnotation", "MessagesState"],
     "state.reducers": ["Overwrite", "add_messages"],
@@ -357,6 +361,7 @@ _NEED_AN_EXTRA = {
     "deploy.celery.waking",
     "deploy.tracing",
     "porting.testing.snapshots",
+    "server.app",
     "storage.sql.postgres",
     "storage.testing",
 }

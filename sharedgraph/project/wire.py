@@ -26,6 +26,7 @@ from sharedgraph.control import INTERRUPT, UNSET, Command, Interrupt, Send
 from sharedgraph.engine import StateSnapshot
 from sharedgraph.errors import InvalidUpdateError
 from sharedgraph.messages import BaseMessage, to_message
+from sharedgraph.models.chunks import AIMessageChunk
 from sharedgraph.program.model import Program
 from sharedgraph.project.translation import Translation
 
@@ -121,6 +122,12 @@ class Wire:
         hidden = _shared_names(self._program)
         return self.show_values({name: state[name] for name in state if name not in hidden})
 
+    def show_metadata(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        """What a message or an event says of the task that made it."""
+        if "langgraph_node" not in metadata:
+            return metadata
+        return {**metadata, "langgraph_node": self.show_node(metadata["langgraph_node"])}
+
     def show_snapshot(self, snapshot: StateSnapshot[Any]) -> dict[str, Any]:
         return {
             **self._show_checkpoint({**vars(snapshot), "tasks": [task._asdict() for task in snapshot.tasks]}),
@@ -179,7 +186,24 @@ class Wire:
         if mode == "debug":
             inner_mode = "checkpoints" if chunk["type"] == "checkpoint" else "tasks"
             return {**chunk, "payload": self.show_chunk(inner_mode, chunk["payload"])}
+        if mode == "events":
+            return self._show_event(chunk)
+        if mode == "tools":
+            return _without_secrets(chunk)
         return chunk
+
+    def _show_event(self, event: Mapping[str, Any]) -> dict[str, Any]:
+        shown = {**event, "metadata": self.show_metadata(event["metadata"])}
+        if event["event"] in ("on_chain_start", "on_chain_end"):
+            shown["name"] = self.show_node(event["name"])
+            shown["data"] = {name: self.show_input(state) for name, state in event["data"].items()}
+        elif event["event"] == "on_tool_error":
+            shown["data"] = _without_secrets(event["data"])
+        return shown
+
+
+def _without_secrets(data: dict[str, Any]) -> dict[str, Any]:
+    return {**data, "error": redact(data["error"])} if "error" in data else data
 
 
 def show_address(config: Mapping[str, Any] | None) -> dict[str, Any] | None:
@@ -230,16 +254,27 @@ def _flatten(value: Any) -> Any:
         return _flatten(_plain(value))
 
 
+def _show_message(message: BaseMessage) -> dict[str, Any]:
+    shown = {
+        "type": message.type,
+        "id": None,
+        "additional_kwargs": {},
+        "response_metadata": {},
+        **_MESSAGE_DEFAULTS.get(message.type, {}),
+        **vars(message),
+    }
+    if isinstance(message, AIMessageChunk) and shown["tool_calls"] and not message.tool_call_chunks:
+        # Clients add a reply's calls up from their pieces alone.
+        shown["tool_call_chunks"] = [
+            {**call, "type": "tool_call_chunk", "index": index, "args": to_json(call["args"]).decode()}
+            for index, call in enumerate(message.tool_calls)
+        ]
+    return shown
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseMessage):
-        return {
-            "type": value.type,
-            "id": None,
-            "additional_kwargs": {},
-            "response_metadata": {},
-            **_MESSAGE_DEFAULTS.get(value.type, {}),
-            **vars(value),
-        }
+        return _show_message(value)
     if is_dataclass(value) and not isinstance(value, type):
         pairs = [(field.name, getattr(value, field.name)) for field in fields(value)]
         return {name: item for name, item in pairs if item is not UNSET}

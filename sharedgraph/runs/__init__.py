@@ -4,7 +4,7 @@ A run is a row in the saver's database before its submitter hears of it. Whoever
 then execute it, follow it or cancel it. A broker or a server only says when to look.
 
     runs = Runs(saver)
-    worker = LoopWorker(runs, [Runner(graph, "chat")])
+    worker = LoopWorker(runs, [GraphRunner(graph, "chat")])
     record = await runs.asubmit(graph, "chat", {"messages": "hi"}, config)
     worker.wake(record)
     with runs.follow(record, AsyncHost()) as follower:
@@ -23,7 +23,7 @@ then execute it, follow it or cancel it. A broker or a server only says when to 
 | `stopping.py`, `rollback.py` | Stop a run that is under way; remove its checkpoints |
 | `storage/sql/runs.py` | `saver.runs`: the SQL, the reads (`get`, `head`, `of_thread`) and `delete` |
 
-    pending --begin--> running --> success (also a pause), error, interrupted (cancelled)
+    pending --begin--> running --> success (also a pause), error, timeout, interrupted (cancelled)
                         ^    |
                         +----+  its process dies: the next attempt goes on from the last checkpoint
 

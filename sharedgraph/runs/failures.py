@@ -17,6 +17,10 @@ class RunCancelledError(SharedGraphError):
     """The run was cancelled. Its thread keeps the steps that had finished."""
 
 
+class RunTimeoutError(SharedGraphError):
+    """The run was stopped at its time limit. Its thread keeps the steps that had finished."""
+
+
 class RunNotFoundError(SharedGraphError, LookupError):
     """This caller has no run with that id on that thread, or its result has expired."""
 
@@ -35,6 +39,12 @@ def pack_error(error: BaseException) -> bytes:
     with suppress(SerializationError):
         parts = encode([_builtin(cls).__reduce__(error)[1], vars(error)])
     return encode([cls.__module__, cls.__qualname__, str(error), parts, "".join(format_exception(error))])
+
+
+def describe_error(data: bytes) -> tuple[str, str]:
+    """A packed error's class name and text."""
+    _, name, text, _, _ = decode(data)
+    return name, text
 
 
 def unpack_error(data: bytes) -> Exception:

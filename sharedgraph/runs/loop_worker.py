@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextvars import Context
 
 from sharedgraph.concurrency.host import AsyncHost
-from sharedgraph.errors import StorageError
+from sharedgraph.errors import GraphDrained, StorageError
 from sharedgraph.runs.queue import Runs
 from sharedgraph.runs.runner import NotYet, Runner
 from sharedgraph.storage.sql.database import slot
@@ -49,14 +49,20 @@ class LoopWorker:
             self._tasks[thread_id] = Context().run(asyncio.create_task, self._work(record))
 
     async def drain(self, timeout: float) -> None:
-        """Begin no more runs, and let those under way end. After `timeout`, leave them to another process."""
+        """Begin no more runs, and leave to another process those that do not end within `timeout`.
+
+        Halfway through, they are told to stop after their current step, so that no node has to run twice.
+        """
         self._draining = True
         tasks = list(self._tasks.values())
         if self._sweeper:
             self._sweeper.cancel()
             tasks.append(self._sweeper)
         if tasks:
-            _, unfinished = await asyncio.wait(tasks, timeout=timeout)
+            await asyncio.wait(tasks, timeout=timeout / 2)
+            for runner in self._runners.values():
+                runner.drain()
+            _, unfinished = await asyncio.wait(tasks, timeout=timeout / 2)
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(tasks)
@@ -73,6 +79,8 @@ class LoopWorker:
                 while head is None and thread_id in self._woken:
                     self._woken.discard(thread_id)
                     head = await self._runs.anext_to_run(thread_id)
+        except GraphDrained:
+            pass
         except StorageError as error:
             _log.warning("A run was held up, and will be taken up again: %s", error)
         finally:

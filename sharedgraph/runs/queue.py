@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from math import inf
 from typing import Any, get_args
 
 from sharedgraph.codec import encode
@@ -45,13 +46,15 @@ class Runs:
         *,
         strategy: Strategy = "enqueue",
         delay: float = 0,
+        longest_queue: float = inf,
         **kept: Any,
     ) -> RunRecord:
         """Record a run of the graph that runners know by `name`. The caller then wakes a worker.
 
         `config` is that of `stream`, with any `context` and `stream_mode` in it. `kept` are further fields
         of `Submission`. The `strategy` says what happens to the thread's unfinished runs: wait for them
-        ("enqueue"), raise `ThreadBusyError` ("reject"), or cancel them ("interrupt" or "rollback").
+        ("enqueue") if they are fewer than `longest_queue`,
+        raise `ThreadBusyError` ("reject"), or cancel them ("interrupt" or "rollback").
         """
         if strategy not in get_args(Strategy):
             raise ConfigError(f"The strategy is one of {', '.join(get_args(Strategy))}, not {strategy!r}.")
@@ -74,6 +77,10 @@ class Runs:
                 call.check_owner(_owner_to_be(graph, record.submission.scope))
             if ahead and strategy == "reject":
                 raise ThreadBusyError(f'Thread "{thread_id}" has a run that has not ended.')
+            if len(ahead) >= longest_queue and strategy == "enqueue":
+                raise ThreadBusyError(
+                    f'Thread "{thread_id}" has {len(ahead)} runs waiting, which is the limit.'
+                )
 
         submission = Submission(id, thread_id, name, scope, strategy, **kept)
         return self.saver.runs.add(submission, request, delay, admit)

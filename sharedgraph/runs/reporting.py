@@ -8,6 +8,8 @@ from sharedgraph.errors import SerializationError
 from sharedgraph.runs.failures import pack_error
 from sharedgraph.storage.sql.run_records import RunRecord
 
+Publish = Callable[[str, bytes], None]  # Takes an event's kind and its data.
+
 
 class Reporter:
     """The events and the result of one attempt at a run, in the codec.
@@ -17,7 +19,7 @@ class Reporter:
     Only one of its methods is called at a time, but from any thread.
     """
 
-    def __init__(self, record: RunRecord, publish: Callable[[str, bytes], None]) -> None:
+    def __init__(self, record: RunRecord, publish: Publish) -> None:
         self.record = record
         self.publish = publish
 
@@ -27,6 +29,9 @@ class Reporter:
             self.publish("chunk", encode(chunk, "a chunk for the run's followers"))
         except SerializationError as error:
             self.publish("unsent", pack_error(error))  # That is no reason to lose the turn.
+
+    def flush(self) -> None:
+        """Publish what has been held back. The graph has stopped, whether or not it succeeded."""
 
     def result(self, result: Any) -> bytes:
         """The outcome of a run that has finished or paused. That of one that failed is `pack_error`'s."""

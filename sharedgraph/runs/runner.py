@@ -5,15 +5,17 @@ process fails instead, the record stays "running", and keeps its thread until th
 """
 
 import logging
-from collections.abc import Callable
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from sharedgraph.concurrency.host import Host
-from sharedgraph.errors import ResumeError, StorageError
-from sharedgraph.runs.failures import DeliveryError, pack_error
+from sharedgraph.control import RunControl
+from sharedgraph.errors import GraphDrained, ResumeError, StorageError
+from sharedgraph.runs.failures import DeliveryError, RunTimeoutError, pack_error
 from sharedgraph.runs.graph_call import Graph, call_graph, open_interrupts
 from sharedgraph.runs.queue import Runs, run_id_of
-from sharedgraph.runs.reporting import Reporter
+from sharedgraph.runs.reporting import Publish, Reporter
 from sharedgraph.runs.rollback import UndoLog
 from sharedgraph.runs.stopping import Cancelled, Stopper
 from sharedgraph.storage.sql.lent_saver import LentSaver
@@ -34,25 +36,37 @@ class Ended(NamedTuple):
     next: RunRecord | None  # The run to wake now.
 
 
-class Runner:
+class Prepared(NamedTuple):
+    """What one attempt calls, and who reports on it."""
+
+    graph: Graph
+    config: Mapping[str, Any]
+    reporter: Reporter
+
+
+class Runner(ABC):
     """Executes the runs that were submitted under `name`, any number at once.
 
-    A run that has begun `max_attempts` times fails. `reporter` makes a `Reporter` for each attempt.
+    A run fails once it has begun `max_attempts` times, or an attempt has lasted `timeout` seconds.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        name: str,
-        *,
-        max_attempts: int = 5,
-        reporter: Callable[[RunRecord, Callable[[str, bytes], None]], Reporter] = Reporter,
-    ) -> None:
-        self.graph = graph
+    def __init__(self, runs: Runs, name: str, *, max_attempts: int = 5, timeout: float | None = None) -> None:
         self.name = name
-        self.runs = Runs(graph.checkpointer)
+        self.runs = runs
         self._max_attempts = max_attempts
-        self._reporter = reporter
+        self._timeout = timeout
+        self._controls: set[RunControl] = set()  # One for each run, because a node may drain its own.
+        self._draining = False
+
+    def drain(self) -> None:
+        """Have the runs under way stop after their current step, and raise `GraphDrained` without ending."""
+        self._draining = True
+        for control in tuple(self._controls):
+            control.request_drain()
+
+    @abstractmethod
+    async def prepare(self, record: RunRecord, request: Request, publish: Publish, host: Host) -> Prepared:
+        """Make ready for one attempt. An error fails the run."""
 
     async def execute(self, record: RunRecord, host: Host) -> Ended:
         """Make one attempt. After `NotYet` or `StorageError`, read the record again and try later.
@@ -96,7 +110,12 @@ class Runner:
             return "success", await self._run(claim, host), None
         except Cancelled:
             return "interrupted", b"", None
+        except RunTimeoutError as error:
+            _log.error('A run of "%s" timed out.', self.name)
+            return "timeout", pack_error(error), error
         except Exception as error:
+            if isinstance(error, GraphDrained) and self._draining:
+                raise
             if isinstance(error, StorageError) and claim.record.attempt < self._max_attempts:
                 raise
             _log.error('A run of "%s" failed.', self.name, exc_info=error)
@@ -107,17 +126,31 @@ class Runner:
         request = Request.load(claim.request)
         if claim.record.attempt > self._max_attempts or request.interrupts is not None:
             await host.storage(True, self._check_may_begin, claim, request)
-        reporter = self._reporter(claim.record, claim.log.publish)
         lent = LentSaver(saver, claim.lease, UndoLog(saver, claim).before_commit)
         stopper = Stopper(is_too_late=lambda: lent.finished)
-        with saver.runs.watcher.holding(claim.lease.slot, claim.lease.holder, stopper.stop):
-            result = await stopper.run(
-                host,
-                lambda host: call_graph(
-                    self.graph, lent, request.input, request.config, host, reporter.chunk
-                ),
-            )
-        return reporter.result(result)
+
+        async def call(host: Host) -> bytes:
+            graph, config, reporter = await self.prepare(claim.record, request, claim.log.publish, host)
+            control = RunControl()
+            config = {**config, "control": control}
+            self._controls.add(control)
+            try:
+                result = await call_graph(graph, lent, request.input, config, host, reporter.chunk)
+            finally:
+                self._controls.discard(control)
+                reporter.flush()
+            return reporter.result(result)
+
+        with (
+            saver.runs.watcher.holding(claim.lease.slot, claim.lease.holder, stopper.stop),
+            stopper.time_limit(host, self._timeout),
+        ):
+            try:
+                return await stopper.run(host, call)
+            except Cancelled:
+                if stopper.timed_out:
+                    raise RunTimeoutError(f"The run was stopped after {self._timeout:g} s.") from None
+                raise
 
     def _check_may_begin(self, claim: Claim, request: Request) -> None:
         saver = self.runs.saver
@@ -140,3 +173,14 @@ class Runner:
                 f'Thread "{thread_id}" moved on while this resume was in the queue, '
                 "so the answer was not used."
             )
+
+
+class GraphRunner(Runner):
+    """The runner of one compiled graph, whose events and result are in the codec."""
+
+    def __init__(self, graph: Graph, name: str, **limits: Any) -> None:
+        super().__init__(Runs(graph.checkpointer), name, **limits)
+        self.graph = graph
+
+    async def prepare(self, record: RunRecord, request: Request, publish: Publish, host: Host) -> Prepared:
+        return Prepared(self.graph, request.config, Reporter(record, publish))

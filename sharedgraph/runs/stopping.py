@@ -6,8 +6,8 @@ An async node is cancelled. A sync node cannot be, so the run either leaves it b
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from sharedgraph.concurrency.host import Host, Wakeup
@@ -26,6 +26,7 @@ class Stopper:
         self._is_too_late = is_too_late
         self._asked = False
         self._delivered = False
+        self.timed_out = False
         self.wake: Callable[[], object] | None = None  # Interrupts what the body is waiting for.
 
     def stop(self) -> None:
@@ -33,6 +34,27 @@ class Stopper:
         if self.wake:
             with suppress(RuntimeError):  # Its event loop has closed.
                 self.wake()
+
+    def _time_out(self) -> None:
+        self.timed_out = not self._asked
+        self.stop()
+
+    @contextmanager
+    def time_limit(self, host: Host, seconds: float | None) -> Iterator[None]:
+        """Stop the body if the block lasts that long."""
+        if seconds is None:
+            yield
+            return
+        timer: asyncio.TimerHandle | threading.Timer
+        if host.is_async:
+            timer = asyncio.get_running_loop().call_later(seconds, self._time_out)
+        else:
+            timer = threading.Timer(seconds, self._time_out)
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def is_due(self) -> bool:
         """True only once, because the run must still be able to wait and to save while it unwinds."""

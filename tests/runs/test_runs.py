@@ -34,7 +34,7 @@ from sharedgraph.runs.failures import unpack_error
 from sharedgraph.runs.loop_worker import LoopWorker
 from sharedgraph.runs.queue import Runs
 from sharedgraph.runs.reporting import Reporter
-from sharedgraph.runs.runner import NotYet, Runner
+from sharedgraph.runs.runner import GraphRunner, NotYet, Prepared
 from sharedgraph.storage.sql import leases, run_events
 from sharedgraph.storage.sql import runs as run_table
 from sharedgraph.storage.sql.migrations import FORMAT, MIGRATIONS
@@ -73,7 +73,7 @@ class Process:
         self.store = place.store()
         self.graph = build(State, *nodes, checkpointer=self.saver, store=self.store, **options)
         self.runs = Runs(self.saver)
-        self.runner = Runner(self.graph, "chat", max_attempts=2)
+        self.runner = GraphRunner(self.graph, "chat", max_attempts=2)
 
     def submit(self, given, config=ANN, **options):
         given = {"messages": given} if isinstance(given, str) else given
@@ -265,6 +265,10 @@ def test_a_rolled_back_resume_leaves_the_thread_asking_and_doubles_no_write(star
 
 
 def test_a_reporter_chooses_what_readers_get(start):
+    class PlainRunner(GraphRunner):
+        async def prepare(self, record, request, publish, host):
+            return Prepared(self.graph, request.config, Plain(record, publish))
+
     class Plain(Reporter):
         def __init__(self, record, publish):
             super().__init__(record, publish)
@@ -278,7 +282,7 @@ def test_a_reporter_chooses_what_readers_get(start):
 
     here = start(say)
     record = here.submit("hi")
-    run_sync(Runner(here.graph, "chat", reporter=Plain).execute(record, BLOCKING))
+    run_sync(PlainRunner(here.graph, "chat").execute(record, BLOCKING))
     follower, events = run_sync(here.follow(record, BLOCKING))
     assert [event[1:] for event in events] == [("attempt", b"1"), ("text", b"hi")]
     assert follower.outcome == b"done"
@@ -485,7 +489,7 @@ def test_a_database_that_publishes_all_tables(from_format_1, monkeypatch):
                 record = Runs(saver).submit(
                     graph, "chat", {"messages": "hi"}, {**ANN, "stream_mode": "custom"}
                 )
-                assert run_sync(Runner(graph, "chat").execute(record, BLOCKING)).error is None
+                assert run_sync(GraphRunner(graph, "chat").execute(record, BLOCKING)).error is None
                 saver.delete_thread("t")
         finally:
             admin.execute(f"DROP DATABASE {name} WITH (FORCE)")

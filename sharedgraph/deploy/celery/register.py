@@ -16,7 +16,7 @@ from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.program.config import StreamMode, combine
 from sharedgraph.program.model import Program
 from sharedgraph.runs.graph_call import checked_call
-from sharedgraph.runs.runner import Runner
+from sharedgraph.runs.runner import GraphRunner, Runner
 from sharedgraph.scope import require_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.saver import BaseSaver
@@ -63,20 +63,23 @@ def register_graph(
     if not isinstance(graph.checkpointer, BaseSaver):
         raise ConfigError("A graph on workers needs a checkpointer that they share, such as PostgresSaver.")
     _check_storage(graph.program)
-    visibility_timeout = _configure(app)
-    name = name or graph.name
-    if name in app.tasks:
-        raise ConfigError(f'The app already has a task "{name}". Give register_graph another name.')
+    runner = GraphRunner(graph, name or graph.name, max_attempts=max_deliveries)
+    return RemoteGraph(runner, register_runner(app, runner, **task_options), result_expires)
 
-    runner = Runner(graph, name, max_attempts=max_deliveries)
+
+def register_runner(app: Celery, runner: Runner, **task_options: Any) -> Waker:
+    """Make the task that executes a runner's runs, and return what wakes it."""
+    visibility_timeout = _configure(app)
+    if runner.name in app.tasks:
+        raise ConfigError(f'The app already has a task "{runner.name}". Give register_graph another name.')
     waker = Waker(app, runner.runs, visibility_timeout)
     deliveries = Deliveries(runner, waker)
 
     def run_graph(task: Task, busy_since: float | None = None) -> None:
         deliveries.handle(task.request.id, task.request.retries, busy_since)
 
-    app.task(run_graph, name=name, **_NEEDED, **task_options)
-    return RemoteGraph(runner, waker, result_expires)
+    app.task(run_graph, name=runner.name, **_NEEDED, **task_options)
+    return waker
 
 
 def _check_storage(program: Program) -> None:
@@ -121,7 +124,7 @@ def _configure(app: Celery) -> float:
 class RemoteGraph:
     """A graph that runs on Celery workers. `register_graph` returns one."""
 
-    def __init__(self, runner: Runner, waker: Waker, result_expires: int) -> None:
+    def __init__(self, runner: GraphRunner, waker: Waker, result_expires: int) -> None:
         self.name = runner.name
         self._graph = runner.graph
         self._runs = runner.runs

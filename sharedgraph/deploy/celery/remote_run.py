@@ -112,7 +112,7 @@ class RemoteRun:
     def _outcome(self, follower: Follower) -> bytes:
         if follower.outcome is None:
             raise not_found(self.id)
-        if follower.record.status == "error":
+        if follower.record.status in ("error", "timeout"):
             raise unpack_error(follower.outcome)
         if follower.record.status == "interrupted":
             raise RunCancelledError("The run was cancelled. Read the thread to see how far it came.")
