@@ -66,6 +66,7 @@ class Ending(_Part):
 
 
 class Request(Ending):
+    definition: Any = None  # For `scaffold`, which checks each kind of definition itself.
     messages: list[Any]
     tools: list[dict[str, Any]] | None = None  # None if the model does not show them.
     tool_choice: Any = None
@@ -117,6 +118,7 @@ class Scope(Ending, Given):
 
 class ToolUse(Scope):
     name: str
+    definition: Any = None
     id: str | None = None
     args: Any = None
     takes: list[str] = Field(default_factory=list)  # The arguments in its schema, if that is a zod object.
@@ -163,6 +165,7 @@ class Config(_Part):
 
 class Run(Ending):
     graph: Shape
+    definition: Any = None
     input: Given
     shared: dict[str, Shared] = Field(default_factory=dict)
     steps: list[Step] = Field(default_factory=list)

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 # The fields of a run that hold the app's values, or repeat from run to run.
 _FIELDS = frozenset(
     {"graph", "value", "arg", "args", "update", "state", "before", "after", "entries"}
-    | {"messages", "reply", "parameters", "outputSchema"}
+    | {"messages", "reply", "parameters", "outputSchema", "definition"}
 )
 _SHORT = 80  # JSON shorter than this stays where it is.
 _MANY_KEYS = 16

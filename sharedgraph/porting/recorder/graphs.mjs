@@ -5,6 +5,7 @@
 import { appendFileSync } from "node:fs";
 import { isToolCall, joinToolCalls } from "./agents.mjs";
 import { here, iterateWithin, newScope, within, wrap } from "./context.mjs";
+import { graphDefinition, loadCoreWith } from "./definitions.mjs";
 import { learnFrom, redactedJson } from "./secrets.mjs";
 import { tapStore } from "./stores.mjs";
 import { ending, snapshot, snapshotSend, valueOrCommand } from "./values.mjs";
@@ -59,6 +60,7 @@ class Run {
       type: "run",
       started: now(),
       graph: shapeOf(graph, version),
+      definition: graphDefinition(graph),
       input: valueOrCommand(input),
       steps: [],
     };
@@ -205,7 +207,8 @@ function meets({ configurable }) {
   return threads.size < threads.add(String(configurable.thread_id)).size;
 }
 
-export function patchGraph(prototype, { version }) {
+export function patchGraph(prototype, { version, require }) {
+  loadCoreWith(require);
   wrap(prototype, "_streamIterator", function (call, input, options) {
     // Only a StateGraph has a port. A graph that an `entrypoint` calls is recorded as a run of its own.
     return this.builder?.channels ? new Run(this, version, input, options).follow(call()) : call();

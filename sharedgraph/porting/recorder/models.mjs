@@ -1,6 +1,7 @@
 // Records model requests and replies, and tool calls and results.
 
 import { here, iterateWithin, newScope, within, wrap } from "./context.mjs";
+import { modelDefinition, toolDefinition } from "./definitions.mjs";
 import { learnFrom } from "./secrets.mjs";
 import { ending, snapshot, valueOrCommand } from "./values.mjs";
 
@@ -25,6 +26,7 @@ export function patchModel(prototype, { require }) {
     learnFrom(model);
     const request = {
       model: model.model ?? model.modelName,
+      definition: modelDefinition(model),
       messages: snapshot(messages),
       streamed: reachesStream(model, options),
     };
@@ -106,6 +108,7 @@ export function patchTool(prototype) {
     const isCall = input?.type === "tool_call";
     const use = {
       name: this.name,
+      definition: toolDefinition(this),
       id: isCall ? input.id : undefined,
       args: snapshot(isCall ? input.args : input),
       takes: this.schema?.shape && Object.keys(this.schema.shape),

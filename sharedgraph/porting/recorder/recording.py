@@ -22,7 +22,7 @@ class Recording(NamedTuple):
     status: int  # The app's exit status, which is 0 if it was asked to stop.
 
 
-def record(command: Sequence[str], output: Path) -> Recording:
+def record(command: Sequence[str], output: Path, with_source: bool = True) -> Recording:
     """Record every Node process that the command starts. Without a run, `output` stays as it was."""
     program = which(command[0])
     if program is None:
@@ -37,6 +37,7 @@ def record(command: Sequence[str], output: Path) -> Recording:
             "NODE_OPTIONS": f"--import {_PRELOAD.as_uri()} {os.environ.get('NODE_OPTIONS', '')}",
             "SHAREDGRAPH_TRACE": str(draft),
             "SHAREDGRAPH_SALT": secrets.token_hex(16),
+            "SHAREDGRAPH_NO_SOURCE": "" if with_source else "1",
         }
         status = _wait_for([program, *command[1:]], environment)
         trace = Path(folder, "trace")

@@ -49,6 +49,14 @@ const words = (name) =>
     .replace(/(?<=[a-z0-9])(?=[A-Z])|[-. ]/g, "_")
     .toLowerCase();
 
+export const mayNameSecret = (name) => IN_SETTINGS.test(words(name)) || secretFrom(name) < Infinity;
+
+/** The variable of the environment that holds this text, unless it is so short that it may be by chance. */
+export function environmentNameOf(text) {
+  if (text.length < SEARCHED_LENGTH) return undefined;
+  return [...environments].flatMap((env) => Object.entries(env ?? {})).find(([, value]) => value === text)?.[0];
+}
+
 function placeholder(secret) {
   return `[redacted-${createHmac("sha256", process.env.SHAREDGRAPH_SALT).update(secret).digest("hex").slice(0, 8)}]`;
 }
