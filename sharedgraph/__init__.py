@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from sharedgraph.agents.tools import tool as tool
     from sharedgraph.agents.trim import trim_messages as trim_messages
     from sharedgraph.codec import register_type as register_type
+    from sharedgraph.concurrency.futures import TaskFuture as TaskFuture
     from sharedgraph.control import END as END
     from sharedgraph.control import START as START
     from sharedgraph.control import CachePolicy as CachePolicy
@@ -100,6 +101,7 @@ if TYPE_CHECKING:
     from sharedgraph.engine import get_store as get_store
     from sharedgraph.engine import get_stream_writer as get_stream_writer
     from sharedgraph.engine import interrupt as interrupt
+    from sharedgraph.engine import push_message as push_message
     from sharedgraph.engine import watching as watching
     from sharedgraph.errors import AsyncNodeError as AsyncNodeError
     from sharedgraph.errors import CheckpointNotFoundError as CheckpointNotFoundError
@@ -122,6 +124,8 @@ if TYPE_CHECKING:
     from sharedgraph.errors import UnknownNodeError as UnknownNodeError
     from sharedgraph.graph.builder import StateGraph as StateGraph
     from sharedgraph.graph.compiled import CompiledStateGraph as CompiledStateGraph
+    from sharedgraph.graph.functional import entrypoint as entrypoint
+    from sharedgraph.graph.functional import task as task
     from sharedgraph.messages import REMOVE_ALL_MESSAGES as REMOVE_ALL_MESSAGES
     from sharedgraph.messages import AIMessage as AIMessage
     from sharedgraph.messages import AnyMessage as AnyMessage
@@ -245,6 +249,7 @@ _NAMES_BY_MODULE = {
     "agents.tools": ["Tool", "ToolArgumentsError", "ToolServerError", "tool"],
     "agents.trim": ["trim_messages"],
     "codec": ["register_type"],
+    "concurrency.futures": ["TaskFuture"],
     "control": [
         "CachePolicy",
         "Command",
@@ -284,6 +289,7 @@ _NAMES_BY_MODULE = {
         "get_store",
         "get_stream_writer",
         "interrupt",
+        "push_message",
         "watching",
     ],
     "errors": [
@@ -308,6 +314,7 @@ _NAMES_BY_MODULE = {
         "UnknownNodeError",
     ],
     "graph.builder": ["StateGraph"],
+    "graph.functional": ["entrypoint", "task"],
     "graph.compiled": ["CompiledStateGraph"],
     "messages": [
         "REMOVE_ALL_MESSAGES",

@@ -109,7 +109,7 @@ export const graphs = {
       return entrypoint.final({ value, save: (getPreviousState() ?? 0) + value });
     }),
   remembering: () => main(async (word) => `${getPreviousState() ?? "nothing"}, ${word}`),
-  reviewing: () => main(async (number) => [await double(number), await ask("First?"), interrupt("Second?")]),
+  reviewing: () => main(async (number) => [await double(number), await ask("Go on?")]),
   silent: () => main(async () => null),
   retried_task: () => {
     const attempt = task({ name: "attempt", retry }, flaky("ok"));

@@ -6,15 +6,21 @@ from sharedgraph import (
     START,
     AIMessage,
     AIMessageChunk,
+    CachePolicy,
     ChatModel,
     Command,
+    MemoryCache,
     MessagesState,
     RetryPolicy,
     Send,
     StateGraph,
     ToolNode,
     dispatch_custom_event,
+    entrypoint,
+    get_runtime,
     interrupt,
+    push_message,
+    task,
     tool,
     tools_condition,
 )
@@ -124,3 +130,94 @@ def send_and_join(saver):
         .add_edge(["sent", "next"], "joined")
         .compile()
     )
+
+
+def pushing(saver):
+    def node(_):
+        push_message(AIMessage("Kept", id="1"))
+        push_message(AIMessage("Only shown", id="2"), state_key=None)
+        return _say("Returned")
+
+    return _only(node).compile()
+
+
+@task
+def double(number):
+    return number * 2
+
+
+@task
+def ask(question):
+    return interrupt(question)
+
+
+def _main(saver, body, **options):
+    return entrypoint(saver, name="main", **options)(body)
+
+
+def counting(saver):
+    @task
+    def quadruple(number):
+        return double(double(number).result())
+
+    def body(number):
+        value = quadruple(number).result()
+        return entrypoint.final(value=value, save=(get_runtime().previous or 0) + value)
+
+    return _main(saver, body)
+
+
+def remembering(saver):
+    return _main(saver, lambda word, previous: f"{previous or 'nothing'}, {word}")
+
+
+def reviewing(saver):
+    return _main(saver, lambda number: [double(number).result(), ask("Go on?").result()])
+
+
+def silent(saver):
+    return _main(saver, lambda _: None)
+
+
+def retried_task(saver):
+    attempt = task(_flaky("ok"), retry_policy=RETRY)
+    return _main(saver, lambda _: attempt())
+
+
+def failing_task(saver):
+    attempt = task(_flaky("ok"))
+    return _main(saver, lambda number: [double(number).result(), attempt().result()])
+
+
+def cached_task(saver):
+    slow = task(lambda number: number + 1, name="slow", cache_policy=CachePolicy())
+    return _main(saver, lambda number: slow(number), cache=MemoryCache())
+
+
+def talking(saver):
+    def body(text, writer):
+        writer("thinking")
+        task(lambda: Forecaster().invoke([AIMessage(text)]), name="reply")().result()
+        task(lambda: AIMessage("Noted"), name="note")().result()
+        return [AIMessage("Bye")]
+
+    return _main(saver, body)
+
+
+def task_in_node(saver):
+    return _only(lambda _: _say(str(double(2).result()))).compile(saver)
+
+
+def graph_in_task(saver):
+    inner = _only(lambda _: _say(interrupt("Go on?"))).compile()
+    call = task(lambda: inner.invoke({"messages": []}), name="call")
+    return _main(saver, lambda _: call())
+
+
+def entrypoint_in_entrypoint(saver):
+    inner = entrypoint(name="inner")(lambda number: double(number))
+    return _main(saver, lambda number: inner.invoke(number) + 1)
+
+
+def entrypoint_as_node(saver):
+    return _only(entrypoint(name="inner")(lambda _: _say(ask("Go on?").result()))).compile(saver)

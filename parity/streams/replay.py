@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from parity.streams import graphs
-from sharedgraph import BaseMessage, Command, Interrupt, Send
+from sharedgraph import BaseMessage, Command, Interrupt, Send, entrypoint
 
 CASES = json.loads((Path(__file__).parent / "calls.json").read_text(encoding="utf-8"))
 _METHODS = {"events": "stream_events", "stream": "stream"}
@@ -50,6 +50,8 @@ def _plain(value):
         return f"{value.type}: {value.content}"
     if isinstance(value, Command):
         return {"command": value.update or value.resume}
+    if isinstance(value, entrypoint.final):
+        return {"value": value.value, "save": value.save}
     if isinstance(value, Send):
         return {"send": value.node}
     if isinstance(value, Interrupt):
@@ -87,6 +89,10 @@ def _comparable(value, run_ids):
     kept = {name: each for name, each in value.items() if name not in ignored and not name.startswith("ls_")}
     if "event" in kept and "run_id" in kept:
         kept["run_id"] = run_ids.setdefault(kept["run_id"], len(run_ids))
+    if "tags" in kept:
+        kept["tags"] = [tag for tag in kept["tags"] if not tag.startswith("seq:")]
+    if "__interrupt__" in kept:
+        kept["__interrupt__"] = list({each["value"]: each for each in kept["__interrupt__"]}.values())
     if kept.get("name", "") is None:
         del kept["name"]
     return {name: _comparable(each, run_ids) for name, each in kept.items()}

@@ -4,6 +4,7 @@ The engine is one `async def` body that waits only through a host. The blocking 
 so `run_sync` runs that body to its end with a single `send`, and needs no event loop.
 """
 
+import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
@@ -112,6 +113,12 @@ class Host:
         import asyncio
 
         return asyncio.run_coroutine_threadsafe(_await(awaitable), self.loop).result()
+
+
+def running_loop() -> "asyncio.AbstractEventLoop | None":
+    """The event loop that is running on this thread. A sync program does not import asyncio to ask."""
+    ask = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return ask() if ask else None
 
 
 async def _await(awaitable: Awaitable[T]) -> T:

@@ -9,6 +9,7 @@
 | Write rows that a run can go on from, as the importer does | `TaskResult` and the labels |
 """
 
+from sharedgraph.engine.called_tasks import start_task
 from sharedgraph.engine.context import (
     NodeContext,
     blocking_host,
@@ -40,11 +41,12 @@ from sharedgraph.engine.instruments import (
 from sharedgraph.engine.interrupts import is_answer_map, open_interrupt_ids
 from sharedgraph.engine.labels import labelled, make_label
 from sharedgraph.engine.listeners import Listener
+from sharedgraph.engine.pushing import push_message
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.runtime import ExecutionInfo, Runtime, ServerInfo, StreamWriter
 from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.engine.snapshots import Reader, StateSnapshot, TaskSnapshot, by_key
-from sharedgraph.engine.subtasks import SubtaskFuture, SubtaskSpec, gather, start_subtask
+from sharedgraph.engine.subtasks import SubtaskSpec, gather
 from sharedgraph.engine.views import RunView, TaskView
 
 __all__ = [
@@ -66,7 +68,6 @@ __all__ = [
     "StateSnapshot",
     "StreamEvent",
     "StreamWriter",
-    "SubtaskFuture",
     "SubtaskSpec",
     "TaskResult",
     "TaskSnapshot",
@@ -89,7 +90,8 @@ __all__ = [
     "labelled",
     "make_label",
     "open_interrupt_ids",
+    "push_message",
     "require_context",
-    "start_subtask",
+    "start_task",
     "watching",
 ]

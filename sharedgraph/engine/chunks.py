@@ -1,6 +1,6 @@
 """The chunks that a run streams between and after its tasks, in the shapes that LangGraph.js gives them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
@@ -13,6 +13,7 @@ from sharedgraph.engine.signals import Handoff
 from sharedgraph.engine.snapshots import by_key, describe_checkpoint, describe_task
 from sharedgraph.engine.task import Task
 from sharedgraph.program.config import locate
+from sharedgraph.program.entrypoints import PREVIOUS
 from sharedgraph.program.schedule import list_tasks
 from sharedgraph.state.isolation import ATOMS, copy_value
 from sharedgraph.state.merge import State
@@ -22,7 +23,9 @@ _DETAILED = frozenset({"tasks", "checkpoints", "debug"})
 
 def values(run: Run, state: State) -> None:
     if "values" in run.listeners.modes:
-        run.listeners.send(run.position.ns, "values", run.shared.show(run.output(state)))
+        run.listeners.send(
+            run.position.ns, "values", run.call.program.shown(run.shared.show(run.output(state)))
+        )
 
 
 def interrupts(run: Run, asked: Sequence[Interrupt]) -> None:
@@ -49,7 +52,7 @@ def step_planned(run: Run, starts: bool) -> None:
             _update(run, task)
     if detailed and any(task.status != "done" for task in tasks):
         for task in tasks:
-            _detail(run, "tasks", "task", position.step + 1, _task_start(run, task))
+            _detail(run, "tasks", "task", position.step + 1, _task_start(run, task, run.input_of(task)))
 
 
 def _as_js_lists_them(run: Run) -> list[Task]:
@@ -71,11 +74,16 @@ def task_ended(run: Run, task: Task) -> None:
     if task.result.cached or _DETAILED.isdisjoint(run.listeners.modes):
         return
     written = _shown(run, task) if task.status == "done" else []
+    hidden = (PREVIOUS, *run.shared.entries)
+    task_result(run, task, by_key([(name, value) for name, value in written if name not in hidden]))
+
+
+def task_result(run: Run, task: Task, result: dict[str, Any]) -> None:
     payload = {
         "id": task.id,
         "name": task.node.name,
-        "result": by_key([(name, value) for name, value in written if name not in run.shared.entries]),
-        "interrupts": asked,
+        "result": result,
+        "interrupts": task.pause.interrupts if task.pause else [],
         "error": task.exception,  # As in JS, a node that leaves for the parent graph ends with an error.
     }
     _detail(run, "tasks", "task_result", task.position.step + 1, payload)
@@ -103,10 +111,24 @@ def _update(run: Run, task: Task) -> None:
         update: Any = dict(group)
         if len(update) < len(group):
             update = [{name: value} for name, value in group]
-        chunk = {task.node.name: update}
-        if task.result.cached:
-            chunk["__metadata__"] = {"cached": True}
-        run.listeners.send(task.position.ns, "updates", chunk)
+        _send_update(run, task.node.name, run.call.program.shown(update), task.result.cached)
+
+
+def called_task_started(run: Run, task: Task, arguments: Callable[[], Any]) -> None:
+    if not _DETAILED.isdisjoint(run.listeners.modes):
+        _detail(run, "tasks", "task", task.position.step + 1, _task_start(run, task, arguments()))
+
+
+def called_task_update(run: Run, name: str, value: Any, cached: bool) -> None:
+    if "updates" in run.listeners.modes:
+        _send_update(run, name, copy_value(value), cached)
+
+
+def _send_update(run: Run, name: str, update: Any, cached: bool) -> None:
+    chunk = {name: update}
+    if cached:
+        chunk["__metadata__"] = {"cached": True}
+    run.listeners.send(run.position.ns, "updates", chunk)
 
 
 def _detail(run: Run, mode: str, kind: str, step: int, payload: dict[str, Any]) -> None:
@@ -117,7 +139,7 @@ def _detail(run: Run, mode: str, kind: str, step: int, payload: dict[str, Any]) 
         run.listeners.send(ns, "debug", {"step": step, "type": kind, "timestamp": now, "payload": payload})
 
 
-def _task_start(run: Run, task: Task) -> dict[str, Any]:
+def _task_start(run: Run, task: Task, input: Any) -> dict[str, Any]:
     config = run.call.config
     metadata = own_metadata({**config.get("metadata", {}), **(task.node.metadata or {})})
     if tags := config.get("tags"):
@@ -125,7 +147,7 @@ def _task_start(run: Run, task: Task) -> dict[str, Any]:
     return {
         "id": task.id,
         "name": task.node.name,
-        "input": hide_lazy_keys(run.input_of(task)),
+        "input": hide_lazy_keys(input),
         "triggers": [trigger(run, task)],
         "interrupts": [],
         "metadata": metadata,
@@ -147,7 +169,7 @@ def _checkpoint(run: Run) -> dict[str, Any]:
     return {
         "config": locate(address, at.ns, at.id, at.parents),
         "parent_config": locate(address, at.ns, at.parent_id, at.parents) if at.parent_id else None,
-        "values": run.shared.show(at.state.values),
+        "values": run.call.program.shown(run.shared.show(at.state.values)),
         "metadata": describe_checkpoint(at.source, at.step, at.parents, run.committer.metadata),
         "next": [task.node.name for task in tasks],
         "tasks": [task._asdict() for task in described],

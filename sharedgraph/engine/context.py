@@ -20,8 +20,10 @@ from sharedgraph.errors import ConfigError
 from sharedgraph.messages import BaseMessage
 from sharedgraph.program.callables import Action
 from sharedgraph.program.config import CALLER, RunnableConfig
+from sharedgraph.program.entrypoints import PREVIOUS
 from sharedgraph.program.model import Program
 from sharedgraph.scope import id_text
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.storage.addresses import checkpoint_text
 from sharedgraph.storage.store import BaseStore
 
@@ -82,6 +84,11 @@ class NodeContext:
         return Runtime(self.run.call.context, self.store, self.writer, self.config)
 
     @property
+    def previous(self) -> Any:
+        """In an entrypoint, what its last call on this thread saved."""
+        return copy_value(self.task.position.state.values.get(PREVIOUS))
+
+    @property
     def control(self) -> RunControl:
         return self.run.family.need_control()
 
@@ -122,7 +129,8 @@ class NodeContext:
             raise ConfigError(
                 f"{task.node.label} called interrupt(), which needs a checkpointer. Pass one to compile."
             )
-        node = task.parent.need_progress().answers if task.is_subtask and task.parent else None
+        is_new_subtask = task.is_subtask and not (task.progress and task.progress.row)
+        node = task.parent.need_progress().answers if is_new_subtask and task.parent else None
         place = run.family.session.thread_id, task.ns
         tracks = bool(run.shared.entries or run.shared.lent)
         return task.need_progress().answers.ask(value, task.node.label, place, tracks, node)
@@ -177,12 +185,17 @@ class NodeContext:
                 result = await host.thread(partial(action.fn, arg, **wanted))
             else:
                 result = action.fn(arg, **wanted) if wanted else action.fn(arg)
-            if type(result) not in _NEVER_AWAITABLE and isawaitable(result):
+            if type(result) not in _NEVER_AWAITABLE and isawaitable(result) and not self._has_called(result):
                 label = self.task.node.label
                 return await host.wait_for(result, f"A router of {label}" if is_router else label)
             return result
         except Handoff as handoff:
             return HandedUp(handoff.commands)  # A graph that it called has sent them up.
+
+    def _has_called(self, result: object) -> bool:
+        """Whether this is the future of a task that it has called, which needs no event loop."""
+        rounds = self.task.progress.rounds if self.task.progress else None
+        return bool(rounds and rounds.workers and result in rounds.workers.futures)
 
 
 CURRENT: ContextVar[NodeContext | None] = ContextVar("sharedgraph_context", default=None)

@@ -7,6 +7,7 @@ it fails or pauses. What an event holds is a copy, so its reader cannot change t
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from inspect import isawaitable
 from typing import Any, TypedDict
 
 import orjson
@@ -17,6 +18,7 @@ from sharedgraph.engine.context import CURRENT, require_context
 from sharedgraph.engine.instruments import FunctionCall, Instrument, ModelCall, ToolCall, instruments_of
 from sharedgraph.engine.listeners import Listener
 from sharedgraph.engine.signals import HandedUp, Paused
+from sharedgraph.engine.subtasks import listed_arguments
 from sharedgraph.engine.views import RunView, TaskView
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage
@@ -116,10 +118,11 @@ class Events(Instrument):
             with self._inside(span):
                 yield
             self._end(span, call.result)
-        elif task.is_subtask:
+        elif task.is_subtask and not task.is_called:
             yield  # It is a tool call, which has events of its own.
         else:
-            span = self._start_node(task, fork(call.input))
+            input = listed_arguments(call.input) if task.is_called else fork(call.input)
+            span = self._start_node(task, input)
             with self._inside(span):
                 yield
             span.output = call.result  # The node ends after its routers.
@@ -221,9 +224,11 @@ class Events(Instrument):
 
 def _as_taken(task: TaskView, output: Any) -> Any:
     """A node's output, whose messages have the ids that they have been given in the state."""
-    if type(output) is not dict or task.is_subtask:
+    if isawaitable(output):
+        output = output.result()  # type: ignore[attr-defined]  # The future of a task that it called.
+    if type(output) is not dict or task.is_subtask or task.run.program.is_entrypoint:
         return output
-    taken = dict(task.update())
+    taken = dict(task.update())  # Of several writes to a key, the last is the one that was returned.
     return {name: taken.get(name, value) for name, value in output.items()}
 
 
@@ -235,7 +240,7 @@ class EventListener(Listener):
     def __init__(self, modes: Any, subgraphs: bool, filters: Mapping[str, Any]) -> None:
         super().__init__(modes, subgraphs)
         self.modes |= {"events"}
-        self.live = True
+        self.expect_live_chunks()
         self.events = Events(self, filters)
 
     def send(self, ns: str, mode: str, payload: Any) -> None:

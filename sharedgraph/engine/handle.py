@@ -88,7 +88,10 @@ class RunHandle:
 
     def listen(self, listener: Listener, private_keys: bool = False) -> None:
         """Send the run's chunks to `listener`. They hold the output's keys, or the `private_keys` too."""
-        self._run.listen(listener, private_keys)
+        is_entrypoint = self._run.call.program.is_entrypoint
+        if is_entrypoint:
+            listener.expect_live_chunks()  # Its tasks end while it runs.
+        self._run.listen(listener, private_keys and not is_entrypoint)
         if instruments := instruments_for(listener):
             self._run.add_instruments(instruments)
 
@@ -105,7 +108,7 @@ class RunHandle:
             self._acquired = False
             await self._run.family.session.leave()
 
-    async def execute(self, host: Host) -> dict[str, Any]:
+    async def execute(self, host: Host) -> Any:
         """Run until the graph ends or pauses, and return its result."""
         run = self._run
         run.run_on(host)
@@ -121,14 +124,14 @@ class RunHandle:
             if acquires:
                 await self.release()
 
-    async def _start(self, acquires: bool) -> dict[str, Any]:
+    async def _start(self, acquires: bool) -> Any:
         run = self._run
         if run.parent:
             # Its values may be those of the graph around it too.
-            return run.shared.expose(await start_subgraph(run, self._input))
+            return run.call.program.shown(run.shared.expose(await start_subgraph(run, self._input)))
         if acquires:
             await self.acquire(run.host)
-        return await start_outermost(run, self._input)
+        return run.call.program.shown(await start_outermost(run, self._input))
 
     async def update_state(self, host: Host, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
         """Edit the thread instead of running it. The handle must be `detached`."""

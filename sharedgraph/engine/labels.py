@@ -6,10 +6,16 @@ that a row is only for the very sub-task that wrote it.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
+from inspect import isclass, isroutine
 from typing import Any, NamedTuple
 
 from sharedgraph.codec import encode
+from sharedgraph.engine.digests import digest, digest_value
+from sharedgraph.messages import BaseMessage
+from sharedgraph.state.isolation import ATOMS
+from sharedgraph.state.schema import is_model
+from sharedgraph.storage.addresses import is_called_key
 from sharedgraph.storage.deltas import Ref, pack
 from sharedgraph.storage.rows import TaskRow
 
@@ -42,6 +48,33 @@ def _canonical(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
+def digest_arguments(arguments: Any) -> str:
+    """What tells one call of a task from another."""
+    return digest(ascii(_comparable(arguments)).encode())
+
+
+def _comparable(value: Any) -> Any:
+    """A value less what differs from one run of its caller to the next, such as new ids of messages."""
+    if type(value) in ATOMS:
+        return value
+    if isinstance(value, (list, tuple)):
+        return [_comparable(item) for item in value]
+    if isinstance(value, dict):
+        return {ascii(name): _comparable(value[name]) for name in sorted(value, key=str)}
+    if isinstance(value, BaseMessage):
+        # A field that is empty is absent once the message has been saved and loaded.
+        fields = {name: item for name, item in vars(value).items() if item and name != "id"}
+        return value.type, _comparable(fields)
+    if isinstance(value, (set, frozenset)):
+        return sorted([ascii(_comparable(item)) for item in value])
+    if is_model(type(value)):
+        return _comparable(dict(value))
+    if is_dataclass(type(value)):
+        return _comparable({name: getattr(value, name, None) for name in value.__dataclass_fields__})
+    # What cannot be saved, such as a client or a function, is known only by its name.
+    return digest_value(value) or (value if isroutine(value) or isclass(value) else type(value)).__qualname__
+
+
 def label_of(row: TaskRow) -> Label:
     return Label(*row.update[0][0].split("."))
 
@@ -62,8 +95,8 @@ def void(row: TaskRow) -> TaskRow:
 
 
 def _relabelled(row: TaskRow, label: Label) -> TaskRow:
-    [(_, result)] = row.update
-    return replace(row, update=((str(label), result),))
+    (_, result), *pushed = row.update
+    return replace(row, update=((str(label), result), *pushed))
 
 
 class SavedRound:
@@ -78,7 +111,8 @@ class SavedRound:
         for row in sorted(rows, key=lambda row: int(label_of(row).place or 0), reverse=True):
             label = label_of(row)
             self._by_identity.setdefault(label[1:], []).append(row)
-            self._by_place[label.place, label.kind] = row
+            if not (row.status == "done" and is_called_key(row.key)):  # A later call may yet want it.
+                self._by_place[label.place, label.kind] = row
 
     def take(self, labels: Sequence[Label], by_place: bool) -> list[TaskRow | None]:
         """Each sub-task's row: the one that says the same of it, or else the one of its kind in its place."""
@@ -92,7 +126,8 @@ class SavedRound:
         if not twins:
             return None
         row = twins.pop()
-        self._by_place.pop(label_of(row)[:2], None)
+        if self._by_place.get(label_of(row)[:2]) is row:
+            del self._by_place[label_of(row)[:2]]
         return row
 
     def _take_placed(self, label: Label) -> TaskRow | None:

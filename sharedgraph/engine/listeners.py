@@ -30,6 +30,9 @@ class Listener(Stream):
         # Whether chunks can come while a node runs, in which case it must not run on the caller's thread.
         self.live = subgraphs or not _LIVE_MODES.isdisjoint(named)
 
+    def expect_live_chunks(self) -> None:
+        self.live = True
+
     def send(self, ns: str, mode: str, payload: Any) -> None:
         """Queue a chunk of one of its modes, in the shape that the caller asked for."""
         self.put(self.shaped(ns, mode, payload))

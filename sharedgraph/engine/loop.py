@@ -16,6 +16,7 @@ from sharedgraph.engine.run import Run
 from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.engine.step import Halt, complete_step, ending, fold
 from sharedgraph.engine.store_writes import commit_before_handoff
+from sharedgraph.engine.subtasks import finished_within
 from sharedgraph.engine.task import Task, raise_outcome
 from sharedgraph.errors import GraphDrained, GraphRecursionError, StorageError
 from sharedgraph.state.merge import Rejected
@@ -228,4 +229,5 @@ async def _give_up(run: Run) -> None:
     if committer and not committer.closed:
         fold(run)
         with suppress(StorageError):
-            await run.save_tasks(run.host, run.tasks, committer.ending(status="failed"))
+            tasks = [*run.tasks, *finished_within(run.tasks)]
+            await run.save_tasks(run.host, tasks, committer.ending(status="failed"))

@@ -6,7 +6,7 @@ from sharedgraph.control import START
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
 from sharedgraph.program.schedule import open_gates
-from sharedgraph.storage.addresses import gate_sources, task_path
+from sharedgraph.storage.addresses import gate_sources
 
 # Only these are copied from `configurable`, whose other keys may be secrets.
 _IDS = ("thread_id", "run_id", "assistant_id", "graph_id")
@@ -22,16 +22,18 @@ def run_metadata(run: Run) -> dict[str, Any]:
 
 
 def task_metadata(run: Run, task: Task) -> dict[str, Any]:
-    while task.is_subtask and task.parent:
-        task = task.parent
+    node_task = task
+    while node_task.is_subtask and node_task.parent:
+        node_task = node_task.parent
     metadata = run_metadata(run)
-    if task.node.metadata:
-        metadata.update(task.node.metadata)
+    if node_task.node.metadata:
+        metadata.update(node_task.node.metadata)
+    task = task.named
     ns = task.ns
     metadata["langgraph_node"] = task.node.name
     metadata["langgraph_step"] = task.position.step + 1
     metadata["langgraph_triggers"] = (trigger(run, task),)
-    metadata["langgraph_path"] = (*task_path(task.key), False) if task.sent else task_path(task.key)
+    metadata["langgraph_path"] = task.path
     metadata["langgraph_checkpoint_ns"] = ns
     metadata["checkpoint_ns"] = ns
     return metadata
@@ -48,9 +50,9 @@ def trigger(run: Run, task: Task) -> str:
     """The channel that JS would have started this task for."""
     name = task.node.name
     frontier = task.position.frontier
-    if task.sent:
+    if task.sent or task.is_called:
         return "__pregel_push"
-    if name == START:
+    if name == START or run.call.program.is_entrypoint:
         return START
     if name not in frontier.nodes:
         gates = open_gates(run.call.program, frontier.gates)

@@ -1,6 +1,7 @@
 """Runs one node's task: calls the node or takes its cached result, and then asks its routers."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
@@ -8,7 +9,12 @@ from sharedgraph.control import Send
 from sharedgraph.engine import caching
 from sharedgraph.engine.attempts import perform
 from sharedgraph.engine.context import NodeContext
-from sharedgraph.engine.metadata import task_tags
+from sharedgraph.engine.message_stream import (
+    note_given_messages,
+    stream_returned_messages,
+    stream_written_messages,
+)
+from sharedgraph.engine.pushing import with_pushed
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.shared import load_lazily
 from sharedgraph.engine.signals import HandedUp
@@ -16,10 +22,9 @@ from sharedgraph.engine.subtasks import call_with_subtasks
 from sharedgraph.engine.task import NO_RESULT, Task
 from sharedgraph.engine.updates import UpdateReader
 from sharedgraph.errors import UnknownNodeError
-from sharedgraph.messages import BaseMessage
+from sharedgraph.program.entrypoints import RESULT, as_update
 from sharedgraph.program.model import Packet, Router
 from sharedgraph.state.entries import Entries, changes_for
-from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.merge import Rejected
 from sharedgraph.storage.cache import CacheKey
 
@@ -54,72 +59,38 @@ async def _call_node(context: NodeContext) -> None:
     assert node.action
     streams_messages = "messages" in run.listeners.modes
     if streams_messages:
-        _note_given_messages(context)
+        note_given_messages(context)
     output = await call_with_subtasks(context, node.action, run.input_of(task))
+    if run.call.program.is_entrypoint:
+        output = _entrypoint_update(context, output, streams_messages)
+        streams_messages = False
+    elif task.progress and task.progress.rounds:
+        output = with_pushed(task, output)
     task.set_result(UpdateReader(run, node.label, task).read(output))
     if node.cache and caching.may_reuse(run, task) and (key := _cache_key(run, task)):
         caching.keep_result(run, task, key, node.cache)
     if streams_messages and type(output) is not HandedUp:
-        _stream_new_messages(context)
+        stream_written_messages(context)
     if node.routers:
         await _route(context)
+
+
+def _entrypoint_update(context: NodeContext, returned: Any, streams_messages: bool) -> dict[str, Any]:
+    update = as_update(list(returned) if type(returned) is HandedUp else returned)
+    if streams_messages:
+        # One copy for both keys, in which a message is the same object, and so gets the same id.
+        update = deepcopy(update)
+        stream_returned_messages(context, update[RESULT], list(context.task.position.state.values.values()))
+    return update
 
 
 async def _route_result(context: NodeContext) -> None:
     task = context.task
     if task.node.action and "messages" in context.run.listeners.modes:
-        _note_given_messages(context)
-        _stream_new_messages(context)
+        note_given_messages(context)
+        stream_written_messages(context)
     if task.node.routers:
         await _route(context)
-
-
-def _given_values(task: Task) -> Mapping[str, Any]:
-    given = task.packet[1] if task.packet else task.position.state.values
-    return given if isinstance(given, Mapping) else {"": given}
-
-
-def _note_given_messages(context: NodeContext) -> None:
-    given = caching.messages_in(_given_values(context.task).values())
-    context.run.family.streamed.update([message.id for message in given])
-
-
-def _stream_new_messages(context: NodeContext) -> None:
-    """As in JS, the `messages` stream also has the messages that a node made without a model."""
-    task = context.task
-    shown = [value for name, value in task.result.shown if name not in context.run.shared.entries]
-    for (name, value, _), returned in zip(task.result.writes, shown, strict=True):
-        messages = _returned_as_messages(value, returned)
-        # A message without an id is old if it is part of the list that the node was given and hands back.
-        before = caching.messages_in([_given_values(task).get(name)]) if _lack_ids(messages) else []
-        if messages[: len(before)] == before:
-            messages = messages[len(before) :]
-        for message in messages:
-            if message.type != "remove" and not _was_streamed(context, message):
-                metadata = {"tags": task_tags(context.run, task), "name": task.node.name, **context.metadata}
-                context.emit_message(copy_value(message), metadata)
-
-
-def _returned_as_messages(written: Any, returned: Any) -> list[BaseMessage]:
-    """The messages of one write. As in JS, one that the node gave as a dict, a pair or text is left out."""
-    messages = caching.messages_in([written])
-    forms = returned if isinstance(returned, list) else [returned]
-    if len(forms) != len(messages):
-        return messages
-    return [
-        each for each, form in zip(messages, forms, strict=True) if not isinstance(form, (dict, tuple, str))
-    ]
-
-
-def _lack_ids(messages: list[BaseMessage]) -> bool:
-    return not all(message.id for message in messages)
-
-
-def _was_streamed(context: NodeContext, message: BaseMessage) -> bool:
-    if message.id:
-        return context.has_streamed(message.id)
-    progress = context.task.progress
-    return bool(progress and progress.calls and context.run.listeners.for_subgraph().want("messages"))
 
 
 async def _route(context: NodeContext) -> None:

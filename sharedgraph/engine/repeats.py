@@ -79,7 +79,7 @@ def result_of(run: Run, earlier: RunRow) -> dict[str, Any]:
     """The result that the earlier call returned."""
     refs = earlier.result or {}
     result = {name: decode(read(refs[name]), f'the key "{name}"') for name in run.shown_keys if name in refs}
-    run.listeners.send("", "values", dict(result))
+    run.listeners.send("", "values", run.call.program.shown(dict(result)))
     if earlier.questions is not None:
         result[INTERRUPT] = list(load_interrupts(earlier.questions))
         chunks.interrupts(run, result[INTERRUPT])

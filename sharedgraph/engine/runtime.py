@@ -55,6 +55,12 @@ class Runtime(Generic[ContextT]):
         return node.execution_info if node else None
 
     @property
+    def previous(self) -> Any:
+        """In an entrypoint or its tasks, what the last call on this thread saved."""
+        node: Any = self.config.get(CALLER)
+        return node.previous if node else None
+
+    @property
     def control(self) -> RunControl | None:
         node: Any = self.config.get(CALLER)
         return node.control if node else None

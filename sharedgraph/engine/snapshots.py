@@ -55,7 +55,7 @@ class TaskSnapshot(NamedTuple):
     error: str | None = None
     interrupts: tuple[Interrupt, ...] = ()
     state: "RunnableConfig | StateSnapshot | None" = None
-    result: dict[str, Any] | None = None
+    result: Any = None
 
 
 @dataclass
@@ -178,8 +178,9 @@ class Reader:
             # If every task has finished, the step itself is still to be completed.
             listed = {key: name for key, name in listed.items() if key not in finished} or listed
         parent = checkpoint.parent
+        values = without_placeholders(state.values) if ns else state.values
         return StateSnapshot(
-            without_placeholders(state.values) if ns else state.values,
+            program.shown(values) if program else values,
             tuple(listed.values()),
             locate(address, ns, checkpoint.id, checkpoint.parents),
             self._metadata(checkpoint),
@@ -257,6 +258,8 @@ def describe_task(
     if row is None:
         return TaskSnapshot(id, name, task_path(key), state=state)
     result = _describe_result(row) if row.status == "done" else None
+    if program and result:
+        result = program.shown(result)
     asked = load_interrupts(row.questions) if row.questions else ()
     return TaskSnapshot(id, name, task_path(key), row.error, asked, state, result)
 

@@ -29,6 +29,8 @@ from sharedgraph.engine.task import Task
 from sharedgraph.engine.updates import UpdateReader
 from sharedgraph.errors import ConfigError, InvalidUpdateError
 from sharedgraph.program import changes
+from sharedgraph.program.entrypoints import INPUT
+from sharedgraph.program.model import Frontier
 from sharedgraph.program.schedule import restart
 from sharedgraph.storage.addresses import BREAKPOINT_KEY, node_key
 from sharedgraph.storage.deltas import Ref
@@ -97,11 +99,35 @@ async def start_on_input(run: Run, given: Any) -> dict[str, Any]:
         return await _enter_loop(run, last_step)
     if given is None:
         raise InvalidUpdateError("The input of a subgraph is None. Pass a dict of state keys.")
+    if run.call.program.is_entrypoint:
+        await _accept_entrypoint_input(run, given)
+        return await loop(run, last_step)
     task = accept_input(run, given)
     # The events of START come from performing it.
     if not (task.node.routers or run.listeners.want("events")):
         task.finish()
     return await loop(run, last_step)
+
+
+async def _accept_entrypoint_input(run: Run, given: Any) -> None:
+    """As in JS, an entrypoint has no step of START. Its input's checkpoint holds the input as a key."""
+    position = run.position
+    committer = run.committer
+    state = run.state_after(UpdateReader(run, "the input").read({INPUT: given}))
+    state.require_readable()
+    frontier = Frontier((run.call.program.name,), (), {}, position.frontier.last)
+    if committer is None:
+        id = time_ns()
+        run.move_to(Position(position.ns, position.parents, id, id, position.step + 1, state, frontier))
+    else:
+        checkpoint = committer.next_checkpoint(position, "input", state, frontier)
+        run.move_to(position.at(checkpoint, state, frontier))
+        if committer.at_exit:
+            committer.hold([checkpoint])
+        else:
+            await committer.commit(run.host, [checkpoint])
+        await committer.save_owner(run.host)
+    run.plan()
 
 
 def accept_input(run: Run, given: Any) -> Task:

@@ -24,8 +24,10 @@ from sharedgraph.engine.start import resume_from_checkpoint, start_on_input
 from sharedgraph.engine.task import Task
 from sharedgraph.engine.updates import UpdateReader, update_pairs
 from sharedgraph.errors import ConfigError, GraphRecursionError
+from sharedgraph.program.entrypoints import INPUT
+from sharedgraph.program.model import Program
 from sharedgraph.program.schedule import due
-from sharedgraph.state.isolation import StateView
+from sharedgraph.state.isolation import StateView, copy_value
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.rows import Checkpoint, Saved
 
@@ -36,21 +38,29 @@ def nest(call: Call, given: Any, parent: Run, caller: Task, is_node: bool) -> tu
     """Make the run of a subgraph, and its input. This fixes its place among the calls of its task."""
     program = call.program
     inputs = None
+    if program.is_entrypoint and type(given) is StateView:
+        # Its input is saved as one value, and a user's shared entries must not be saved with it.
+        given = {name: given[name] for name in given if not parent.shared.of(name)}
     # The input of a subgraph that is the node follows from the state. That of any other call is recorded.
     if (
         parent.committer
         and (caller.sent or not is_node)
         and not (given is None or isinstance(given, Command))
     ):
-        if not isinstance(given, dict):
-            given = dict(update_pairs(given, program.keys, "the input"))
-        own = parent.shared.capture(given if type(given) is StateView else dict(given), {})
-        given = parent.shared.expose(own)
-        inputs = {
-            name: own[name] for name in own if name in program.input.keys and not program.keys[name].shared
-        }
+        given, inputs = _recorded_input(program, given, parent)
     graph_call = caller.need_progress().calls.claim(caller.ns, inputs, in_order=program.saver is True)
     return Run(call, parent, caller, graph_call), given
+
+
+def _recorded_input(program: Program, given: Any, parent: Run) -> tuple[Any, dict[str, Any]]:
+    """The input to run on, and the values by which the call is known again."""
+    if program.is_entrypoint:
+        return given, {INPUT: copy_value(given)}
+    if not isinstance(given, dict):
+        given = dict(update_pairs(given, program.keys, "the input"))
+    own = parent.shared.capture(given if type(given) is StateView else dict(given), {})
+    inputs = {name: own[name] for name in own if name in program.input.keys and not program.keys[name].shared}
+    return parent.shared.expose(own), inputs
 
 
 async def start_subgraph(run: Run, given: Any) -> dict[str, Any]:
@@ -130,6 +140,9 @@ def _can_take_edits(run: Run) -> bool:
 async def _take_edits(run: Run, saved: Checkpoint, given: Any) -> None:
     """Bring the subgraph's state in line with the edits that its caller's has had."""
     edits = _new_edits(run)
+    if run.call.program.is_entrypoint:
+        given = {INPUT: given}
+        edits = [[INPUT, ""]] if edits else []  # Its one input may hold any key that was edited.
     if not (edits and isinstance(given, dict)):
         return
     assert run.parent and run.caller and run.graph_call and run.committer

@@ -10,41 +10,42 @@ result, and only `pay` runs.
 """
 
 import threading
-from collections.abc import Callable, Generator, Sequence
-from contextvars import copy_context
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.concurrency.host import Host, run_sync
+from sharedgraph.concurrency.host import Host
 from sharedgraph.concurrency.parallel import WorkGroup, perform_alone
-from sharedgraph.concurrency.pool import USER_THREADS
-from sharedgraph.control import CachePolicy, Command, RetryPolicy, Send
+from sharedgraph.control import Command, Send
 from sharedgraph.engine import caching
 from sharedgraph.engine.attempts import perform
 from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.labels import Label, SavedRound, label_of, labelled, make_label
+from sharedgraph.engine.message_stream import stream_returned_messages
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.signals import HandedUp, Paused
-from sharedgraph.engine.task import RUNNING_SUBTASK, Task, raise_outcome
+from sharedgraph.engine.task import RUNNING_SUBTASK, Task, as_pause, raise_outcome
 from sharedgraph.engine.updates import is_whole_state, update_pairs
+from sharedgraph.messages import BaseMessage
 from sharedgraph.program.callables import Action
+from sharedgraph.program.model import Node
 from sharedgraph.state.handouts import Pending
 from sharedgraph.state.isolation import copy_value
-from sharedgraph.storage.addresses import round_key, round_of, subtask_key
+from sharedgraph.storage.addresses import CALLED_ROUND, round_key, round_of, subtask_key, task_ns
 from sharedgraph.storage.cache import Cached
-from sharedgraph.storage.deltas import read
+from sharedgraph.storage.deltas import Ref, pack, read
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import TaskRow
 
 if TYPE_CHECKING:
-    import asyncio
+    from sharedgraph.concurrency.futures import Workers
 
-T = TypeVar("T")
+Push = tuple[str, BaseMessage]
+"""A key of the state, and a message that `push_message` is to add to it."""
 
-_FUTURES = "f"  # The round of the sub-tasks that are started one by one.
 _MAKING_ROUNDS = threading.Lock()
 
 
@@ -56,22 +57,22 @@ class SubtaskSpec(NamedTuple):
     request: object
     action: Action
     arg: Any
-    retry: Sequence[RetryPolicy] = ()
-    cache: CachePolicy | None = None  # Its key is made from the `request`.
+    node: Node | None = None  # A task of the functional API has one of its own, with its name and policies.
 
 
 class Subtask(Task):
     """One execution of a part of a node. Its `value` is whatever its function returned."""
 
-    __slots__ = ("_place", "_savable", "spec", "value")
+    __slots__ = ("_savable", "place", "pushed", "spec", "value")
 
     is_subtask = True
 
     def __init__(self, parent: Task, key: str, place: int, spec: SubtaskSpec) -> None:
-        super().__init__(parent.position, parent.node, key, parent)
+        super().__init__(parent.position, spec.node or parent.node, key, parent)
         self.spec = spec
+        self.place = place
         self.value: Any = None
-        self._place = place
+        self.pushed: Sequence[Push] = ()
         self._savable: Any = None
 
     @property
@@ -80,12 +81,8 @@ class Subtask(Task):
         return action.fn is None or action.afn is not None
 
     @property
-    def may_be_retried(self) -> bool:
-        return bool(self.spec.retry or self.node.retry)
-
-    @property
     def label(self) -> Label:
-        return make_label(self._place, self.spec.kind, self.spec.name, self.spec.request)
+        return make_label(self.place, self.spec.kind, self.spec.name, self.spec.request)
 
     def take_again(self, spec: SubtaskSpec) -> bool:
         """Stand for `spec` in a new attempt of its node, if it can."""
@@ -94,57 +91,148 @@ class Subtask(Task):
         self.spec = spec
         return True
 
-    def set_value(self, value: Any, savable: Any) -> None:
+    def set_value(self, value: Any, savable: Any, pushed: Sequence[Push]) -> None:
         self.value = value
+        self.pushed = pushed
         self._savable = savable
 
-    def _blank_row(self) -> TaskRow:
+    def _update(self) -> tuple[tuple[str, Ref], ...]:
+        """Its label with its value, and then what it has pushed."""
         update = labelled(self.label, self._savable, f"a result in {self.node.label}")
-        return TaskRow(self.position.ns, self.position.id, self.key, "due", update)
+        return (*update, *[(key, pack(encode(message))[0]) for key, message in self.pushed])
+
+    def _blank_row(self) -> TaskRow:
+        return TaskRow(self.position.ns, self.position.id, self.key, "due", self._update())
 
 
-class _Rounds:
-    """The sub-tasks of one task, by round. Each call of `gather` is a round."""
+class CalledTask(Subtask):
+    """A task of the functional API. Unlike a tool call, it has its own name in streams and namespaces."""
 
-    __slots__ = ("_by_round", "_count", "_lock", "_places", "_saved", "futures")
+    __slots__ = ("_encoded", "is_cached")
+
+    is_called = True
+
+    def __init__(self, parent: Task, key: str, place: int, spec: SubtaskSpec) -> None:
+        super().__init__(parent, key, place, spec)
+        self.is_cached = False
+        self._encoded: tuple[tuple[str, Ref], ...] = ()
+
+    @property
+    def ns(self) -> str:
+        assert self.parent
+        return task_ns(self.parent.ns, self.node.name, self.id)
+
+    @property
+    def path(self) -> tuple[Any, ...]:
+        assert self.parent
+        return "__pregel_push", self.parent.named.path, self.place, True
+
+    @property
+    def may_be_retried(self) -> bool:
+        return any(task.node.retry for task in self.lineage())
+
+    def arguments(self) -> list[Any]:
+        return listed_arguments(self.spec.arg)
+
+    def mark_cached(self) -> None:
+        self.is_cached = True
+
+    def encode_now(self) -> None:
+        """A result that cannot be saved then fails its own task, and not whichever pauses later."""
+        self._encoded = super()._update()
+
+    def _update(self) -> tuple[tuple[str, Ref], ...]:
+        return self._encoded or super()._update()
+
+
+def listed_arguments(arguments: Any) -> list[Any]:
+    """A copy of a called task's arguments, as JS lists them. Any keyword arguments come last, as a dict."""
+    args, kwargs = copy_value(arguments)
+    return [*args, kwargs] if kwargs else list(args)
+
+
+class Rounds:
+    """The sub-tasks of one task. Each call of `gather` is a round, and all its called tasks are one more."""
+
+    __slots__ = ("_by_round", "_count", "_earlier", "_keys", "_lock", "_saved", "called", "log", "workers")
 
     def __init__(self) -> None:
         self._by_round: dict[str, dict[int, Subtask]] = {}
-        self._places: dict[str, int] = {}  # How many this attempt has started in each round.
         self._count = 0
+        self._earlier: list[CalledTask] = []  # Those of earlier attempts that this one has not called.
+        self._keys: set[str] = set()  # Those of all called tasks.
         self._lock = threading.Lock()
         self._saved: dict[str, SavedRound] = {}
-        self.futures: list[SubtaskFuture[Any]] = []  # Those of this attempt.
+        # These three are of the present attempt.
+        self.called: list[CalledTask] = []
+        self.log: list[Subtask | Push] = []  # Its sub-tasks and its pushes, in order.
+        self.workers: Workers | None = None
 
     def rewind(self) -> None:
         self._count = 0
-        self._places = {}
-        self.futures = []
+        self._earlier = self.called + self._earlier
+        self.called = []
+        self.log = []
+        self.workers = None
 
     def all(self) -> list[Subtask]:
-        return [each for round in self._by_round.values() for each in round.values()]
+        gathered = [each for round in self._by_round.values() for each in round.values()]
+        return [*gathered, *self.called, *self._earlier]
 
-    def claim(self, run: Run, task: Task, specs: Sequence[SubtaskSpec], one_by_one: bool) -> list[Subtask]:
+    def push(self, key: str, message: BaseMessage) -> None:
+        self.log.append((key, message))
+
+    def need_workers(self, make: "Callable[[], Workers]") -> "Workers":
+        with self._lock:
+            self.workers = self.workers or make()
+            return self.workers
+
+    def claim(self, run: Run, task: Task, specs: Sequence[SubtaskSpec]) -> list[Subtask]:
         """A sub-task for each spec, with the progress that it made in an earlier attempt or call."""
         with self._lock:
-            round = round_key(task.key, _FUTURES if one_by_one else self._count)
-            self._count += not one_by_one
-            first = self._places.get(round, 0)
-            self._places[round] = first + len(specs)
+            round = round_key(task.key, self._count)
+            self._count += 1
             known = self._by_round.setdefault(round, {})
-            places = range(first, first + len(specs))
             new = {
                 place: spec
-                for place, spec in zip(places, specs, strict=True)
+                for place, spec in enumerate(specs)
                 if not (place in known and known[place].take_again(spec))
             }
             known.update(zip(new, self._make(run, task, round, new), strict=True))
-            return [known[place] for place in places]
+            claimed = [known[place] for place in range(len(specs))]
+            self.log += claimed
+            return claimed
+
+    def claim_one(self, run: Run, task: Task, spec: SubtaskSpec) -> CalledTask:
+        """`claim` for a called task."""
+        with self._lock:
+            place = len(self.called)
+            called = self._take_earlier(spec, place) if self._earlier else None
+            if called is None:
+                [made] = self._make(run, task, round_key(task.key, CALLED_ROUND), {place: spec})
+                assert isinstance(made, CalledTask)
+                called = made
+                self._keys.add(called.key)
+            self.called.append(called)
+            self.log.append(called)
+        if called.status != "done" and called.progress:
+            # A graph that it called may be at a breakpoint, and wait for an answer that nothing asked for.
+            called.offer(task.need_progress().early_answer, takes_it=False)
+        return called
+
+    def _take_earlier(self, spec: SubtaskSpec, place: int) -> CalledTask | None:
+        same = (each for each in self._earlier if (each.spec.kind, each.spec.name) == (spec.kind, spec.name))
+        placed = (each for each in self._earlier if each.place == place)
+        found = next(same, None) or next(placed, None)
+        if found is None or not found.take_again(spec):
+            return None
+        self._earlier.remove(found)
+        return found
 
     def _make(self, run: Run, task: Task, round: str, specs: dict[int, SubtaskSpec]) -> list[Subtask]:
         rows = task.position.rows
         if not rows:
-            return [Subtask(task, subtask_key(round, place), place, spec) for place, spec in specs.items()]
+            return [self._new(task, round, place, spec, None) for place, spec in specs.items()]
         if round not in self._saved:
             self._saved[round] = SavedRound([row for row in rows.values() if round_of(row.key) == round])
         saved = self._saved[round]
@@ -153,10 +241,7 @@ class _Rounds:
         found = saved.take(labels, by_place=not task.need_progress().entries_changed)
         subtasks = []
         for (place, spec), row in zip(specs.items(), found, strict=True):
-            keys = (subtask_key(round, place, duplicate) for duplicate in count())
-            subtask = Subtask(
-                task, row.key if row else next(key for key in keys if key not in rows), place, spec
-            )
+            subtask = self._new(task, round, place, spec, row)
             if row:
                 _restore(run, subtask, row)
             elif saved.edited:
@@ -164,14 +249,51 @@ class _Rounds:
             subtasks.append(subtask)
         return subtasks
 
+    def _new(self, task: Task, round: str, place: int, spec: SubtaskSpec, row: TaskRow | None) -> Subtask:
+        key = row.key if row else subtask_key(round, place)
+        rows = task.position.rows
+        if not row and (key in rows or key in self._keys):
+            keys = (subtask_key(round, place, duplicate) for duplicate in count(1))
+            key = next(each for each in keys if each not in rows and each not in self._keys)
+        return (CalledTask if spec.node else Subtask)(task, key, place, spec)
+
+
+def rounds_of(task: Task) -> Rounds:
+    progress = task.need_progress()
+    if progress.rounds is None:
+        with _MAKING_ROUNDS:
+            task.keep_rounds(progress.rounds or Rounds())
+    rounds: Rounds = progress.rounds
+    return rounds
+
+
+def pushed_by(task: Task) -> list[Push]:
+    """What the present attempt of a task has pushed, itself or in its sub-tasks."""
+    pushed: list[Push] = []
+    for each in task.progress.rounds.log if task.progress and task.progress.rounds else ():
+        pushed += each.pushed if isinstance(each, Subtask) else [each]
+    return pushed
+
+
+def finished_within(tasks: Sequence[Task]) -> list[Task]:
+    """The sub-tasks, at any depth, that have finished while these tasks have not."""
+    finished: list[Task] = []
+    for task in tasks:
+        if task.status != "done" and task.progress and task.progress.rounds:
+            subtasks = task.progress.rounds.all()
+            finished += [each for each in subtasks if each.status == "done"]
+            finished += finished_within(subtasks)
+    return finished
+
 
 def _restore(run: Run, subtask: Subtask, row: TaskRow) -> None:
     if row.status != "done":
         subtask.restore(row, run.family.resume, run.shared.digest())
     elif label_of(row).name == subtask.label.name:
-        [(_, ref)] = row.update
+        (_, ref), *pushes = row.update
+        pushed = [(key, decode(read(message))) for key, message in pushes]
         restored = partial(_restored, receipt=Notes.load(row.notes).receipt or None)
-        subtask.set_value(_map_commands(run, decode(read(ref)), restored), decode(read(ref)))
+        subtask.set_value(_map_commands(run, decode(read(ref)), restored), decode(read(ref)), pushed)
         subtask.finish(saved=True)
 
 
@@ -187,26 +309,15 @@ def _follow_edit(run: Run, subtask: Subtask, dropped: Sequence[TaskRow]) -> None
             return
 
 
-def _claim(context: NodeContext, specs: Sequence[SubtaskSpec], one_by_one: bool) -> list[Subtask]:
-    task = context.task
-    progress = task.need_progress()
-    with _MAKING_ROUNDS:
-        if progress.rounds is None:
-            task.keep_rounds(_Rounds())
-    rounds: _Rounds = progress.rounds
-    subtasks = rounds.claim(context.run, task, specs, one_by_one)
-    todo = [each for each in subtasks if each.status != "done"]
-    if len(todo) == 1:
-        todo[0].offer(progress.early_answer, progress.answers.has_early)
-    return subtasks
-
-
 async def gather(context: NodeContext, specs: Sequence[SubtaskSpec]) -> list[Any]:
     """Run sub-tasks side by side, and return their values in order."""
     run = context.run
     host = context.host
-    subtasks = _claim(context, specs, one_by_one=False)
+    subtasks = rounds_of(context.task).claim(run, context.task, specs)
     todo = [each for each in subtasks if each.status != "done"]
+    if len(todo) == 1:
+        progress = context.task.need_progress()
+        todo[0].offer(progress.early_answer, progress.answers.has_early)
     eager = bool(run.committer and run.committer.eager)
 
     async def save(finished: list[Subtask], more: bool) -> None:
@@ -215,10 +326,10 @@ async def gather(context: NodeContext, specs: Sequence[SubtaskSpec]) -> list[Any
 
     try:
         if len(todo) == 1:
-            await perform_alone(partial(_perform, run), todo[0], host)
+            await perform_alone(partial(perform_subtask, run), todo[0], host)
         elif todo:
             limit = run.call.config.get("max_concurrency")
-            group = WorkGroup(partial(_perform, run), todo, host, limit, host.wakeup())
+            group = WorkGroup(partial(perform_subtask, run), todo, host, limit, host.wakeup())
             await group.run(save, caller_works=not (eager or host.is_async))
         raise_outcome(todo)
     except BaseException:
@@ -232,124 +343,109 @@ async def _save_all(context: NodeContext) -> None:
         await context.run.save_tasks(context.host, context.task.need_progress().rounds.all())
 
 
-class SubtaskFuture(Generic[T]):
-    """The value of a sub-task that is under way. Sync code calls `result()`, and async code awaits it."""
-
-    def __init__(self, subtask: Subtask) -> None:
-        from concurrent.futures import Future
-
-        self._subtask = subtask
-        self._ended: Future[None] = Future()
-        self._worker: asyncio.Task[None] | None = None  # The loop keeps only a weak reference.
-
-    def done(self) -> bool:
-        return self._ended.done()
-
-    def result(self, timeout: float | None = None) -> T:
-        """Wait, and return or raise what the sub-task did. If it has paused, so does the caller."""
-        self._ended.result(timeout)
-        raise_outcome([self._subtask])
-        value: T = self._subtask.value
-        return value
-
-    def __await__(self) -> Generator[Any, None, T]:
-        yield from self._wait().__await__()
-        return self.result()
-
-    async def _wait(self) -> None:
-        import asyncio
-
-        if not self.done():
-            await asyncio.shield(asyncio.wrap_future(self._ended))
-
-    async def _work(self, run: Run, host: Host) -> None:
-        try:
-            await _perform(run, self._subtask, host)
-            if run.committer and run.committer.eager and not self._subtask.abandoned:
-                await run.save_tasks(host, [self._subtask])
-        except BaseException as error:
-            self._ended.set_exception(error)
-        else:
-            self._ended.set_result(None)
-
-
-def start_subtask(context: NodeContext, spec: SubtaskSpec) -> SubtaskFuture[Any]:
-    """Start a sub-task, and return at once."""
-    [subtask] = _claim(context, [spec], one_by_one=True)
-    future: SubtaskFuture[Any] = SubtaskFuture(subtask)
-    context.task.need_progress().rounds.futures.append(future)
-    host = context.host
-    if subtask.status == "done":
-        future._ended.set_result(None)
-    elif host.is_async and host.loop and subtask.awaitable:
-        future._worker = host.loop.create_task(future._work(context.run, host))
-    else:
-        USER_THREADS.start(partial(copy_context().run, run_sync, future._work(context.run, Host(host.loop))))
-    return future
-
-
 async def call_with_subtasks(context: NodeContext, action: Action, arg: Any) -> Any:
-    """Call a task's function, and then wait for the sub-tasks that it has left running."""
+    """Call a task's function, and then wait for the tasks that it has called and left running."""
     task = context.task
     try:
         value = await context.call(action, arg)
-    except (Exception, Paused) as error:
-        if not (task.progress and task.progress.rounds and task.progress.rounds.futures):
-            raise
-        paused = await _settle(context)
-        await _save_all(context)
-        if not isinstance(error, Paused):
-            raise
-        known = {each.interrupt.id: each for pause in (error, *paused) for each in pause.open}
-        raise Paused(list(known.values()), error.own) from None
-    except BaseException:
-        for future in task.progress.rounds.futures if task.progress and task.progress.rounds else ():
-            future._subtask.cancel()
-            if future._worker:
-                future._worker.cancel()
+    except BaseException as error:
+        if task.progress and task.progress.rounds and task.progress.rounds.workers:
+            await _settle(context, error)
         raise
-    if task.progress and task.progress.rounds and (paused := await _settle(context)):
-        await _save_all(context)
-        raise Paused([each for pause in paused for each in pause.open])
+    if task.progress and task.progress.rounds and (workers := task.progress.rounds.workers):
+        await _settle(context, None)
+        if any(value is future for future in workers.futures):
+            return value.result()  # As in JS, where an async function awaits what it returns.
     return value
 
 
-async def _settle(context: NodeContext) -> list[Paused]:
-    """Wait until every future has ended, and return the pauses."""
-    futures: list[SubtaskFuture[Any]] = context.task.need_progress().rounds.futures
-    for future in futures:
-        if context.host.is_async:
-            await future._wait()
-        future._ended.result()
-    return [pause for future in futures if (pause := future._subtask.pause)]
+async def _settle(context: NodeContext, error: BaseException | None) -> None:
+    """Wait for a task's called tasks. Raise their pauses, or a failure that the task has not seen.
+
+    `error` is what the task has raised itself, which comes first unless it is a pause.
+    """
+    rounds = rounds_of(context.task)
+    workers = rounds.workers
+    called = rounds.called
+    assert workers
+    pause = as_pause(error) if error else None
+    is_stopped = not (error is None or pause or isinstance(error, Exception))
+    try:
+        unread = [] if is_stopped else await workers.join(context.host)
+    except BaseException:
+        is_stopped = True
+        raise
+    finally:
+        if is_stopped:
+            for each in called:
+                if each.status != "done":
+                    each.cancel()
+            workers.cancel()
+    if is_stopped:
+        return
+    raised = [future.exception() for future in unread if not future.cancelled()]
+    failure = next((each for each in raised if isinstance(each, Exception)), None)
+    pauses = [each for each in (pause, *[task.pause for task in called]) if each]
+    if error or failure or pauses:
+        await _save_all(context)
+    if error and not pause:
+        return
+    if failure:
+        raise failure from failure.__cause__
+    if pauses:
+        known = {each.interrupt.id: each for paused in pauses for each in paused.open}
+        raise Paused(list(known.values()), pause.own if pause else None) from None
 
 
-async def _perform(run: Run, subtask: Subtask, host: Host) -> None:
+async def perform_subtask(run: Run, subtask: Subtask, host: Host) -> None:
     subtask.rewind()
     RUNNING_SUBTASK.set(subtask)
-    await perform(NodeContext(run, subtask, host), _attempt, subtask.spec.retry)
+    node = subtask.spec.node
+    if node:
+        await perform(NodeContext(run, subtask, host), _attempt_called, node.retry)
+    else:
+        await perform(NodeContext(run, subtask, host), _attempt, ())
 
 
 async def _attempt(context: NodeContext) -> None:
-    run = context.run
     subtask = context.task
     assert isinstance(subtask, Subtask)
-    spec = subtask.spec
+    value = await call_with_subtasks(context, subtask.spec.action, subtask.spec.arg)
+    savable = None
+    if context.run.committer:
+        savable = copy_value(_map_commands(context.run, value, partial(_for_saving, subtask)))
+    subtask.set_value(value, savable, pushed_by(subtask))
+
+
+async def _attempt_called(context: NodeContext) -> None:
+    run = context.run
+    task = context.task
+    assert isinstance(task, CalledTask)
+    node = task.node
+    spec = task.spec
     cache = run.call.cache
     key = None
-    if cache and spec.cache:
-        key = caching.cache_key(run, spec.cache, str(spec.kind), spec.action.source, spec.request)
-    if cache and key and (cached := cache.get(key)):
+    if cache and node.cache:
+        key = caching.cache_key(run, node.cache, node.name, spec.action.source, spec.arg)
+    cached = cache.get(key) if cache and key else None
+    streams_messages = "messages" in run.listeners.modes
+    given = task.arguments() if streams_messages else []
+    if cached:
         value = decode(read(cached.row.update[0][1]))
+        task.mark_cached()
     else:
-        value = await call_with_subtasks(context, spec.action, spec.arg)
-        if cache and key and spec.cache and caching.may_reuse(run, subtask):
-            data = encode(value, f'the result of "{spec.kind}"')
-            cache.put(key, Cached(TaskRow("", 0, "", "done", (("", data),))), spec.cache.ttl)
-    savable = None
+        # An attempt may edit its arguments, and the next one must not see that.
+        arguments = copy_value(spec.arg) if node.retry else spec.arg
+        value = copy_value(await call_with_subtasks(context, spec.action, arguments))
+    pushed = pushed_by(task)
+    if cache and key and node.cache and not (cached or pushed) and caching.may_reuse(run, task):
+        data = encode(value, f"the result of {node.label}")
+        cache.put(key, Cached(TaskRow("", 0, "", "done", (("", data),))), node.cache.ttl)
+    if streams_messages:
+        stream_returned_messages(context, value, given)
+    task.set_value(value, _map_commands(run, value, partial(_for_saving, task)), pushed)
     if run.committer:
-        savable = copy_value(_map_commands(run, value, partial(_for_saving, subtask)))
-    subtask.set_value(value, savable)
+        task.encode_now()
 
 
 def _map_commands(run: Run, value: Any, change: Callable[[Run, Command[Any]], Command[Any]]) -> Any:

@@ -18,7 +18,7 @@ from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.errors import UnknownNodeError
 from sharedgraph.program.model import Node, Packet
 from sharedgraph.state.lazy import Read
-from sharedgraph.storage.addresses import task_id, task_ns
+from sharedgraph.storage.addresses import task_id, task_ns, task_path
 from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import Namespace, TaskRow
@@ -100,6 +100,7 @@ class Task:
     )
 
     is_subtask = False
+    is_called = False  # It is a task of the functional API.
 
     def __init__(
         self, position: Position, node: Node, key: str, parent: "Task | None", packet: Packet | None = None
@@ -124,6 +125,19 @@ class Task:
     @property
     def ns(self) -> str:
         return task_ns(self.position.ns, self.node.name, self.id)
+
+    @property
+    def path(self) -> tuple[Any, ...]:
+        """The `langgraph_path` that JS gives it."""
+        return (*task_path(self.key), False) if self.packet else task_path(self.key)
+
+    @property
+    def named(self) -> "Task":
+        """The task in whose name it streams: itself or, for a tool call, its node's."""
+        task = self
+        while task.is_subtask and not task.is_called and task.parent:
+            task = task.parent
+        return task
 
     @property
     def sent(self) -> bool:
@@ -217,7 +231,7 @@ class Task:
     def end_with(self, error: BaseException, resume: Resume) -> None:
         """Record what kept it from finishing."""
         self.running = False
-        if pause := _as_pause(error):
+        if pause := as_pause(error):
             self.status = "paused"
             self.unsaved = True
             self.need_progress().pause = pause
@@ -338,7 +352,7 @@ class Task:
         return tuple([(id, ref) for id, ref in row.questions if id not in resume.taken])
 
 
-def _as_pause(error: BaseException) -> Paused | None:
+def as_pause(error: BaseException) -> Paused | None:
     if isinstance(error, Paused):
         return error.with_traceback(None)
     # A `TaskGroup` wraps the pauses of the graphs that it ran.

@@ -19,6 +19,7 @@ from sharedgraph.engine.task import Task
 from sharedgraph.engine.updates import UpdateReader
 from sharedgraph.errors import CheckpointNotFoundError, InvalidUpdateError, UnknownNodeError
 from sharedgraph.program.config import CALLER, RunnableConfig, locate
+from sharedgraph.program.entrypoints import as_update
 from sharedgraph.program.model import Frontier, Program
 from sharedgraph.program.schedule import advance
 from sharedgraph.state.merge import Rejected, State
@@ -133,6 +134,8 @@ async def _save_copy(run: Run) -> None:
 
 async def _save_input(run: Run, values: Any) -> None:
     """Save an input as a run would, and leave it for `invoke(None)` to apply."""
+    if run.call.program.is_entrypoint:
+        raise InvalidUpdateError(f'An entrypoint takes no update as "{_INPUT}". Invoke it with the input.')
     if values is None:
         raise InvalidUpdateError(f'An update as "{_INPUT}" needs values.')
     if not run.position.id:
@@ -180,6 +183,9 @@ async def _write_as(run: Run, values: Any, as_node: str | None) -> Task:
     """A task of that node, with the values as its result and its routers asked."""
     position = run.position
     last = position.frontier.last or (START,)
+    if run.call.program.is_entrypoint:
+        last = (run.call.program.name,)
+        values = as_update(values)
     if as_node is None and len(last) > 1:
         raise InvalidUpdateError(
             f'"{last[0]}" and "{last[1]}" ran side by side, so neither is the last to run. Pass as_node=.'

@@ -53,9 +53,10 @@ class RunView:
     def values(self) -> Mapping[str, Any]:
         return self._run.shared.expose(self._run.position.state.values)
 
-    def output(self) -> dict[str, Any]:
+    def output(self) -> Any:
         """Its result so far."""
-        return self._run.shared.expose(self._run.output(self._run.position.state))
+        run = self._run
+        return self.program.shown(run.shared.expose(run.output(run.position.state)))
 
     def namespace_of(self, shared_key: str) -> Namespace | None:
         entries = self._run.shared.entries.get(shared_key)
@@ -85,6 +86,11 @@ class TaskView:
     @property
     def is_subtask(self) -> bool:
         return self._task.is_subtask
+
+    @property
+    def is_called(self) -> bool:
+        """Whether it is a task of the functional API. Any other sub-task is a tool call."""
+        return self._task.is_called
 
     @property
     def node_task(self) -> "TaskView":

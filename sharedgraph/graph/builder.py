@@ -260,7 +260,7 @@ def _name_of(action: Any) -> str:
     return name
 
 
-def _resolve(hint: Any, action: Any) -> Any:
+def resolve_hint(hint: Any, action: Any) -> Any:
     """Evaluate a postponed annotation. One that cannot be, such as a local class, tells us nothing."""
     if not isinstance(hint, str):
         return hint
@@ -274,7 +274,7 @@ def _resolve(hint: Any, action: Any) -> Any:
 
 
 def _hinted_schema(action: Action) -> Schema | None:
-    hint = action.hint and _resolve(action.hint, action.source)
+    hint = action.hint and resolve_hint(action.hint, action.source)
     return read_schema(hint) if hint and is_schema(hint) else None
 
 
@@ -287,6 +287,6 @@ def _declared_destinations(action: Any) -> Sequence[str]:
     hint = getattr(action, "__annotations__", {}).get("return")
     if hint is None or (isinstance(hint, str) and "Command" not in hint):
         return ()
-    hint = _resolve(hint, action)
+    hint = resolve_hint(hint, action)
     commands = [each for each in (hint, *get_args(hint)) if get_origin(each) is Command]
     return [name for each in commands for name in get_args(get_args(each)[0]) if isinstance(name, str)]

@@ -31,7 +31,7 @@ class Action:
 
     __slots__ = ("afn", "fn", "hint", "native", "source", "wants")
 
-    def __init__(self, source: Any, label: str) -> None:
+    def __init__(self, source: Any, label: str, injected: tuple[str, ...] = INJECTED) -> None:
         self.source = source
         self.fn: Callable[..., Any] | None = None
         self.afn: Callable[..., Any] | None = None
@@ -45,13 +45,13 @@ class Action:
             return
         if not callable(source):
             raise InvalidGraphError(f"{label} must be a function or a compiled graph, not {source!r}.")
-        self._read_parameters(source, label)
-        if _is_async(source):
+        self._read_parameters(source, label, injected)
+        if is_async(source):
             self.afn = source
         else:
             self.fn = source
 
-    def _read_parameters(self, source: Any, label: str) -> None:
+    def _read_parameters(self, source: Any, label: str, injected: tuple[str, ...]) -> None:
         code = source.__code__ if type(source) is FunctionType and not source.__dict__ else None
         if code and code.co_argcount == 1 and not code.co_kwonlyargcount:
             # `signature` takes longer than all else that adding a node needs.
@@ -67,21 +67,21 @@ class Action:
         bound = getattr(source, "keywords", ())  # What a `partial` has filled is not injected.
         parameters = [p for p in parameters if p.name not in bound]
         self.wants = tuple(
-            p.name for p in parameters[1:] if p.name in INJECTED and p.kind is not p.VAR_KEYWORD
+            p.name for p in parameters[1:] if p.name in injected and p.kind is not p.VAR_KEYWORD
         )
         for p in parameters[1:]:
             if (
                 p.default is p.empty
-                and p.name not in INJECTED
+                and p.name not in injected
                 and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
             ):
                 raise InvalidGraphError(
                     f'{label} has the parameter "{p.name}", which nothing can fill. '
-                    f"After the state it may ask for {', '.join(INJECTED)}."
+                    f"After the state it may ask for {', '.join(injected)}."
                 )
 
 
-def _is_async(source: Any) -> bool:
+def is_async(source: Any) -> bool:
     if type(source) is FunctionType:
         return bool(source.__code__.co_flags & inspect.CO_COROUTINE)
     return inspect.iscoroutinefunction(source) or inspect.iscoroutinefunction(type(source).__call__)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from sharedgraph.control import START, CachePolicy, RetryPolicy
 from sharedgraph.errors import ConfigError, UnknownNodeError, nearest
 from sharedgraph.program.callables import Action
+from sharedgraph.program.entrypoints import as_result
 from sharedgraph.scope import USER_KEYS
 from sharedgraph.state.schema import Key, Schema
 from sharedgraph.state.validate import Validator
@@ -102,6 +103,7 @@ class Program:
     store: BaseStore | None
     cache: MemoryCache | None
     config: Mapping[str, Any]  # Defaults for every call, from `compile` and `with_config`.
+    is_entrypoint: bool = False
 
     @property
     def declared_keys(self) -> tuple[str, ...]:
@@ -131,6 +133,10 @@ class Program:
             known = nearest(name, self.nodes.keys() - {START})
             raise UnknownNodeError(f"{named_by} names {name!r}, which is not a node of this graph. {known}")
         return node
+
+    def shown(self, values: dict[str, Any]) -> Any:
+        """Its state, result or update as a caller sees it: a dict of keys, or an entrypoint's one value."""
+        return as_result(values) if self.is_entrypoint else values
 
     def require_saver(self) -> BaseSaver:
         if not isinstance(self.saver, BaseSaver):

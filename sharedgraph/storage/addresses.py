@@ -23,6 +23,7 @@ from time import gmtime, strftime
 from sharedgraph.errors import CheckpointNotFoundError
 
 BREAKPOINT_KEY = ""
+CALLED_ROUND = "f"  # The round of the tasks of the functional API.
 RESERVED_CHARACTERS = frozenset("|:")  # No node's name may have them.
 
 
@@ -106,6 +107,11 @@ def is_subtask_key(key: str) -> bool:
 
 def round_of(subtask_key: str) -> str:
     return subtask_key.rpartition(".")[0]
+
+
+def is_called_key(subtask_key: str) -> bool:
+    """Whether this sub-task is a task of the functional API."""
+    return round_of(subtask_key).endswith(f":{CALLED_ROUND}")
 
 
 def node_task_of(key: str) -> str:
