@@ -9,7 +9,7 @@
 | Write rows that a run can go on from, as the importer does | `TaskResult` and the labels |
 """
 
-from sharedgraph.engine.called_tasks import start_task
+from sharedgraph.engine.called_tasks import start_subtask, start_task
 from sharedgraph.engine.context import (
     NodeContext,
     blocking_host,
@@ -92,6 +92,7 @@ __all__ = [
     "open_interrupt_ids",
     "push_message",
     "require_context",
+    "start_subtask",
     "start_task",
     "watching",
 ]

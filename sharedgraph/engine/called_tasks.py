@@ -18,7 +18,7 @@ from sharedgraph.engine import chunks
 from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.labels import digest_arguments
 from sharedgraph.engine.run import Run
-from sharedgraph.engine.subtasks import CalledTask, SubtaskSpec, perform_subtask, rounds_of
+from sharedgraph.engine.subtasks import CalledTask, Subtask, SubtaskSpec, perform_subtask, rounds_of
 from sharedgraph.engine.task import raise_outcome
 from sharedgraph.errors import ConfigError
 from sharedgraph.program.model import Node
@@ -34,27 +34,31 @@ def start_task(
     context: NodeContext, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> "TaskFuture[Any]":
     """Start a task, and return at once. The action of `node` gets the pair of `args` and `kwargs`."""
+    assert node.action
+    arguments = [fork(each) for each in args], {name: fork(each) for name, each in kwargs.items()}
+    may_run_again = context.run.committer or any(each.may_be_retried for each in context.task.lineage())
+    digest = digest_arguments(arguments) if may_run_again else ""
+    return start_subtask(context, SubtaskSpec(node.name, digest, None, node.action, arguments, node))
+
+
+def start_subtask(context: NodeContext, spec: SubtaskSpec) -> "TaskFuture[Any]":
+    """Start one sub-task, and return at once. Unless its spec has a node, streams do not show it."""
     run = context.run
     caller = context.task
     if caller.status == "done":
-        raise ConfigError(f"{node.label} was called after {caller.node.label} had returned.")
+        raise ConfigError(f'Task "{spec.kind}" was called after {caller.node.label} had returned.')
     if not caller.running or caller.abandoned:
         raise Stopped
-    assert node.action
-    arguments = [fork(each) for each in args], {name: fork(each) for name, each in kwargs.items()}
-    may_run_again = run.committer or any(each.may_be_retried for each in caller.lineage())
-    digest = digest_arguments(arguments) if may_run_again else ""
-    spec = SubtaskSpec(node.name, digest, None, node.action, arguments, node)
     rounds = rounds_of(caller)
     task = rounds.claim_one(run, caller, spec)
-    workers = rounds.need_workers(partial(_make_workers, context))
-    work = None
-    if task.status == "done":
-        chunks.called_task_update(run, node.name, task.value, cached=True)
-    else:
-        chunks.called_task_started(run, task, task.arguments)
-        work = partial(_work, run, task)
-    return workers.start(node.label, work, lambda: copy_value(task.value), task.awaitable)
+    workers = rounds.workers or rounds.need_workers(partial(_make_workers, context))
+    if run.listeners.modes and isinstance(task, CalledTask):
+        if task.status == "done":
+            chunks.called_task_update(run, task.node.name, task.value, cached=True)
+        else:
+            chunks.called_task_started(run, task, task.arguments)
+    work = None if task.status == "done" else partial(_work, run, task)
+    return workers.start(task.node.label, work, lambda: copy_value(task.value), task.awaitable)
 
 
 def _make_workers(context: NodeContext) -> "Workers":
@@ -65,13 +69,13 @@ def _make_workers(context: NodeContext) -> "Workers":
     return Workers(context.host.loop, limit, caller_works=depth % _LEVELS_PER_STACK != 0)
 
 
-async def _work(run: Run, task: CalledTask, host: Host) -> None:
+async def _work(run: Run, task: Subtask, host: Host) -> None:
     await perform_subtask(run, task, host)
     if task.abandoned or (task.parent and task.parent.abandoned):
         raise Stopped
     if task.status == "done" and run.committer and run.committer.eager:
         await run.save_tasks(host, [task])
-    if run.listeners.modes:
+    if run.listeners.modes and isinstance(task, CalledTask):
         if task.status == "done":
             chunks.called_task_update(run, task.node.name, task.value, task.is_cached)
         chunks.task_result(run, task, {})

@@ -159,12 +159,12 @@ class Rounds:
     def __init__(self) -> None:
         self._by_round: dict[str, dict[int, Subtask]] = {}
         self._count = 0
-        self._earlier: list[CalledTask] = []  # Those of earlier attempts that this one has not called.
+        self._earlier: list[Subtask] = []  # Those of earlier attempts that this one has not called.
         self._keys: set[str] = set()  # Those of all called tasks.
         self._lock = threading.Lock()
         self._saved: dict[str, SavedRound] = {}
         # These three are of the present attempt.
-        self.called: list[CalledTask] = []
+        self.called: list[Subtask] = []
         self.log: list[Subtask | Push] = []  # Its sub-tasks and its pushes, in order.
         self.workers: Workers | None = None
 
@@ -203,15 +203,13 @@ class Rounds:
             self.log += claimed
             return claimed
 
-    def claim_one(self, run: Run, task: Task, spec: SubtaskSpec) -> CalledTask:
+    def claim_one(self, run: Run, task: Task, spec: SubtaskSpec) -> Subtask:
         """`claim` for a called task."""
         with self._lock:
             place = len(self.called)
             called = self._take_earlier(spec, place) if self._earlier else None
             if called is None:
-                [made] = self._make(run, task, round_key(task.key, CALLED_ROUND), {place: spec})
-                assert isinstance(made, CalledTask)
-                called = made
+                [called] = self._make(run, task, round_key(task.key, CALLED_ROUND), {place: spec})
                 self._keys.add(called.key)
             self.called.append(called)
             self.log.append(called)
@@ -220,7 +218,7 @@ class Rounds:
             called.offer(task.need_progress().early_answer, takes_it=False)
         return called
 
-    def _take_earlier(self, spec: SubtaskSpec, place: int) -> CalledTask | None:
+    def _take_earlier(self, spec: SubtaskSpec, place: int) -> Subtask | None:
         same = (each for each in self._earlier if (each.spec.kind, each.spec.name) == (spec.kind, spec.name))
         placed = (each for each in self._earlier if each.place == place)
         found = next(same, None) or next(placed, None)

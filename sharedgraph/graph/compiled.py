@@ -367,15 +367,24 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
 
     def get_input_jsonschema(self) -> dict[str, Any]:
         """The JSON Schema of the graph's input."""
-        return _json_schema(self.program.input, "Input")
+        return self._described(self.program.input, "Input")
 
     def get_output_jsonschema(self) -> dict[str, Any]:
         """The JSON Schema of the graph's result."""
-        return _json_schema(self.program.output, "Output")
+        return self._described(self.program.output, "Output")
 
     def get_state_jsonschema(self) -> dict[str, Any]:
         """The JSON Schema of the graph's state."""
-        return _json_schema(self.program.state, "State")
+        program = self.program
+        return self._described(program.output if program.is_entrypoint else program.state, "State")
+
+    def _described(self, schema: Schema, title: str) -> dict[str, Any]:
+        described = _json_schema(schema, title)
+        if not self.program.is_entrypoint:
+            return described
+        [value] = described["properties"].values()  # Its callers see the value of its one key.
+        definitions = {"$defs": described["$defs"]} if "$defs" in described else {}
+        return {**definitions, **value, "title": title}
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         """The JSON Schema of the `context_schema`, if there is one. It has no defaults: they may be keys."""

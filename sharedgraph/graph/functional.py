@@ -214,11 +214,13 @@ def _injected_parameters(function: Callable[..., Any]) -> list[tuple[str, float]
 
 
 def _hint(annotation: Any, function: Callable[..., Any]) -> Any:
-    return None if annotation is inspect.Parameter.empty else resolve_hint(annotation, function)
+    if annotation is inspect.Parameter.empty:
+        return Any
+    return resolve_hint(annotation, function) or Any
 
 
 def _result_hint(function: Callable[..., Any]) -> Any:
     hint = _hint(getattr(function, "__annotations__", {}).get("return"), function)
     if get_origin(hint) is Final:
         return get_args(hint)[0]
-    return None if hint is Final else hint
+    return Any if hint is Final else hint
