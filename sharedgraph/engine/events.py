@@ -17,6 +17,7 @@ from sharedgraph.control import START, UNSET
 from sharedgraph.engine.context import CURRENT, require_context
 from sharedgraph.engine.instruments import FunctionCall, Instrument, ModelCall, ToolCall, instruments_of
 from sharedgraph.engine.listeners import Listener
+from sharedgraph.engine.shared import hide_lazy_keys
 from sharedgraph.engine.signals import HandedUp, Paused
 from sharedgraph.engine.subtasks import listed_arguments
 from sharedgraph.engine.views import RunView, TaskView
@@ -89,11 +90,11 @@ class Events(Instrument):
             span.run_id = str(config.get("run_id") or span.run_id)
         elif caller := CURRENT.get():
             span.metadata = {**caller.metadata, **span.metadata}
-        self._start(span, fork(run.input))
+        self._start(span, _copy(run.input))
         with self._inside(span):
             yield
         if span is self._root:
-            self._send(span, "on_chain_end", {"output": run.output()})
+            self._send(span, "on_chain_end", {"output": _copy(run.output())})
         else:
             self._end(span, run.output())
 
@@ -114,14 +115,14 @@ class Events(Instrument):
         if call.is_router:
             node = self._nodes.get(task) or self._innermost()
             span = _Span("chain", "RunnableLambda", task.tags[1:], task.metadata, node)
-            self._start(span, fork(call.input))
+            self._start(span, _copy(call.input))
             with self._inside(span):
                 yield
             self._end(span, call.result)
         elif task.is_subtask and not task.is_called:
             yield  # It is a tool call, which has events of its own.
         else:
-            input = listed_arguments(call.input) if task.is_called else fork(call.input)
+            input = listed_arguments(call.input) if task.is_called else _copy(call.input)
             span = self._start_node(task, input)
             with self._inside(span):
                 yield
@@ -196,7 +197,7 @@ class Events(Instrument):
         self._send(span, f"on_{span.kind}_start", {"input": input})
 
     def _end(self, span: _Span, output: Any) -> None:
-        self._send(span, f"on_{span.kind}_end", {"output": fork(output), "input": span.input})
+        self._send(span, f"on_{span.kind}_end", {"output": _copy(output), "input": span.input})
 
     def _send(self, span: _Span, event: str, data: Any, name: str = "") -> None:
         if self._filters and not self._passes(span, name):
@@ -220,6 +221,10 @@ class Events(Instrument):
             verb, _, trait = argument.partition("_")
             matches[verb].append(any(each in wanted for each in traits[trait]))
         return (not matches["include"] or any(matches["include"])) and not any(matches["exclude"])
+
+
+def _copy(value: Any) -> Any:
+    return hide_lazy_keys(fork(value))
 
 
 def _as_taken(task: TaskView, output: Any) -> Any:

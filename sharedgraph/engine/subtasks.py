@@ -26,6 +26,7 @@ from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.labels import Label, SavedRound, label_of, labelled, make_label
 from sharedgraph.engine.message_stream import stream_returned_messages
 from sharedgraph.engine.run import Run
+from sharedgraph.engine.shared import hide_lazy_keys
 from sharedgraph.engine.signals import HandedUp, Paused
 from sharedgraph.engine.task import RUNNING_SUBTASK, Task, as_pause, raise_outcome
 from sharedgraph.engine.updates import is_whole_state, update_pairs
@@ -33,7 +34,7 @@ from sharedgraph.messages import BaseMessage
 from sharedgraph.program.callables import Action
 from sharedgraph.program.model import Node
 from sharedgraph.state.handouts import Pending
-from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.isolation import copy_value, fork
 from sharedgraph.storage.addresses import CALLED_ROUND, round_key, round_of, subtask_key, task_ns
 from sharedgraph.storage.cache import Cached
 from sharedgraph.storage.deltas import Ref, pack, read
@@ -147,8 +148,9 @@ class CalledTask(Subtask):
 
 def listed_arguments(arguments: Any) -> list[Any]:
     """A copy of a called task's arguments, as JS lists them. Any keyword arguments come last, as a dict."""
-    args, kwargs = copy_value(arguments)
-    return [*args, kwargs] if kwargs else list(args)
+    args, kwargs = arguments
+    listed = [hide_lazy_keys(fork(each)) for each in args]
+    return [*listed, copy_value(kwargs)] if kwargs else listed
 
 
 class Rounds:
