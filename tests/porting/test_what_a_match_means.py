@@ -8,9 +8,11 @@ from pydantic import BaseModel
 from sharedgraph import (
     AgentMiddleware,
     ChatOpenAI,
+    HumanInTheLoopMiddleware,
     MemorySaver,
     MemoryStore,
     SharedValue,
+    ToolStrategy,
     assert_replays,
     create_agent,
     interrupt,
@@ -143,6 +145,36 @@ def test_a_middleware_that_jumps_and_one_that_does_not(recorded):
 
     assert check("stop")
     assert where(check("halt")) == (1, "Gate.before_model", "route")
+
+
+def test_an_agent_that_asks_for_approval_and_gives_a_structured_answer(recorded):
+    trace = recorded(
+        PAY
+        + """
+        import { createAgent, humanInTheLoopMiddleware, toolStrategy } from "langchain";
+        const replies = [{ name: "pay", args: { sum: 5 }, id: "1" }, { name: "Answer", args: {}, id: "2" }];
+        const model = new Scripted(() => ({ content: "", tool_calls: [replies.shift()] }));
+        model.bindTools = () => model;
+        const agent = createAgent({
+          model,
+          tools: [pay],
+          middleware: [humanInTheLoopMiddleware({ interruptOn: { pay: true } })],
+          responseFormat: toolStrategy({ title: "Answer", type: "object", properties: {} }),
+          checkpointer: new MemorySaver(),
+        });
+        await agent.invoke({ messages: "go" }, thread());
+        await agent.invoke(new lg.Command({ resume: { decisions: [{ type: "approve" }] } }), thread());
+        """,
+        "langchain",
+    )
+    agent = create_agent(
+        model,
+        [tool(lambda sum: None, name="pay")],
+        middleware=[HumanInTheLoopMiddleware({"pay": True})],
+        response_format=ToolStrategy({"title": "Answer", "type": "object", "properties": {}}),
+        checkpointer=MemorySaver(),
+    )
+    assert assert_replays(trace, agent, rename={"model_request": "model"}).model_calls == 2
 
 
 @pytest.mark.parametrize("version", ["0.3.12", "1.7.5"])

@@ -17,5 +17,10 @@ def without_jump(values: Mapping[str, Any], program: Program) -> Mapping[str, An
 
 
 def is_hook(node: str) -> bool:
-    """Whether this is a middleware's node. In JS, one that returns anything also restates all the state."""
+    """Whether this is a middleware's node."""
     return node.endswith(_HOOKS)
+
+
+def restates(js_node: str) -> bool:
+    """Whether a node may return the state that it was given, as well as its changes."""
+    return is_hook(js_node) or js_node == "model_request"

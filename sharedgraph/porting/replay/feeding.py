@@ -5,6 +5,7 @@ A graph of `langgraph.json` gets just what the server would give it.
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from typing import Any, get_type_hints
 
 from sharedgraph.control import UNSET, Command, Send
@@ -90,7 +91,12 @@ class Feeder:
         """The config of a call, less the checkpoint that it starts from."""
         settings = self._settings(recorded.configurable)
         context = None if recorded.context is None else self._settings(recorded.context)
-        if program.context_schema and not self._renames.is_declared:
+        if self._renames.is_declared:
+            if context and is_dataclass(program.context_schema):
+                # The server drops the keys that such a class would refuse.
+                fields = fields_of_context(program.context_schema)
+                context = {name: value for name, value in context.items() if name in fields}
+        elif program.context_schema:
             # What JS took from `configurable`, a port may take from its context.
             given = {**settings, **(context or {})}
             fields = fields_of_context(program.context_schema)

@@ -11,7 +11,7 @@ from sharedgraph.errors import InvalidMessageError
 from sharedgraph.messages import to_messages
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
-from sharedgraph.porting.replay.agents import is_hook, without_jump
+from sharedgraph.porting.replay.agents import restates, without_jump
 from sharedgraph.porting.replay.matching import MISSING, Mismatch
 from sharedgraph.porting.replay.pending import Pending
 from sharedgraph.porting.replay.walk import Walk, compare_errors
@@ -123,11 +123,13 @@ class Visit:
             ours = python.get(key, MISSING)
             if theirs is MISSING and ours is None and before.get(key) is None:
                 continue  # None may stand for a missing key, unless it clears a value that JS kept.
-            if ours is MISSING and is_hook(self.record.node):
+            if ours is MISSING and restates(self.record.node):
                 ours = before.get(key, MISSING)
             if program.keys[key].holds_messages and key in js and ours is not MISSING:
                 theirs = _as_messages(theirs)
                 ours = _as_messages(ours)
+                if restates(self.record.node) and len(theirs) == len(before.get(key, ())) + len(ours):
+                    ours = [*before.get(key, ()), *ours]
             yield self.matcher.compare(f"update.{key}", theirs, ours)
 
     def _route(self) -> list[str]:
