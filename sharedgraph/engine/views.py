@@ -92,6 +92,15 @@ class TaskView:
         """Whether it is a task of the functional API. Any other sub-task is a tool call."""
         return self._task.is_called
 
+    def called_with(self) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments of a task that `is_called`."""
+        args, kwargs = self._task.spec.arg  # type: ignore[attr-defined]
+        return args, kwargs
+
+    def returned(self) -> Any:
+        """The value of a task that `is_called`, once it has one."""
+        return self._task.value  # type: ignore[attr-defined]
+
     @property
     def node_task(self) -> "TaskView":
         """The task itself or, for a sub-task, that of its node."""

@@ -102,6 +102,14 @@ class StoreUse(_Part):
     complete: bool = False  # A search that found all there was.
 
 
+class TaskUse(Ending):
+    """A call of a `task` of the functional API. What it did is recorded as its caller's."""
+
+    name: str
+    args: list[Any]
+    value: Any = None
+
+
 class Scope(Ending, Given):
     """What a node or a tool did on the way to its result."""
 
@@ -109,6 +117,7 @@ class Scope(Ending, Given):
     tools: list["ToolUse"]
     graphs: list["Run"]
     store: list[StoreUse]
+    tasks: list[TaskUse] | None = None  # None in a trace that is older than their recording.
 
     def with_tools(self) -> Iterator["Scope"]:
         yield self
@@ -153,6 +162,10 @@ class Shape(_Part):
     keys: tuple[str, ...]
     outputs: list[str]
     edges: list[tuple[str, str]]
+
+    @property
+    def is_entrypoint(self) -> bool:
+        return "__previous__" in self.keys
 
 
 class Config(_Part):

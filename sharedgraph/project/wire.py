@@ -57,6 +57,8 @@ class Wire:
 
     def read_update(self, update: Any) -> Any:
         """An input or an edit, less the keys that the state lacks: front ends send those to any graph."""
+        if self._program.is_entrypoint:
+            return self._to_python.value(update)  # It takes any value, and has no keys.
         if not isinstance(update, dict):
             return update
         update = self._to_python.state(update)
@@ -105,6 +107,8 @@ class Wire:
         if isinstance(values, dict) and INTERRUPT in values:
             state = {name: value for name, value in values.items() if name != INTERRUPT}
             return {**self.show_values(state), INTERRUPT: self.show_interrupts(values[INTERRUPT])}
+        if self._program.is_entrypoint:
+            return self._show_data(values)
         return self._to_js.state(_flatten(values))
 
     def show_interrupts(self, interrupts: Sequence[Interrupt]) -> Sequence[Interrupt]:

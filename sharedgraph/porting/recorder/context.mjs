@@ -9,7 +9,7 @@ export const here = () => storage.getStore() ?? {};
 export const within = (context, work) => storage.run(context, work);
 
 /** What a node or a tool did, apart from returning. */
-export const newScope = () => ({ models: [], tools: [], graphs: [], store: [] });
+export const newScope = () => ({ models: [], tools: [], graphs: [], tasks: [], store: [] });
 
 /** A generator runs in the context of whoever pulls from it, so each pull has to enter ours. */
 export function iterateWithin(context, iterator) {

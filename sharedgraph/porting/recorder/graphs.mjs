@@ -6,6 +6,7 @@ import { appendFileSync } from "node:fs";
 import { isToolCall, joinToolCalls } from "./agents.mjs";
 import { here, iterateWithin, newScope, within, wrap } from "./context.mjs";
 import { graphDefinition, loadCoreWith } from "./definitions.mjs";
+import { entrypointShape, isEntrypoint, patchTasks } from "./entrypoints.mjs";
 import { learnFrom, redactedJson } from "./secrets.mjs";
 import { tapStore } from "./stores.mjs";
 import { ending, snapshot, snapshotSend, valueOrCommand } from "./values.mjs";
@@ -27,7 +28,12 @@ function write(line) {
 // An app may exit, or crash, with a stream half read.
 process.on("exit", () => unfinished.forEach((run) => run.end()));
 
-function shapeOf({ builder, outputChannels }, version) {
+/** Only a StateGraph and an entrypoint have a port. */
+const canBePorted = (graph) => Boolean(graph.builder?.channels) || isEntrypoint(graph);
+
+function shapeOf(graph, version) {
+  if (isEntrypoint(graph)) return entrypointShape(graph, version);
+  const { builder, outputChannels } = graph;
   const joins = [...(builder.waitingEdges ?? [])].flatMap(([sources, target]) =>
     sources.map((source) => [source, target]),
   );
@@ -60,7 +66,7 @@ class Run {
       type: "run",
       started: now(),
       graph: shapeOf(graph, version),
-      definition: graphDefinition(graph),
+      definition: graph.builder && graphDefinition(graph),
       input: valueOrCommand(input),
       steps: [],
     };
@@ -210,12 +216,11 @@ function meets({ configurable }) {
 export function patchGraph(prototype, { version, require }) {
   loadCoreWith(require);
   wrap(prototype, "_streamIterator", function (call, input, options) {
-    // Only a StateGraph has a port. A graph that an `entrypoint` calls is recorded as a run of its own.
-    return this.builder?.channels ? new Run(this, version, input, options).follow(call()) : call();
+    return canBePorted(this) ? new Run(this, version, input, options).follow(call()) : call();
   });
 
   wrap(prototype, "updateState", async function (call, config, values, asNode) {
-    if (!this.builder?.channels || here().scope) return call();
+    if (!canBePorted(this) || here().scope) return call();
     const line = {
       type: "update",
       started: now(),
@@ -223,16 +228,18 @@ export function patchGraph(prototype, { version, require }) {
       config: configOf(this, config),
     };
     Object.assign(line, { input: valueOrCommand(values), asNode, thread: "saved" });
+    // `getState` shows an entrypoint's result alone, which is not enough to compare or to go on from.
+    const stateOf = ({ values }) => (isEntrypoint(this) ? undefined : snapshot(values));
     try {
       const saved = await this.getState(config);
       if (!saved.createdAt) line.thread = "new";
-      if (meets(line.config) && saved.createdAt && !saved.next.length) line.before = snapshot(saved.values);
+      if (meets(line.config) && saved.createdAt && !saved.next.length) line.before = stateOf(saved);
       const result = await call();
-      const { values: after } = await this.getState(result);
+      const after = await this.getState(result);
       Object.assign(line, {
         status: "done",
         checkpoint: result.configurable?.checkpoint_id,
-        after: snapshot(after),
+        after: stateOf(after),
       });
       return result;
     } catch (error) {
@@ -245,6 +252,7 @@ export function patchGraph(prototype, { version, require }) {
 }
 
 export function patchLoop(prototype) {
+  patchTasks(prototype);
   wrap(prototype, "tick", async function (call) {
     const { run } = here();
     if (!run) return call();

@@ -147,7 +147,7 @@ async def _attempt(follower: Follower, program: Program, given: NodeInput, is_fi
 
 
 def _due(follower: Follower, program: Program, given: NodeInput) -> str | Send:
-    if given.task.node == START:
+    if given.takes_input:
         return END
     if given.sent is None:
         return follower.matcher.renames.node(program, given.task.node)
@@ -157,8 +157,8 @@ def _due(follower: Follower, program: Program, given: NodeInput) -> str | Send:
 
 
 def _input(follower: Follower, program: Program, given: NodeInput, is_first: bool) -> Any:
-    """The run's input if the task is START's, and otherwise its part of the command that resumed it."""
-    if given.task.node == START:
+    """The run's input if the task takes that, and otherwise its part of the command that resumed it."""
+    if given.takes_input and is_first:
         return follower.feeder.input(program, given.run.input)
     command = given.call.input.command
     if command is None or given.step is not given.run.steps[0]:
@@ -198,7 +198,7 @@ def _js_side(given: NodeInput) -> dict[str, Any]:
     input = {**given.position.values, **given.position.edits, **entries}
     if given.sent:
         input = given.sent.arg
-    elif task.node == START:
+    elif given.takes_input:
         input = given.run.input.value
     route = []
     if task.status == "done":

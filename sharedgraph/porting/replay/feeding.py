@@ -41,6 +41,8 @@ class Feeder:
     def input(self, program: Program, given: trace.Given) -> Any:
         if given.command:
             return self.command(program, given.command)
+        if program.is_entrypoint:
+            return self.value(given.value)
         return self.update(program, given.value)
 
     def update(self, program: Program, js: Any, keep_unknown: bool = False) -> Any:

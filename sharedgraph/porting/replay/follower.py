@@ -177,9 +177,13 @@ async def _run(
     try:
         if any(request.streamed is not None for scope in record.scopes() for request in scope.models):
             chunks = graph.astream(input, config, stream_mode=["values", "messages"], subgraphs=True)
-            paused = any([INTERRUPT in chunk async for _, mode, chunk in chunks if mode == "values"])
+            paused = any([_is_pause(chunk) async for _, mode, chunk in chunks if mode == "values"])
         else:
-            paused = INTERRUPT in await graph.ainvoke(input, config, stream_mode="values")
+            paused = _is_pause(await graph.ainvoke(input, config, stream_mode="values"))
     except Exception as error:
         return error
     return Paused() if paused else None
+
+
+def _is_pause(result: Any) -> bool:
+    return isinstance(result, dict) and INTERRUPT in result

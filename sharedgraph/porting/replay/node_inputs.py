@@ -33,6 +33,11 @@ class NodeInput:
     shared: Mapping[str, trace.Shared]
     sent: trace.Sent | None
 
+    @property
+    def takes_input(self) -> bool:
+        """Whether the task is given its run's input, and not the state."""
+        return self.task.node == START or self.run.graph.is_entrypoint
+
 
 def node_inputs(calls: Iterable[tuple[int, trace.Call]], in_tools: bool) -> Iterator[NodeInput]:
     """Each task, and after it those of the graphs that it called. `in_tools` adds those of its tools."""
@@ -94,7 +99,7 @@ class _History:
         latest = self._latest.get((call.thread_id, run.graph.nodes))
         known = self._at_checkpoint.get(first.checkpoint)
         if run is not call:
-            if first.tasks[0].node == START:
+            if first.tasks[0].node == START or run.graph.is_entrypoint:
                 return Position()
             return known or latest or Position()
         if call.thread != "saved":

@@ -53,7 +53,7 @@ class Repeater:
         return self._follower.take_findings()
 
     def _check_input(self, call: trace.Call) -> None:
-        if not isinstance(call.input.value, dict):
+        if call.graph.is_entrypoint or not isinstance(call.input.value, dict):
             return
         for key in call.input.value:
             if key in call.graph.keys:
@@ -137,7 +137,7 @@ async def put_in_state(program: Program, config: dict[str, Any], updates: list[A
     router = Router(Action(lambda _: due, "A replay's router"), None, Schema({}))
     start = dataclasses.replace(program.nodes[START], edges=(), joins=(), routers=(router,), then=None)
     graph: CompiledStateGraph = CompiledStateGraph(
-        dataclasses.replace(program, nodes={**program.nodes, START: start})
+        dataclasses.replace(program, nodes={**program.nodes, START: start}, is_entrypoint=False)
     )
     for update in updates:
         await graph.aupdate_state(config, update, START)

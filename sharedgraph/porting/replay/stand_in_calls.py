@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, get_type_hints
 
 from sharedgraph.control import Command
-from sharedgraph.engine import Instrument, ModelCall, ToolCall, interrupt
+from sharedgraph.engine import Instrument, ModelCall, TaskView, ToolCall, interrupt
 from sharedgraph.messages import AIMessage, ToolMessage
 from sharedgraph.porting import trace
 from sharedgraph.porting.js_values import from_js
@@ -98,6 +98,35 @@ class StandInCalls(Instrument):
         finally:
             if use.id and use.status != "paused":
                 follower.findings.finished_tools.add((visit.record.id, use.id))
+
+    @contextmanager
+    def task(self, task: TaskView) -> Iterator[None]:
+        """A task of the functional API is the port's own code, so it runs. Its call and value are compared."""
+        claimed = self._claim_task(task) if task.is_called else None
+        yield
+        if claimed and claimed[1].status == "done":
+            visit, use = claimed
+            with self._follower.visiting():
+                visit.report(self._matcher.compare(f"task.{task.node.name}", from_js(use.value), task.returned()))
+
+    def _claim_task(self, task: TaskView) -> tuple[Visit, trace.TaskUse] | None:
+        args, kwargs = task.called_with()
+        name = task.node.name
+
+        def differs(use: trace.TaskUse) -> Mismatch | None:
+            if not self._matcher.renames.match("nodes", use.name, [name]):
+                return self._matcher.mismatch("task.name", use.name, name)
+            # JS has no keywords to pair them with.
+            return None if kwargs else self._matcher.compare("task.args", from_js(use.args), args)
+
+        with self._follower.visiting() as visits:
+            if all(visit.record.tasks is None for visit in visits):
+                return None
+            python = {"name": name, "args": [*args, *kwargs.values()]}
+            claimed = claim([visit.tasks for visit in visits], python, differs)
+            if claimed is None:
+                raise unanswerable(visits, "task")
+            return claimed
 
     def _differs(self, use: trace.ToolUse, call: ToolCall) -> Mismatch | None:
         schemas = getattr(call.tool, "args", {})

@@ -45,6 +45,8 @@ class Visit:
         self.writes = Pending(
             self, "store.put", [use for use in store_uses if use.op == "put"], describe_write
         )
+        task_uses = [use for scope in scopes for use in scope.tasks or ()]
+        self.tasks = Pending(self, "task", task_uses, _describe_task_use)
         self.reads = [use for use in store_uses if use.op != "put"]
         self.all_reads = tuple(self.reads)
         self.shapes = Counter(run.graph.nodes for run in runs)
@@ -94,6 +96,9 @@ class Visit:
             # On a resume JS calls all of a node's tools again, and the port only those that had not finished.
             if use.status != "stopped" and (self.record.id, use.id) not in self.findings.finished_tools:
                 yield self.matcher.mismatch("tool", describe_tool_use(use), MISSING)
+        for task_use in self.tasks.omitted():
+            if task_use.status != "stopped":
+                yield self.matcher.mismatch("task", _describe_task_use(task_use), MISSING)
         yield from self.graphs.omissions()
         yield from self.writes.omissions()
 
@@ -168,6 +173,10 @@ def describe_write(write: trace.StoreUse) -> dict[str, Any]:
 
 def describe_tool_use(use: trace.ToolUse) -> dict[str, Any]:
     return {"name": use.name, "args": from_js(use.args), "id": use.id}
+
+
+def _describe_task_use(use: trace.TaskUse) -> dict[str, Any]:
+    return {"name": use.name, "args": from_js(use.args)}
 
 
 def _describe_run(run: trace.Run) -> dict[str, Any]:
