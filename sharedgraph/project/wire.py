@@ -51,7 +51,7 @@ class Wire:
     def __init__(self, name: str, program: Program, translation: Translation) -> None:
         self._name = name
         self._program = program
-        self._renames = bool(translation)
+        self.translation = translation
         self._to_python = translation.to_python
         self._to_js = translation.to_js
 
@@ -93,16 +93,12 @@ class Wire:
     def read_node(self, name: str) -> str:
         return self._to_python.node(name)
 
-    def read_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """A `configurable` or a `context`, as a new dict."""
-        return dict(self._to_python.config(dict(settings)))
-
     def show_node(self, name: str) -> str:
         return self._to_js.node(name)
 
     def show_values(self, values: Any) -> Any:
         """A state, or an update to one."""
-        if not self._renames:
+        if not self.translation:
             return values
         if isinstance(values, dict) and INTERRUPT in values:
             state = {name: value for name, value in values.items() if name != INTERRUPT}
@@ -115,7 +111,7 @@ class Wire:
         return [replace(each, value=self._show_data(each.value)) for each in interrupts]
 
     def _show_data(self, value: Any) -> Any:
-        return self._to_js.value(_flatten(value)) if self._renames else value
+        return self._to_js.value(_flatten(value)) if self.translation else value
 
     def show_input(self, state: Any) -> Any:
         """What a node was given, less the shared keys: their entries may come from other users' runs."""
@@ -174,9 +170,6 @@ class Wire:
             return self.show_values(chunk)
         if mode == "updates":
             return {self.show_node(node): self.show_values(update) for node, update in chunk.items()}
-        if mode == "messages" and self._renames:
-            message, metadata = chunk
-            return message, {**metadata, "langgraph_node": self.show_node(metadata["langgraph_node"])}
         if mode == "custom":
             return self._show_data(chunk)
         if mode == "tasks":

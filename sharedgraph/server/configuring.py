@@ -30,7 +30,8 @@ class Configured(NamedTuple):
     wire: Wire
 
     def for_subgraph(self, program: Program) -> "Configured":
-        return Configured(CompiledStateGraph(program), self.config, Wire(program.name, program))
+        wire = Wire(program.name, program, self.wire.translation)
+        return Configured(CompiledStateGraph(program), self.config, wire)
 
 
 async def configure(
@@ -48,10 +49,11 @@ async def configure(
         "configurable": {**_without_position(configs[0].configurable), **configs[1].configurable},
         "context": {**settings.context, **(context or {})},
     }
+    translation = request.service.runners[settings.graph_id].source.translation
+    given = {name: translation.to_python.config(values) for name, values in given.items()}
     # A factory is users' code too, and must not be told of another user either.
     graph = await request.service.graph(settings.graph_id, _trusted(request, given, ids, None))
-    wire = Wire(settings.graph_id, graph.program)
-    given = {name: wire.read_settings(values) for name, values in given.items()}
+    wire = Wire(settings.graph_id, graph.program, translation)
     made = _trusted(request, given, ids, graph.program)
     for each in configs:
         made.update(each.model_dump(include={"recursion_limit", "tags"}, exclude_none=True))

@@ -44,7 +44,8 @@ class ServedRunner(Runner):
 
     async def prepare(self, record: RunRecord, request: Request, publish: Publish, host: Host) -> Prepared:
         graph = await self.graph(host, request.config)
-        reporter = _ServedReporter(record, publish, Wire(self.name, graph.program), request.input)
+        wire = Wire(self.name, graph.program, self.source.translation)
+        reporter = _ServedReporter(record, publish, wire, request.input)
         config = {**with_user(request.config), "stream_mode": reporter.modes, "subgraphs": reporter.subgraphs}
         return Prepared(graph, config, reporter)
 

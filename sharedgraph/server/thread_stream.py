@@ -52,7 +52,8 @@ class ThreadEncoder:
         self._send("input.answered", (), {"interrupt_ids": interrupt_ids})
 
     def paused(self, result: Any, namespace: Namespace = ()) -> None:
-        for interrupt in result.get(INTERRUPT, ()) if isinstance(result, dict) else ():
+        interrupts = result.get(INTERRUPT, ()) if isinstance(result, dict) else ()
+        for interrupt in self._wire.show_interrupts(interrupts):
             if interrupt.id not in self._requested:
                 self._requested.add(interrupt.id)
                 data = {"interrupt_id": interrupt.id, "payload": interrupt.value}
@@ -81,7 +82,7 @@ class ThreadEncoder:
         elif mode == "tools":
             self._send_tool(namespace, self._wire.show_chunk(mode, payload))
         elif mode == "custom":
-            self._send_custom(namespace, payload)
+            self._send_custom(namespace, self._wire.show_chunk(mode, payload))
 
     def _send_checkpoint(self, namespace: Namespace, checkpoint: dict[str, Any]) -> None:
         if namespace not in self._values:

@@ -4,13 +4,13 @@ import json
 import sys
 
 import pytest
+from starlette.testclient import TestClient
 
 from parity.threads.graphs import asking
 from parity.threads.recording import unpack
-from sharedgraph import MemorySaver, SqliteSaver, assert_replays, replay
+from sharedgraph import AgentServer, MemorySaver, SqliteSaver, assert_replays, replay
 from sharedgraph.cli import main
 from sharedgraph.project.loading import Project
-from sharedgraph.project.wire import Wire, to_json
 from tests.porting.test_scenarios import where
 
 APP = """
@@ -95,26 +95,26 @@ def test_any_other_replay_lists_what_it_translated(recorded, project):
     assert 'The input key "extra" is not in the state' in str(result)
 
 
-def test_a_client_speaks_the_names_of_js(project):
+def test_the_server_speaks_the_names_of_js(project, tmp_path):
     project()
-    graph = Project().load("notes_port:graph").with_storage(checkpointer=MemorySaver())
-    wire = Wire("notes", graph.program, Project().graph("notes").translation)
-    config = {"configurable": wire.read_settings({"thread_id": "t", "userName": "ana"})}
+    with TestClient(AgentServer(tmp_path), base_url="http://localhost", client=("127.0.0.1", 1)) as client:
+        thread = "/threads/" + client.post("/threads", json={}).json()["thread_id"]
+        run = {"assistant_id": "notes", "config": {"configurable": {"userName": "ana"}}}
+        paused = client.post(
+            f"{thread}/runs/wait", json={**run, "input": {"noteText": "a", "extra": 1}}
+        ).json()
+        [asked] = paused.pop("__interrupt__")
+        assert (paused, asked["value"]) == ({"noteText": "a"}, {"forUser": "ana"})
+        state = client.get(f"{thread}/state").json()
+        assert state["next"] == ["askUser"]
+        assert state["interrupts"] == state["tasks"][0]["interrupts"] == [asked]
+        assert list(client.get(thread).json()["interrupts"].values()) == [[asked]]
 
-    def stream(input, mode):
-        return [
-            json.loads(to_json(wire.show_chunk(mode, each)))
-            for each in graph.stream(input, config, stream_mode=mode)
-        ]
-
-    values, paused = stream(wire.read_update({"noteText": "a", "extra": 1}), "values")
-    assert values == {"noteText": "a"}
-    assert paused["__interrupt__"][0]["value"] == {"forUser": "ana"}
-    state = json.loads(to_json(wire.show_snapshot(graph.get_state(config))))
-    assert state["next"] == ["askUser"]
-    assert state["interrupts"] == state["tasks"][0]["interrupts"] == paused["__interrupt__"]
-    updates = stream(wire.read_command({"resume": {"isOk": True}}), "updates")
-    assert updates == [{"askUser": {"lastReply": {"isOk": True}}}]
+        answer = {**run, "command": {"resume": {"isOk": True}}, "stream_mode": "updates"}
+        assert (
+            '{"askUser":{"lastReply":{"isOk":true}}}'
+            in client.post(f"{thread}/runs/stream", json=answer).text
+        )
 
 
 def test_an_import_renames_what_the_server_will_rename_back(project, tmp_path):

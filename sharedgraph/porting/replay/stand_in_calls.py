@@ -101,13 +101,15 @@ class StandInCalls(Instrument):
 
     @contextmanager
     def task(self, task: TaskView) -> Iterator[None]:
-        """A task of the functional API is the port's own code, so it runs. Its call and value are compared."""
+        """A task of the functional API is the port's own code, so it runs, and is only compared."""
         claimed = self._claim_task(task) if task.is_called else None
         yield
         if claimed and claimed[1].status == "done":
             visit, use = claimed
             with self._follower.visiting():
-                visit.report(self._matcher.compare(f"task.{task.node.name}", from_js(use.value), task.returned()))
+                visit.report(
+                    self._matcher.compare(f"task.{task.node.name}", from_js(use.value), task.returned())
+                )
 
     def _claim_task(self, task: TaskView) -> tuple[Visit, trace.TaskUse] | None:
         args, kwargs = task.called_with()

@@ -70,7 +70,9 @@ class _Viewer:
         if state.next:
             has_failed = any(task.error and task.result is None for task in state.tasks)
             status = "error" if has_failed and not state.interrupts else "interrupted"
-        interrupts = {task.id: task.interrupts for task in state.tasks if task.interrupts}
+        interrupts = {
+            task.id: wire.show_interrupts(task.interrupts) for task in state.tasks if task.interrupts
+        }
         return {"values": wire.show_values(state.values), "status": status, "interrupts": interrupts}
 
 
