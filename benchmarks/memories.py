@@ -120,6 +120,9 @@ def embedding(vectors):
 
 def search(lib):
     for kind, dims in ("memory", 384), ("memory", 1536), ("sqlite", 384), ("sqlite", 1536):
+        if kind == "sqlite" and lib.name == "langgraph" and not hasattr(sqlite3.Connection, "load_extension"):
+            print("LangGraph's SqliteStore searches with an extension, which this Python cannot load.")
+            return
         vectors = numpy.random.default_rng(0).normal(size=(5000, dims))
         with opened(lib, kind, index=embedding(vectors)) as (_, store):
             fill(lib, store, 5000)
@@ -130,7 +133,7 @@ def search(lib):
             print(f"{kind:7} {dims:5,} dimensions {milliseconds(nearest, rounds=5):8.2f} ms")
 
 
-def recall(lib, size=20_000, queries=50, dims=384):
+def recall(lib, size=10_000, queries=50, dims=384):
     """Random vectors in a subspace stand in for embeddings. Those of full rank are the worst case."""
     import psycopg
 

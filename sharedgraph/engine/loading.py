@@ -62,7 +62,7 @@ async def prepare(run: Run, saved: Saved | None, scope: dict[str, str] | None = 
     if run.shared.lent:
         state = _with_placeholders(run, state)
     sends = tuple([load_packet(name, ref) for name, ref in checkpoint.sends]) if checkpoint.sends else ()
-    if run.shared.entries or run.shared.lent:
+    if run.shared.lazy:
         await run.shared.load_placeholders(run.host, [state.values, *[arg for _, arg, _ in sends]])
     frontier = changes.fit(program, Frontier(checkpoint.nodes, sends, checkpoint.gates, checkpoint.last))
     run.move_to(run.position.at(checkpoint, state, frontier, rows))

@@ -43,15 +43,16 @@ class SharedState:
 
     `entries` are those of its own shared keys. `lent` are those of a graph around it, which it declares as
     a plain key: its state holds placeholders for them. `keys` and `validate` are the program's, made able
-    to work on those placeholders.
+    to work on those placeholders. `lazy` are those of either kind that load on demand.
     """
 
-    __slots__ = ("_digest", "_latest", "entries", "handouts", "keys", "lent", "scope", "validate")
+    __slots__ = ("_digest", "_latest", "entries", "handouts", "keys", "lazy", "lent", "scope", "validate")
 
     def __init__(self, program: Program, outer: "SharedState | None") -> None:
         self.scope: Mapping[str, str] = _EMPTY
         self.entries: Mapping[str, Entries] = _EMPTY
         self.lent: Mapping[str, Entries] = _EMPTY
+        self.lazy: Mapping[str, LazyEntries] = _EMPTY
         self.keys: Mapping[str, Key] = program.keys
         self.validate: Validate | None = program.validate
         # Below a graph that has no entries, each subgraph keeps track of its own.
@@ -68,6 +69,7 @@ class SharedState:
             if reducer := keys[name].reducer:
                 keys[name] = replace(keys[name], reducer=partial(self._reduce_lent, name, reducer))
         self.keys = keys
+        self._find_lazy()
         if self.lent and self.validate:
             self.validate = partial(self._validate_lent, self.validate)
 
@@ -115,11 +117,6 @@ class SharedState:
                 found[key.name] = await load_entries(host, call.store, key, namespace, earlier)
         return found
 
-    @property
-    def lazy(self) -> dict[str, LazyEntries]:
-        visible = (*self.entries.items(), *self.lent.items())
-        return {name: each for name, each in visible if isinstance(each, LazyEntries)}
-
     async def load_placeholders(self, host: Host, saved: Sequence[Any]) -> None:
         """Load the lazy entries that a saved state or `Send` argument names, before a node needs them."""
         for name, entries in self.lazy.items():
@@ -146,8 +143,13 @@ class SharedState:
 
     def _set(self, entries: dict[str, Entries]) -> None:
         self.entries = entries
+        self._find_lazy()
         self._digest = None
         self._latest.update({each.namespace: each for each in entries.values()})
+
+    def _find_lazy(self) -> None:
+        visible = {**self.entries, **self.lent}
+        self.lazy = {name: each for name, each in visible.items() if isinstance(each, LazyEntries)}
 
     def forget_handouts(self) -> None:
         """The outermost graph has completed a step, so nothing that it gave out can come back."""
@@ -217,7 +219,7 @@ class SharedState:
     def show(self, values: dict[str, Any]) -> dict[str, Any]:
         """`expose`, for a stream."""
         view = self.expose(values)
-        if self.lent:
+        if self.lazy:
             hide_lazy_keys(view)
         return view
 

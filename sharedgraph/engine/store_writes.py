@@ -111,7 +111,8 @@ async def _changes(run: Run, results: Sequence[TaskResult]) -> list[Change]:
         for receipt in dict.fromkeys(write.receipt for write in result.shared if write.receipt):
             copied = changes_for(keys, result, [write for write in result.shared if write.receipt == receipt])
             await _apply(run, copied, shared_receipt(receipt), follow=bool(run.shared.entries))
-    await run.shared.keep_unknown_fields(run.host, changes)
+    if run.shared.lazy:
+        await run.shared.keep_unknown_fields(run.host, changes)
     if run.caller and any(each.shared.lazy for each in run.lineage()):
         run.caller.report_changes(changes)
     return changes

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -18,9 +17,6 @@ from sharedgraph.storage.store import Change
 E = TypeVar("E", bound="Entries")
 Edits: TypeAlias = dict[str, bytes | None]
 """By entry name: the encoded entry, or the update for its reducer. None deletes."""
-
-MANY = 100
-"""From this many entries on, a memory is kept between runs, and a node's copy is made entry by entry."""
 
 
 class SharedWrite(NamedTuple):
@@ -106,8 +102,11 @@ class Entries:
         edited._edit(edits)
         return edited
 
+    def _empty(self) -> Any:
+        return Entries(self.key, self.namespace)
+
     def _copy(self: E) -> E:
-        copied = copy(self)
+        copied: E = self._empty()
         copied.stored = self.stored.copy()
         copied.names = self.names.copy()
         copied.objects = self.objects.copy()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from sharedgraph.concurrency.host import Host
-from sharedgraph.state.entries import MANY, Entries
+from sharedgraph.state.entries import Entries
 from sharedgraph.state.schema import Key
 from sharedgraph.storage.items import Version
 from sharedgraph.storage.rows import Namespace
@@ -67,18 +67,17 @@ async def load_entries(
     changed = await host.storage(store.blocking, store.entries_since, namespace, copy and copy.version)
     if copy and not changed.is_whole:
         entries = copy.entries.edited(changed.entries)
-        growth = [
-            len(data) - len(copy.entries.stored.get(name, b"")) for name, data in changed.entries.items()
-        ]
-        encoded_bytes = copy.encoded_bytes + sum(growth)
+        replaced = [copy.entries.stored.get(name, b"") for name in changed.entries]
+        unchanged_bytes = copy.encoded_bytes - sum(map(len, replaced))
     else:
         entries = Entries.of(key, namespace, changed.entries, copy.entries if copy else earlier)
-        encoded_bytes = sum(map(len, entries.stored.values()))
-    if changed.version and len(entries.stored) >= MANY:
+        unchanged_bytes = 0
+    if changed.version:
+        encoded_bytes = unchanged_bytes + sum(map(len, changed.entries.values()))
         copies = copies or _by_store.setdefault(store, _Copies())
         copies.replace(namespace, _Copy(changed.version, entries, encoded_bytes))
-    elif copies:
-        copies.replace(namespace, None)
+    elif copy:
+        drop_copies(store, [namespace])
     return entries
 
 

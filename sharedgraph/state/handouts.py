@@ -17,11 +17,12 @@ from typing import Any
 from sharedgraph.codec import decode, encode
 from sharedgraph.codec.types import Form, add_form
 from sharedgraph.errors import InvalidUpdateError, SharedGraphError
-from sharedgraph.state.entries import MANY, Edits, Entries, dump_entry, load_entry
+from sharedgraph.state.entries import Edits, Entries, dump_entry, load_entry
 from sharedgraph.state.isolation import StateView, copy_value, view_of
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries, given_by
 from sharedgraph.state.marks import has_literal_fields, shares_fields
 from sharedgraph.state.schema import is_model
+from sharedgraph.storage.items import MANY_ENTRIES
 from sharedgraph.storage.rows import Namespace
 
 HOLDERS = (dict, StateView, SharedEntries)
@@ -115,7 +116,7 @@ class Handout:
             source = self.value.source or self.entries
             if isinstance(source, LazyEntries):
                 return SharedEntries(source, self.copies, self._reader)
-            if len(source.stored) >= MANY:
+            if len(source.stored) >= MANY_ENTRIES:
                 copiers = _Copiers(source)
                 self.copies.append(copiers.copies)
                 return view_of(source.objects, copiers)

@@ -55,6 +55,9 @@ class LazyEntries(Entries):
         edited._pending = {**self._pending, **edits} if pending else {}
         return edited
 
+    def _empty(self) -> "LazyEntries":
+        return LazyEntries(self.key, self.namespace, self.store)
+
     def lacks(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self.stored and name not in self._absent]
 

@@ -13,6 +13,7 @@ from sharedgraph.scope import id_text, scope_of
 from sharedgraph.storage.rows import Namespace
 
 MAX_NAMESPACE_BYTES = 2000  # Postgres indexes at most 2,704.
+MANY_ENTRIES = 100  # From here on a shared key's namespace has a `Version`, which a write must keep up.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 

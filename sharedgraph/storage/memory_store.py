@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 from sharedgraph.codec import is_tagged
 from sharedgraph.storage.filters import Condition, fields_of, required_text
-from sharedgraph.storage.items import Changed, Record, Vector, Version, check_size, is_shared, now
+from sharedgraph.storage.items import (
+    MANY_ENTRIES,
+    Changed,
+    Record,
+    Vector,
+    Version,
+    check_size,
+    is_shared,
+    now,
+)
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.scoring import Matrix, pack
 from sharedgraph.storage.store import BaseStore, Change, Place, Receipt, Vectors
@@ -66,7 +75,7 @@ class MemoryStore(BaseStore):
         with self._lock:
             journal = self._journals.get(namespace)
             if journal is None:
-                return super().entries_since(namespace, version)
+                return Changed(self.entries(namespace), True, None)
             items = self._items[namespace]
             number = next(self._order)
             if version and version.epoch == journal.epoch:
@@ -101,16 +110,15 @@ class MemoryStore(BaseStore):
         self._forget_derived(place)
         if vectors is None and self.index:
             self._unembedded.add(place)
-        if is_shared(record.namespace):
-            number = next(self._order)
-            journal = self._journals.setdefault(record.namespace, _Journal(number, {}))
-            journal.numbers.pop(record.key, None)
-            journal.numbers[record.key] = number
         packed = pack(vectors) if vectors else b""
         items = self._items.get(record.namespace)
         if items is None:
             items = self._items[record.namespace] = {}
             insort(self._sorted, record.namespace)
+        if record.namespace in self._journals or (
+            len(items) + 1 >= MANY_ENTRIES and is_shared(record.namespace)
+        ):
+            self._note_write(*place)
         old = items.get(record.key)
         if old and old.live():
             items[record.key] = _Kept(old.order, record._replace(created=old.record.created), packed)
@@ -118,6 +126,12 @@ class MemoryStore(BaseStore):
             items.pop(record.key, None)
             items[record.key] = _Kept(next(self._order), record, packed)
         (self._mortal.discard if record.expires is None else self._mortal.add)(place)
+
+    def _note_write(self, namespace: Namespace, key: str) -> None:
+        number = next(self._order)
+        journal = self._journals.setdefault(namespace, _Journal(number, {}))
+        journal.numbers.pop(key, None)
+        journal.numbers[key] = number
 
     def _remove(self, place: Place) -> None:
         namespace, key = place

@@ -24,7 +24,7 @@ Statement: TypeAlias = tuple[str, Sequence[Any]]
 Execute: TypeAlias = Callable[[Sequence[Statement]], Rows]  # Answers with the last rows that it selected.
 Receive: TypeAlias = Callable[[float], list[str]]  # Waits that many seconds for notifications.
 
-_CHUNK = 90  # Rows in a statement. Old builds of SQLite take 999 parameters.
+_CHUNK = 80  # Rows in a statement. Old builds of SQLite take 999 parameters.
 _CHUNK_BYTES = 8 << 20
 
 
@@ -44,9 +44,10 @@ class Transaction:
     def add(self, sql: str, *params: Any) -> None:
         self._held.append((sql, params))
 
-    def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
+    def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "", form: str = "") -> None:
+        """`form` is the SQL of one row, if that is more than a mark for each of its fields."""
         for chunk in _sized_chunks(rows):
-            values = ",".join([f"({marks(chunk[0])})"] * len(chunk))
+            values = ",".join([f"({form or marks(chunk[0])})"] * len(chunk))
             self.add(f"INSERT INTO {into} VALUES {values} {on_conflict}", *[x for row in chunk for x in row])
 
     def ask(self, sql: str, *params: Any) -> Rows:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from sharedgraph.errors import ConfigError
 from sharedgraph.storage.filters import Condition
 from sharedgraph.storage.items import (
+    MANY_ENTRIES,
     Changed,
     Record,
     Vector,
@@ -36,11 +37,17 @@ _ALL = 2**62
 _RANDOM = SystemRandom()
 
 _COLUMNS = "namespace, key, value, created, updated, expires, ttl"
+_INTO = f"{{items}} (slot, {_COLUMNS}, fields, dims, vectors, version)"
+_ROW = "?, " * 11 + "(SELECT number FROM {versions} WHERE slot = ?)"
 _OVERWRITE = """ON CONFLICT (slot) DO UPDATE SET value = excluded.value, updated = excluded.updated,
     expires = excluded.expires, ttl = excluded.ttl, fields = excluded.fields, dims = excluded.dims,
-    vectors = excluded.vectors"""
-# The row stays locked until the commit, so the numbers of a namespace become visible in rising order.
-_NEXT_VERSION = """INSERT INTO {versions} AS v VALUES (?, ?, 1) ON CONFLICT (slot) DO UPDATE
+    vectors = excluded.vectors, version = excluded.version"""
+# A namespace gets its version with the write that may make it large. Its writers take turns, so none is
+# under way unnoticed then, and its numbers become visible in rising order.
+_NEXT_VERSION = """INSERT INTO {versions} AS v SELECT ?, ?, 1
+    WHERE EXISTS (SELECT 1 FROM {versions} WHERE slot = ?)
+    OR ? <= (SELECT count(*) FROM (SELECT 1 FROM {items} WHERE namespace = ? LIMIT ?) counted)
+    ON CONFLICT (slot) DO UPDATE
     SET number = v.number + 1, epoch = CASE WHEN ? THEN excluded.epoch ELSE v.epoch END"""
 # One statement, so that the version and the items are of one moment. The version's row sorts first.
 _WITH_VERSION = """SELECT seq, key, value, expires, 0 FROM {items} WHERE namespace = ? AND %s
@@ -122,7 +129,7 @@ class SqlStore(Client, BaseStore):
         transaction: Transaction,
         receipt: Receipt | None = None,
     ) -> bool:
-        self._db.lock(transaction, [_slot(change.namespace, change.key) for change in changes])
+        self._db.lock(transaction, [_lock_of(change.namespace, change.key) for change in changes])
         if receipt:
             row = slot(receipt.thread_id), slot(receipt.ns), receipt.step
             if transaction.ask("SELECT 1 FROM {receipts} WHERE thread = ? AND ns = ? AND step >= ?", *row):
@@ -135,20 +142,27 @@ class SqlStore(Client, BaseStore):
     def _write_items(self, transaction: Transaction, writes: Sequence[Write]) -> None:
         deleted: set[bytes] = set()
         rows: dict[bytes, tuple[Any, ...]] = {}  # A statement may write an item only once.
-        shared: dict[Namespace, set[bytes]] = {}
+        shared: dict[
+            bytes, list[Record | None]
+        ] = {}  # The writes to each shared key's namespace, by its path.
         for (namespace, key), record, vectors in writes:
             place = _slot(namespace, key)
+            path = path_of(namespace)
+            version = None
             if is_shared(namespace):
-                shared.setdefault(namespace, set()).add(place)
+                version = slot(path)
+                shared.setdefault(path, []).append(record)
             if record is None:
                 deleted.add(place)
                 rows.pop(place, None)
             else:
-                name = path_of(namespace), key.encode(errors="surrogatepass")
-                rows[place] = (place, *name, *record[2:], *self._embedding(vectors))
-        versions = {slot(path_of(namespace)): shared[namespace] for namespace in sorted(shared)}
-        for version, places in versions.items():  # In order, which rules out deadlock.
-            transaction.add(_NEXT_VERSION, version, _RANDOM.getrandbits(63), not deleted.isdisjoint(places))
+                name = key.encode(errors="surrogatepass")
+                rows[place] = (place, path, name, *record[2:], *self._embedding(vectors), version)
+        for path, records in shared.items():
+            version = slot(path)
+            enough = max(0, MANY_ENTRIES - len(records))
+            epoch = _RANDOM.getrandbits(63)
+            transaction.add(_NEXT_VERSION, version, epoch, version, enough, path, enough, None in records)
         for chunk in chunks(deleted):
             transaction.add(f"DELETE FROM {{items}} WHERE slot IN ({marks(chunk)})", *chunk)
         for chunk in chunks(rows):
@@ -156,16 +170,7 @@ class SqlStore(Client, BaseStore):
             transaction.add(
                 f"DELETE FROM {{items}} WHERE slot IN ({marks(chunk)}) AND expires + 0 <= ?", *chunk, now()
             )
-        into = f"{{items}} (slot, {_COLUMNS}, fields, dims, vectors)"
-        transaction.insert(into, list(rows.values()), _OVERWRITE)
-        for version, places in versions.items():
-            for chunk in chunks(places):
-                transaction.add(
-                    "UPDATE {items} SET version = (SELECT number FROM {versions} WHERE slot = ?) "
-                    f"WHERE slot IN ({marks(chunk)})",
-                    version,
-                    *chunk,
-                )
+        transaction.insert(_INTO, list(rows.values()), _OVERWRITE, _ROW)
 
     def _embedding(self, vectors: Vectors) -> tuple[int | None, Any]:
         """An item's `dims` and `vectors`."""
@@ -280,14 +285,13 @@ class SqlStore(Client, BaseStore):
         return [(namespace_at(path), key.decode(errors="surrogatepass")) for path, key in found]
 
     def set_vectors(self, embedded: Sequence[tuple[Record, Sequence[Vector]]]) -> None:
-        slots = [_slot(record.namespace, record.key) for record, _ in embedded]
         with self._db.transaction(durable=False) as transaction:
-            self._db.lock(transaction, slots)
-            for place, (record, vectors) in zip(slots, embedded, strict=True):
+            self._db.lock(transaction, [_lock_of(record.namespace, record.key) for record, _ in embedded])
+            for record, vectors in embedded:
                 transaction.add(
                     "UPDATE {items} SET dims = ?, vectors = ? WHERE slot = ? AND updated = ? AND value = ?",
                     *self._embedding(vectors),
-                    place,
+                    _slot(record.namespace, record.key),
                     record.updated,
                     record.value,
                 )
@@ -322,6 +326,11 @@ class SqlStore(Client, BaseStore):
 
 def _slot(namespace: Namespace, key: str) -> bytes:
     return slot(path_of((*namespace, key)))
+
+
+def _lock_of(namespace: Namespace, key: str) -> bytes:
+    """The entries of one shared key and scope have one lock, which guards their version too."""
+    return slot(path_of(namespace)) if is_shared(namespace) else _slot(namespace, key)
 
 
 def bounds(prefix: Namespace) -> tuple[bytes, bytes]:

@@ -13,7 +13,7 @@ from uuid import UUID
 import pytest
 
 from sharedgraph.errors import ConfigError, SerializationError, StorageError
-from sharedgraph.storage.items import GetOp, Item, ListNamespacesOp, PutOp, SearchOp
+from sharedgraph.storage.items import MANY_ENTRIES, GetOp, Item, ListNamespacesOp, PutOp, SearchOp
 from sharedgraph.storage.store import Change, Receipt
 
 MakeStore: TypeAlias = Callable[..., Any]  # Not `BaseStore`, since these tests also pass it wrong types.
@@ -291,6 +291,7 @@ class StoreConformance:
         own = ("scoped", "user_id", "notes", "1")
         writes: list[Callable[[], object]] = [
             lambda: store.batch([PutOp(own, key, [1]) for key in "dcba"]),
+            lambda: store.batch([PutOp(own, n, [1]) for n in range(MANY_ENTRIES)]),
             lambda: store.put((*own, "deeper"), "k", [1]),
             lambda: store.batch([PutOp(own, key, [2]) for key in "zcyz"]),
             lambda: store.update(own, "a", lambda value: [*value, 3]),
@@ -299,6 +300,8 @@ class StoreConformance:
             lambda: store.put(own, "c", [5], ttl=INSTANT),
             lambda: store.put(own, "c", [6], ttl=0.001),
             lambda: time.sleep(0.07),
+            lambda: store.batch([PutOp(own, n, None) for n in range(MANY_ENTRIES)]),
+            lambda: store.put(own, "a", [8]),
             lambda: (store.erase([own], []), store.put(own, "new", [7])),
             lambda: store.erase([own], []),
         ]
