@@ -76,10 +76,12 @@ if TYPE_CHECKING:
     from sharedgraph.control import CachePolicy as CachePolicy
     from sharedgraph.control import Command as Command
     from sharedgraph.control import Interrupt as Interrupt
+    from sharedgraph.control import NodeError as NodeError
     from sharedgraph.control import RetryPolicy as RetryPolicy
     from sharedgraph.control import RunControl as RunControl
     from sharedgraph.control import Send as Send
     from sharedgraph.control import StateUpdate as StateUpdate
+    from sharedgraph.control import TimeoutPolicy as TimeoutPolicy
     from sharedgraph.deploy.celery.register import RemoteGraph as RemoteGraph
     from sharedgraph.deploy.celery.register import register_graph as register_graph
     from sharedgraph.deploy.celery.remote_run import RemoteRun as RemoteRun
@@ -114,11 +116,13 @@ if TYPE_CHECKING:
     from sharedgraph.errors import LeaseLostError as LeaseLostError
     from sharedgraph.errors import MissingExtraError as MissingExtraError
     from sharedgraph.errors import MissingScopeError as MissingScopeError
+    from sharedgraph.errors import NodeTimeoutError as NodeTimeoutError
     from sharedgraph.errors import ResumeError as ResumeError
     from sharedgraph.errors import RunConflictError as RunConflictError
     from sharedgraph.errors import ScopeMismatchError as ScopeMismatchError
     from sharedgraph.errors import SerializationError as SerializationError
     from sharedgraph.errors import SharedGraphError as SharedGraphError
+    from sharedgraph.errors import StepTimeoutError as StepTimeoutError
     from sharedgraph.errors import StorageError as StorageError
     from sharedgraph.errors import ThreadBusyError as ThreadBusyError
     from sharedgraph.errors import UnknownNodeError as UnknownNodeError
@@ -169,6 +173,7 @@ if TYPE_CHECKING:
     from sharedgraph.state.reducers import Overwrite as Overwrite
     from sharedgraph.state.reducers import add_messages as add_messages
     from sharedgraph.state.shared import SharedValue as SharedValue
+    from sharedgraph.state.untracked import UntrackedValue as UntrackedValue
     from sharedgraph.storage.cache import MemoryCache as MemoryCache
     from sharedgraph.storage.items import GetOp as GetOp
     from sharedgraph.storage.items import ListNamespacesOp as ListNamespacesOp
@@ -255,11 +260,13 @@ _NAMES_BY_MODULE = {
         "Command",
         "END",
         "Interrupt",
+        "NodeError",
         "RetryPolicy",
         "RunControl",
         "START",
         "Send",
         "StateUpdate",
+        "TimeoutPolicy",
     ],
     "deploy.celery.register": ["RemoteGraph", "register_graph"],
     "runs.failures": [
@@ -304,11 +311,13 @@ _NAMES_BY_MODULE = {
         "LeaseLostError",
         "MissingExtraError",
         "MissingScopeError",
+        "NodeTimeoutError",
         "ResumeError",
         "RunConflictError",
         "ScopeMismatchError",
         "SerializationError",
         "SharedGraphError",
+        "StepTimeoutError",
         "StorageError",
         "ThreadBusyError",
         "UnknownNodeError",
@@ -348,6 +357,7 @@ _NAMES_BY_MODULE = {
     "state.chat": ["MessagesAnnotation", "MessagesState"],
     "state.reducers": ["Overwrite", "add_messages"],
     "state.lazy": ["SharedEntries"],
+    "state.untracked": ["UntrackedValue"],
     "state.shared": ["SharedValue"],
     "storage.cache": ["MemoryCache"],
     "storage.items": ["GetOp", "ListNamespacesOp", "PutOp", "Record", "SearchOp"],

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import Enum
-from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
 
 from sharedgraph.codec.types import Form, add_form
-from sharedgraph.errors import SharedGraphError, is_time_limit
+from sharedgraph.errors import InvalidGraphError, NodeTimeoutError, SharedGraphError, is_time_limit
 
 N = TypeVar("N")
 
@@ -57,6 +58,7 @@ class Interrupt:
 
     value: Any
     id: str
+    response_schema: dict[str, Any] | None = None  # The JSON Schema of the answer that it wants.
 
 
 class StateUpdate(NamedTuple):
@@ -90,7 +92,7 @@ class RunControl:
 def _worth_retrying(error: Exception) -> bool:
     """JS's rule: all but a request that the server refused. Our own errors mostly only repeat."""
     if isinstance(error, SharedGraphError):
-        return isinstance(error, ConnectionError)
+        return isinstance(error, (ConnectionError, NodeTimeoutError))
     response = getattr(error, "response", None)
     status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
     return status not in (*range(400, 408), 409) and getattr(error, "code", None) != "insufficient_quota"
@@ -133,10 +135,61 @@ class CachePolicy:
     ttl: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class TimeoutPolicy:
+    """Limits each attempt of a node: in all by `run_timeout`, and without progress by `idle_timeout`.
+
+    Progress is a call of `runtime.heartbeat()`. With `refresh_on="auto"` it is also a streamed chunk, a
+    model's token, and the start of a tool call or of a subgraph's node.
+    """
+
+    run_timeout: float | timedelta | None = None
+    idle_timeout: float | timedelta | None = None
+    refresh_on: Literal["auto", "heartbeat"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.refresh_on not in ("auto", "heartbeat"):
+            raise InvalidGraphError(f'refresh_on is "auto" or "heartbeat", not {self.refresh_on!r}.')
+        if [self.seconds("run"), self.seconds("idle")] == [None, None]:
+            raise InvalidGraphError("A TimeoutPolicy needs a run_timeout, an idle_timeout or both.")
+
+    @classmethod
+    def coerce(cls, timeout: "float | timedelta | TimeoutPolicy | None") -> "TimeoutPolicy | None":
+        """A bare duration is a `run_timeout`."""
+        if timeout is None or isinstance(timeout, TimeoutPolicy):
+            return timeout
+        return cls(run_timeout=timeout)
+
+    def seconds(self, kind: Literal["run", "idle"]) -> float | None:
+        return to_seconds(self.run_timeout if kind == "run" else self.idle_timeout, f"{kind}_timeout")
+
+
+def to_seconds(duration: float | timedelta | None, name: str) -> float | None:
+    if duration is None:
+        return None
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not (type(seconds) in (int, float) and 0 < seconds < 1e9):
+        raise InvalidGraphError(f"{name} must be seconds or a timedelta greater than 0, not {duration!r}.")
+    return seconds
+
+
+@dataclass(frozen=True, slots=True)
+class NodeError:
+    """What an `error_handler` gets: the name of the node that failed, and what it raised."""
+
+    node: str
+    error: Exception
+
+
+def _dump_interrupt(interrupt: Interrupt) -> list[Any]:
+    parts = [interrupt.value, interrupt.id]
+    return parts if interrupt.response_schema is None else [*parts, interrupt.response_schema]
+
+
 def _dump_command(command: Command[Any]) -> dict[str, Any]:
     return {name: value for name, value in vars(command).items() if value is not UNSET and name[0] != "_"}
 
 
 add_form(Send, Form("Send", lambda send: [send.node, send.arg], lambda parts: Send(*parts), nests=True))
 add_form(Command, Form("Command", _dump_command, lambda parts: Command(**parts), nests=True))
-add_form(Interrupt, Form("Interrupt", lambda i: [i.value, i.id], lambda parts: Interrupt(*parts), nests=True))
+add_form(Interrupt, Form("Interrupt", _dump_interrupt, lambda parts: Interrupt(*parts), nests=True))

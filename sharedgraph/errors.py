@@ -46,6 +46,24 @@ class GraphDrained(SharedGraphError):
         return f"The run was drained: {self.reason}"
 
 
+class NodeTimeoutError(SharedGraphError, TimeoutError):
+    """An attempt of a node passed its `timeout`. `kind` is "run" or "idle", and the times are seconds."""
+
+    def __init__(self, node: str, kind: str, timeout: float, elapsed: float) -> None:
+        super().__init__(f'Node "{node}" passed its {kind} timeout of {timeout:g} s, after {elapsed:.3f} s.')
+        self.node = node
+        self.kind = kind
+        self.timeout = timeout
+        self.elapsed = elapsed
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.node, self.kind, self.timeout, self.elapsed)
+
+
+class StepTimeoutError(SharedGraphError, TimeoutError):
+    """A step passed the graph's `step_timeout`. Its nodes neither retry nor handle this."""
+
+
 class MissingScopeError(SharedGraphError, ValueError):
     """A scope key, such as `user_id`, has no usable value."""
 

@@ -10,6 +10,7 @@
 """
 
 from sharedgraph.engine.called_tasks import start_subtask, start_task
+from sharedgraph.engine.clock import note_progress
 from sharedgraph.engine.context import (
     NodeContext,
     blocking_host,
@@ -89,6 +90,7 @@ __all__ = [
     "is_answer_map",
     "labelled",
     "make_label",
+    "note_progress",
     "open_interrupt_ids",
     "push_message",
     "require_context",

@@ -1,14 +1,18 @@
 """Performs a node's task or a sub-task: tries it as often as its retry policy allows, and records the end."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import Any
 
 from sharedgraph.concurrency.pool import WAITING_LOOP
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import RetryPolicy
+from sharedgraph.engine.clock import has_timed_out, note_progress
 from sharedgraph.engine.context import CURRENT, NodeContext
 from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, FunctionCall, around, instruments_of
+from sharedgraph.engine.trail import add_note, debug_log
 from sharedgraph.engine.views import TaskView
+from sharedgraph.errors import ResumeError
 from sharedgraph.program.callables import Action
 
 Attempt = Callable[[NodeContext], Awaitable[None]]
@@ -34,6 +38,8 @@ async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryP
     task = context.task
     config = context.run.call.config
     task.begin()
+    if task.parent:
+        note_progress()
     try:
         if PROCESS_INSTRUMENTS or "instruments" in config:
             view = TaskView(context.run, task)
@@ -45,9 +51,21 @@ async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryP
         else:
             await attempt(context)
     except BaseException as error:
+        if has_timed_out():
+            return  # The next attempt of its node may be running this very sub-task.
+        if isinstance(error, Exception) and not task.is_subtask:
+            _leave_trail(context, error)
         task.end_with(error, context.run.family.resume)
     else:
         task.finish()
+
+
+def _leave_trail(context: NodeContext, error: Exception) -> None:
+    label = context.task.node.label
+    step = context.run.step_name
+    add_note(error, label, step)
+    if log := debug_log():
+        log.debug("%s: %s raised %s", step, label, type(error).__name__)
 
 
 async def _with_retries(context: NodeContext, attempt: Attempt, retry: Sequence[RetryPolicy]) -> None:
@@ -61,7 +79,20 @@ async def _with_retries(context: NodeContext, attempt: Attempt, retry: Sequence[
             policy = next((policy for policy in retry if policy.covers(error)), None)
             if policy is None or failures >= policy.max_attempts:
                 raise
-        await context.host.sleep(policy.delay(failures))
+            delay = policy.delay(failures)
+            deadline = context.run.step_deadline()
+            if isinstance(error, ResumeError) or (deadline and monotonic() + delay >= deadline):
+                raise
+            if log := debug_log():
+                place = context.run.step_name, context.task.node.label
+                log.debug(
+                    "%s: %s raised %s; attempt %d in %.2f s",
+                    *place,
+                    type(error).__name__,
+                    failures + 1,
+                    delay,
+                )
+        await context.host.sleep(delay)
         if context.task.abandoned:
             raise Stopped
         context.task.rewind()

@@ -118,7 +118,9 @@ def _still_due(program: Program, before: Frontier, after: Frontier) -> dict[str,
 
 def _with_edit(notes: Notes, edit: TaskResult) -> Notes:
     """Keep an edit for the graphs that the task has called, which were given the state before it."""
-    updates: Sequence[list[str]] = [[name, encode(value).decode()] for name, value, _ in edit.writes]
+    updates: Sequence[list[str]] = [
+        [name, encode(value).decode()] for name, value, blob in edit.writes if blob
+    ]
     return replace(notes, edits=[*notes.edits, *updates])
 
 

@@ -17,7 +17,9 @@ from typing import Any
 
 from sharedgraph.codec import encode
 from sharedgraph.concurrency.host import Host
+from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.engine.call import Call
+from sharedgraph.engine.clock import has_timed_out
 from sharedgraph.engine.position import Position
 from sharedgraph.engine.session import Session
 from sharedgraph.engine.task import Task
@@ -154,6 +156,8 @@ class Committer:
         if self._held or self.at_exit:
             rows = self._with_held(rows)
         with self.session.writing:
+            if self._caller and has_timed_out():
+                raise Stopped
             if self._rows_of_callers:
                 rows = [*rows, *self._rows_of_callers()]
             if rows:

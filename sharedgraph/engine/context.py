@@ -5,18 +5,20 @@ from contextvars import ContextVar
 from functools import partial
 from inspect import isawaitable
 from time import time
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from sharedgraph.concurrency.host import BLOCKING, Host
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import START, RunControl
+from sharedgraph.engine.clock import has_timed_out, note_progress
 from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, Instrument, instruments_of
+from sharedgraph.engine.interrupts import read_response_schema
 from sharedgraph.engine.metadata import task_metadata
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.runtime import ExecutionInfo, Runtime, StreamWriter, drop_chunk
 from sharedgraph.engine.signals import HandedUp, Handoff
 from sharedgraph.engine.task import Task
-from sharedgraph.errors import ConfigError
+from sharedgraph.errors import ConfigError, ResumeError
 from sharedgraph.messages import BaseMessage
 from sharedgraph.program.callables import Action
 from sharedgraph.program.config import CALLER, RunnableConfig
@@ -24,9 +26,11 @@ from sharedgraph.program.entrypoints import PREVIOUS
 from sharedgraph.program.model import Program
 from sharedgraph.scope import id_text
 from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.schema import describe_invalid
 from sharedgraph.storage.addresses import checkpoint_text
 from sharedgraph.storage.store import BaseStore
 
+AnswerT = TypeVar("AnswerT")
 ContextT = TypeVar("ContextT")
 
 _NOTHING: dict[str, Any] = {}
@@ -121,7 +125,7 @@ class NodeContext:
         """The graph's state as its node would get it, even if a `Send` has given it something else."""
         return self.run.shared.view(self.task.node.schema, self.task.position.state.values, self.task)
 
-    def interrupt(self, value: Any) -> Any:
+    def interrupt(self, value: Any, response_schema: Any = None) -> Any:
         """Return the answer to the task's next interrupt, or pause until there is one."""
         run = self.run
         task = self.task
@@ -129,16 +133,32 @@ class NodeContext:
             raise ConfigError(
                 f"{task.node.label} called interrupt(), which needs a checkpointer. Pass one to compile."
             )
+        if has_timed_out():
+            raise Stopped
         is_new_subtask = task.is_subtask and not (task.progress and task.progress.row)
         node = task.parent.need_progress().answers if is_new_subtask and task.parent else None
         place = run.family.session.thread_id, task.ns
         tracks = bool(run.shared.entries or run.shared.lent)
-        return task.need_progress().answers.ask(value, task.node.label, place, tracks, node)
+        answers = task.need_progress().answers
+        if response_schema is None:
+            return answers.ask(value, task.node.label, place, tracks, node)
+        described, read_answer = read_response_schema(response_schema)
+        answer = answers.ask(value, task.node.label, place, tracks, node, described)
+        try:
+            return read_answer(answer)
+        except ValueError as error:
+            self.refuse_answer()
+            raise ResumeError(
+                f"The answer to {task.node.label} does not fit its response_schema, and the interrupt is "
+                f"still open: {describe_invalid(error)}."
+            ) from error
 
     @property
     def is_abandoned(self) -> bool:
         """Whether its thread goes on although nobody waits for it any more."""
         task = self.task
+        if has_timed_out():
+            return True
         return task.running and (task.cancelled or task.parent is not None) and task.abandoned
 
     def refuse_answer(self) -> None:
@@ -156,6 +176,7 @@ class NodeContext:
         """Send a chunk while the task runs."""
         if self.is_abandoned:
             raise Stopped
+        note_progress()
         self.run.listeners.send(self.task.position.ns, mode, payload)
 
     def writer(self, chunk: Any) -> None:
@@ -232,12 +253,17 @@ def require_context(caller: str, config: Mapping[str, Any] | None = None) -> Nod
     return context
 
 
-def interrupt(value: Any) -> Any:
+@overload
+def interrupt(value: Any, *, response_schema: type[AnswerT]) -> AnswerT: ...
+@overload
+def interrupt(value: Any, *, response_schema: Any = None) -> Any: ...
+def interrupt(value: Any, *, response_schema: Any = None) -> Any:
     """Pause the run and ask its caller `value`. After `Command(resume=answer)`, return the answer.
 
     The node starts again from its top when it is resumed, so what it did before asking happens twice.
+    A type as `response_schema` checks and converts the answer. A JSON Schema only describes it.
     """
-    return require_context("interrupt").interrupt(value)
+    return require_context("interrupt").interrupt(value, response_schema)
 
 
 def get_config() -> RunnableConfig:

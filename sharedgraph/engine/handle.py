@@ -5,18 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
+from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import StateUpdate
 from sharedgraph.engine.call import Call, make_call
+from sharedgraph.engine.clock import has_timed_out
 from sharedgraph.engine.context import CURRENT, NodeContext, current_context
 from sharedgraph.engine.events import instruments_for
 from sharedgraph.engine.instruments import Instrument, Resources, around, instruments_of
 from sharedgraph.engine.listeners import Listener
+from sharedgraph.engine.printing import PRINTER
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.start import is_resume, start_outermost
 from sharedgraph.engine.subgraphs import nest, start_subgraph
 from sharedgraph.engine.update_state import edit_thread
 from sharedgraph.engine.views import RunView
-from sharedgraph.program.config import RunnableConfig, thread_id_of
+from sharedgraph.program.config import RunnableConfig, combine, thread_id_of
 from sharedgraph.program.model import Program
 from sharedgraph.program.owners import caller_scope, owner_after
 
@@ -47,9 +50,13 @@ class RunHandle:
         caller = as_node or (
             None if detached else current_context(config if isinstance(config, dict) else None)
         )
+        if caller and has_timed_out():
+            raise Stopped
         if caller and not caller.task.running:
             caller = None
         call = make_call(program, config, caller.run.call if caller else None)
+        if call.config.get("debug"):
+            call = replace(call, config=combine(call.config, {"instruments": [PRINTER]}))
         for instrument in instruments_of(call.config):
             call = _with_resources(call, instrument)
         if caller:

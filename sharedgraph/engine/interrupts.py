@@ -13,7 +13,8 @@ the answer comes. The node now asks "Pay $5,000?", which gets no answer, and so 
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
@@ -36,7 +37,24 @@ def open_interrupt_ids(saved: Saved) -> list[str]:
 
 
 def load_interrupts(saved: Iterable[tuple[str, Ref]]) -> tuple[Interrupt, ...]:
-    return tuple([Interrupt(decode(read(ref), "an interrupt"), id) for id, ref in saved])
+    return tuple([_interrupt(decode(read(ref), "an interrupt"), id) for id, ref in saved])
+
+
+def _interrupt(saved: Any, id: str) -> Interrupt:
+    """A row holds an interrupt's bare value or, if it has a response schema, an `Interrupt` without an id."""
+    if type(saved) is Interrupt and not saved.id:
+        return replace(saved, id=id)
+    return Interrupt(saved, id)
+
+
+def read_response_schema(schema: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
+    """Its JSON Schema, and the function that checks and converts an answer."""
+    if isinstance(schema, dict):
+        return schema, lambda answer: answer
+    from pydantic import TypeAdapter
+
+    adapter = TypeAdapter(schema)
+    return adapter.json_schema(), adapter.validate_python
 
 
 def is_answer_map(resume: Any) -> bool:
@@ -186,14 +204,21 @@ class Answers:
         self._used = []
 
     def ask(
-        self, value: Any, asker: str, place: tuple[str, str], tracks: bool, node: "Answers | None"
+        self,
+        value: Any,
+        asker: str,
+        place: tuple[str, str],
+        tracks: bool,
+        node: "Answers | None",
+        response_schema: dict[str, Any] | None = None,
     ) -> Any:
         """Return the answer to the task's next interrupt, or raise `Paused`.
 
         `place` is the thread and the task's namespace. A sub-task gives the answers of its `node`.
         """
         what = f"the interrupt of {asker}"
-        data = encode(value, what) if tracks else None
+        saved = value if response_schema is None else Interrupt(value, "", response_schema)
+        data = encode(saved, what) if tracks else None
         question = digest(data) if data else ""
         answer = self._take(question) or self._take_early(question) or (node and node._hand_down(value))
         if answer:
@@ -204,7 +229,7 @@ class Answers:
         if id is None or (asked != question if self._strict else asked_at != index):
             # With the value in it, an id that a client still holds cannot come to mean another interrupt.
             id = digest(ascii((*place, index, question) if tracks else (*place, index)).encode())
-        raise Paused([OpenInterrupt(Interrupt(value, id), pack(data or encode(value, what))[0])], own=id)
+        raise Paused([OpenInterrupt(_interrupt(saved, id), pack(data or encode(saved, what))[0])], own=id)
 
     def _take(self, question: str) -> _Answer | None:
         waiting = self._waiting

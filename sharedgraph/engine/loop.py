@@ -18,6 +18,7 @@ from sharedgraph.engine.step import Halt, complete_step, ending, fold
 from sharedgraph.engine.store_writes import commit_before_handoff
 from sharedgraph.engine.subtasks import finished_within
 from sharedgraph.engine.task import Task, raise_outcome
+from sharedgraph.engine.trail import debug_log
 from sharedgraph.errors import GraphDrained, GraphRecursionError, StorageError
 from sharedgraph.state.merge import Rejected
 
@@ -29,6 +30,8 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
     """Return the state's own values of the output. A nested run that pauses raises `Paused` instead."""
     listened = run.listeners.modes
     family = run.family
+    log = debug_log()
+    step_timeout = run.call.program.step_timeout
     unwatched = not (listened or run.call.cache or _needs_a_new_stack(run))
     try:
         halt = None
@@ -46,8 +49,14 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
             if drains:
                 family.note_stop("drain")
                 raise Paused()
+            if log:
+                log.debug(
+                    "%s: running %s", run.step_name, [t.node.name for t in run.tasks if t.status != "done"]
+                )
+            if step_timeout:
+                run.start_step_clock(step_timeout)
             if run.host.is_async:
-                if not (listened or run.call.cache) and _is_one_sync_task(run):
+                if not (listened or log or step_timeout or run.call.cache) and _is_one_sync_task(run):
                     halt = await _steps_on_a_thread(run, last_step)
                     continue
                 if not (run.position.step + 2) % _STEPS_BETWEEN_YIELDS:
@@ -62,10 +71,12 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
             family.note_stop("breakpoint")
             raise Paused()
         state = run.position.state
-        if run.committer and not run.committer.closed:
+        if run.committer and not (run.committer.closed or _puts_off_saving(run)):
             await run.committer.commit_if_any(run.host, ending(run, state), last=not run.parent)
         return run.output(state)
     except Paused as pause:
+        if log:
+            log.debug("%s: paused, with %d open interrupts", run.step_name, len(pause.open))
         return await _pause(run, pause)
     except Handoff:
         await _hand_off(run)
@@ -73,6 +84,28 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
     except BaseException:
         await _give_up(run)
         raise
+
+
+def _puts_off_saving(run: Run) -> bool:
+    """Under `durability="exit"`, a subgraph that has ended is saved only if its calling task does not end."""
+    if not (run.graph_call and run.committer and run.committer.at_exit):
+        return False
+    if run.call.program.saver is True or run.graph_call.wrote_shared:
+        return False
+    with run.family.session.writing:
+        runs = run.family.finished_subgraphs
+        runs[:] = [*[each for each in runs if _caller_may_rerun(each)], run]
+    return True
+
+
+def _caller_may_rerun(run: Run) -> bool:
+    return run.caller is not None and not run.caller.detached
+
+
+async def _save_finished_subgraphs(run: Run) -> None:
+    for each in () if run.parent else list(run.family.finished_subgraphs):
+        if each.committer and _caller_may_rerun(each):
+            await each.committer.commit_if_any(run.host, ())
 
 
 def _drains(run: Run) -> bool:
@@ -203,6 +236,7 @@ async def _pause(run: Run, pause: Paused) -> dict[str, Any]:
         raise error from error.__cause__
     wrote = run.note_output([task for task in run.tasks if task.status == "done"])
     if run.committer and not run.committer.closed:
+        await _save_finished_subgraphs(run)
         await run.save_tasks(run.host, run.tasks, ending(run, state, pause), last=not run.parent)
     if run.parent:
         raise pause
@@ -229,5 +263,6 @@ async def _give_up(run: Run) -> None:
     if committer and not committer.closed:
         fold(run)
         with suppress(StorageError):
+            await _save_finished_subgraphs(run)
             tasks = [*run.tasks, *finished_within(run.tasks)]
             await run.save_tasks(run.host, tasks, committer.ending(status="failed"))

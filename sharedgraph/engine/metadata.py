@@ -50,7 +50,7 @@ def trigger(run: Run, task: Task) -> str:
     """The channel that JS would have started this task for."""
     name = task.node.name
     frontier = task.position.frontier
-    if task.sent or task.is_called:
+    if task.sent or task.is_called or task.node.handles:
         return "__pregel_push"
     if name == START or run.call.program.is_entrypoint:
         return START

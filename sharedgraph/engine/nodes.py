@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import partial
+from math import inf
+from time import monotonic
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
-from sharedgraph.control import Send
-from sharedgraph.engine import caching
-from sharedgraph.engine.attempts import perform
+from sharedgraph.control import NodeError, Send
+from sharedgraph.engine import caching, chunks
+from sharedgraph.engine.attempts import Attempt, perform
 from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.message_stream import (
     note_given_messages,
@@ -20,19 +23,57 @@ from sharedgraph.engine.shared import load_lazily
 from sharedgraph.engine.signals import HandedUp
 from sharedgraph.engine.subtasks import call_with_subtasks
 from sharedgraph.engine.task import NO_RESULT, Task
+from sharedgraph.engine.timeouts import within_timeouts
 from sharedgraph.engine.updates import UpdateReader
 from sharedgraph.errors import UnknownNodeError
 from sharedgraph.program.entrypoints import RESULT, as_update
+from sharedgraph.errors import (
+    AsyncNodeError,
+    GraphDrained,
+    LeaseLostError,
+    ResumeError,
+    UnknownNodeError,
+    is_time_limit,
+)
+from sharedgraph.messages import BaseMessage
 from sharedgraph.program.model import Packet, Router
 from sharedgraph.state.entries import Entries, changes_for
 from sharedgraph.state.merge import Rejected
 from sharedgraph.storage.cache import CacheKey
 
+_NEVER_HANDLED = (AsyncNodeError, GraphDrained, LeaseLostError, ResumeError)
+
 
 def perform_node(run: Run, task: Task, host: Host) -> Any:
     """The coroutine that performs a task. One that has its result already only has its routers to ask."""
     attempt = _call_node if task.result is NO_RESULT else _route_result
+    if task.node.error_handler or task.node.handles:
+        return _perform_or_handle(run, task, host, attempt)
     return perform(NodeContext(run, task, host), attempt, task.node.retry)
+
+
+async def _perform_or_handle(run: Run, task: Task, host: Host, attempt: Attempt) -> None:
+    """As in JS, the handler runs in the same step, and the node does not run again after a pause."""
+    error: Any = None
+    if not task.node.handles:
+        await perform(NodeContext(run, task, host), attempt, task.node.retry)
+        error = task.exception
+        if not isinstance(error, Exception) or task.abandoned or _is_for_the_caller(error):
+            return
+        if monotonic() >= (run.step_deadline() or inf):
+            return
+        if run.listeners.modes:
+            chunks.task_ended(run, task)
+        task.hand_to_error_handler()
+    failure = NodeError(task.node.handles, error or RuntimeError(task.need_progress().notes.handled))
+    if run.listeners.modes:
+        chunks.handler_started(run, task)
+    await perform(NodeContext(run, task, host), partial(_call_node, failure=failure), task.node.retry)
+
+
+def _is_for_the_caller(error: Exception) -> bool:
+    """These say that the run must end, or that its caller is at fault. The node has not failed."""
+    return is_time_limit(error) or isinstance(error, _NEVER_HANDLED)
 
 
 def take_from_cache(run: Run, task: Task) -> bool:
@@ -52,7 +93,7 @@ def _cache_key(run: Run, task: Task) -> CacheKey | None:
     return caching.cache_key(run, node.cache, node.name, node.action.source, run.input_of(task))
 
 
-async def _call_node(context: NodeContext) -> None:
+async def _call_node(context: NodeContext, failure: NodeError | None = None) -> None:
     run = context.run
     task = context.task
     node = task.node
@@ -60,7 +101,12 @@ async def _call_node(context: NodeContext) -> None:
     streams_messages = "messages" in run.listeners.modes
     if streams_messages:
         note_given_messages(context)
-    output = await call_with_subtasks(context, node.action, run.input_of(task))
+    action = node.action.given(failure) if failure else node.action
+    if node.timeout or run.call.program.step_timeout:
+        call = partial(call_with_subtasks, context, action, run.input_of(task))
+        output = await within_timeouts(context, node.timeout, call)
+    else:
+        output = await call_with_subtasks(context, action, run.input_of(task))
     if run.call.program.is_entrypoint:
         output = _entrypoint_update(context, output, streams_messages)
         streams_messages = False
@@ -104,7 +150,12 @@ async def _route(context: NodeContext) -> None:
     sends: list[Packet] = []
     for router in task.node.routers:
         view = run.shared.view(router.schema, state.values, task, entries)
-        chosen = await context.call(router.action, view, is_router=True)
+        if task.node.timeout or run.call.program.step_timeout:
+            chosen = await within_timeouts(
+                context, task.node.timeout, partial(context.call, router.action, view)
+            )
+        else:
+            chosen = await context.call(router.action, view, is_router=True)
         targets = chosen if isinstance(chosen, (list, tuple)) else [chosen]
         if router.paths is not None:
             targets = [_follow(router, target, result.label) for target in targets]

@@ -123,6 +123,9 @@ class Targets:
     def get(self, ns: str) -> int | None:
         return self._ids.get(ns)
 
+    def of_subgraphs(self) -> list[tuple[str, int]]:
+        return [(ns, id) for ns, id in self._ids.items() if ns]
+
     def any_inside(self, ns: str) -> bool:
         return any(is_inside(each, ns) for each in self._ids)
 

@@ -32,7 +32,7 @@ async def describe(run: Run, given: Any) -> Repeatable:
     run_id = id_text(run.call.config["run_id"])
     if run_id is None:
         raise ConfigError(f"A run_id is text, an integer or a UUID, not {run.call.config['run_id']!r}.")
-    flat = _without_message_ids(orjson.loads(encode(given, "the input")))
+    flat = _without_message_ids(orjson.loads(encode(run.call.program.tracked(given), "the input")))
     row = RunRow(run_id, digest(orjson.dumps(flat, option=orjson.OPT_SORT_KEYS)), "running")
     earlier = await run.host.storage(saver.blocking, saver.find_run, run.family.session.thread_id, run_id)
     if earlier and earlier.digest != row.digest:

@@ -17,7 +17,7 @@ _RECEIPT = ""  # No entry has this name.
 class TaskResult:
     """Checked writes and routes. Its values are the state's own, so users' code gets only copies of them."""
 
-    __slots__ = ("cached", "goto", "label", "merged", "sends", "shared", "shown", "writes")
+    __slots__ = ("cached", "goto", "label", "merged", "sends", "shared", "shown", "unchanged", "writes")
 
     def __init__(self, label: str, cached: bool = False) -> None:
         self.label = label  # Who wrote it, for errors.
@@ -28,6 +28,12 @@ class TaskResult:
         self.goto: Sequence[str] = ()
         self.sends: Sequence[Packet] = ()
         self.merged: State | None = None  # The state after it, if it is alone in its step and that is known.
+        self.unchanged: tuple[
+            str, ...
+        ] = ()  # Plain keys that a graph only handed back. They yield to others.
+
+    def add_unchanged(self, name: str) -> None:
+        self.unchanged += (name,)
 
     def add_shared(self, write: SharedWrite) -> None:
         self.shared += (write,)
@@ -65,6 +71,8 @@ class TaskResult:
             result.writes.append((name, value, blob))
             result.shown.append((name, value))
         result.shared = load_shared(row)
+        if row.notes:
+            result.unchanged = tuple(Notes.load(row.notes).unchanged)
         result.goto = row.goto
         result.sends = [load_packet(name, _blob(ref)[0]) for name, ref in row.sends]
         return result

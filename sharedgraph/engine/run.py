@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 from sharedgraph.codec import decode
@@ -17,6 +18,7 @@ from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.session import Session
 from sharedgraph.engine.shared import SharedState
 from sharedgraph.engine.task import Task
+from sharedgraph.engine.trail import describe_step
 from sharedgraph.program.config import combine
 from sharedgraph.program.schedule import due
 from sharedgraph.state.entries import load_entry
@@ -33,6 +35,8 @@ class Family:
 
     __slots__ = (
         "control",
+        "deadlines",
+        "finished_subgraphs",
         "lasting_callers",
         "resume",
         "session",
@@ -51,6 +55,8 @@ class Family:
         self.unsaved_runs: dict[str, Run] = {}  # Without a saver, the runs that a retry may have to continue.
         self.control: RunControl | None = call.config.get("control")
         self.stops: frozenset[str] = _NO_STOPS  # Why its runs have stopped between steps: breakpoint, drain.
+        self.deadlines: dict[Run, float] = {}  # When the step of each run with a `step_timeout` must end.
+        self.finished_subgraphs: list[Run] = []  # Those that `durability="exit"` may yet have to save.
 
     def need_control(self) -> RunControl:
         """Any node may ask for a drain, even if the caller gave no control."""
@@ -132,11 +138,25 @@ class Run:
 
     def end(self) -> None:
         """Tell any task whose thread goes on that nobody waits for it."""
+        if self.call.program.step_timeout:
+            self.family.deadlines.pop(self, None)
         for task in self.tasks:
             if task.status != "done":
                 task.cancel()
 
+    @property
+    def step_name(self) -> str:
+        """The coming step, as logs and notes call it."""
+        path = "|".join([run.caller.node.name for run in self.lineage() if run.caller][::-1])
+        return describe_step(self.position.step + 1, path, self.family.session.thread_id)
+
     # Moving on
+
+    def start_step_clock(self, seconds: float) -> None:
+        self.family.deadlines[self] = monotonic() + seconds
+
+    def step_deadline(self) -> float | None:
+        return self.family.deadlines.get(self)
 
     def move_to(self, position: Position) -> None:
         self.position = position

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from sharedgraph.control import RunControl
+from sharedgraph.engine.clock import note_progress
 from sharedgraph.program.config import CALLER, RunnableConfig
 from sharedgraph.storage.store import BaseStore
 
@@ -64,6 +65,10 @@ class Runtime(Generic[ContextT]):
     def control(self) -> RunControl | None:
         node: Any = self.config.get(CALLER)
         return node.control if node else None
+
+    def heartbeat(self) -> None:
+        """Show that the node is making progress, which restarts its `idle_timeout`."""
+        note_progress(heartbeat=True)
 
     @property
     def server_info(self) -> ServerInfo | None:

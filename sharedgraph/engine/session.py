@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from sharedgraph.concurrency.host import Host
 from sharedgraph.concurrency.stream import Stream
 from sharedgraph.engine.call import Call
+from sharedgraph.engine.trail import debug_log
 from sharedgraph.engine.turns import Turn
 from sharedgraph.errors import ConfigError, ThreadBusyError
 from sharedgraph.program.config import thread_id_of
@@ -52,6 +53,8 @@ class Session:
                     f'Thread "{thread_id}" is held by the run that the calling node is part of. '
                     "Return an update instead."
                 )
+            if log := debug_log():
+                log.debug("thread %r is busy; waiting for it", thread_id)
             if resuming:
                 self.on_arrival = await host.storage(saver.blocking, saver.load, thread_id, "")
             await turn.wait(call.config.get("busy_timeout", BUSY_TIMEOUT) if wait else 0)

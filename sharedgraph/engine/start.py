@@ -26,12 +26,13 @@ from sharedgraph.engine.loop import loop
 from sharedgraph.engine.position import Position
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
-from sharedgraph.engine.updates import UpdateReader
-from sharedgraph.errors import ConfigError, InvalidUpdateError
+from sharedgraph.engine.updates import UpdateReader, update_pairs
+from sharedgraph.errors import ConfigError, InvalidUpdateError, ResumeError
 from sharedgraph.program import changes
 from sharedgraph.program.entrypoints import INPUT
 from sharedgraph.program.model import Frontier
 from sharedgraph.program.schedule import restart
+from sharedgraph.state.isolation import isolated
 from sharedgraph.storage.addresses import BREAKPOINT_KEY, node_key
 from sharedgraph.storage.deltas import Ref
 
@@ -75,6 +76,7 @@ async def start_outermost(run: Run, given: Any) -> dict[str, Any]:
     early_answer = None
     if is_resume(given):
         early_answer = family.resume.accept(given.resume, session.thread_id, saved, stale, session.on_arrival)
+        await _aim_resume(run)
     if run.position.rows and not (continues or stale):
         await complete_abandoned_step(run)
     if repeatable:
@@ -88,6 +90,24 @@ async def start_outermost(run: Run, given: Any) -> dict[str, Any]:
     if given is not None and (given.update is not None or given.goto):
         await apply_command(run, given, amends=saved[0])
     return await resume_from_checkpoint(run, stale, early_answer)
+
+
+async def _aim_resume(run: Run) -> None:
+    """A subgraph's config must lead to where it is asking, or it would replay and drop the answer."""
+    saver = run.call.saver
+    family = run.family
+    assert saver
+    for ns, target in family.targets.of_subgraphs():
+        newest = await run.host.storage(saver.blocking, saver.load, family.session.thread_id, ns)
+        if newest is None or newest[0].id == target:
+            continue
+        checkpoint, _ = newest
+        if checkpoint.source != "fork" or checkpoint.parent != target:
+            raise ResumeError(
+                f'Thread "{family.session.thread_id}" has moved on from that subgraph\'s checkpoint. '
+                "Resume with the thread's own config, or first replay it with invoke(None, config)."
+            )
+        family.targets.reached(ns)  # It has been replayed from there, and the replay is what asks.
 
 
 async def start_on_input(run: Run, given: Any) -> dict[str, Any]:
@@ -134,6 +154,9 @@ def accept_input(run: Run, given: Any) -> Task:
     """Check an input, and hold its checkpoint. Return the task of START, whose result it is."""
     program = run.call.program
     position = run.position
+    if program.check_input:
+        fields = dict(update_pairs(given, program.keys, "the input"))
+        given = program.check_input(fields, program.keys, isolated(position.state.values), run.shared.lent)
     frontier = restart(program, position.frontier)
     checkpoint = None
     if run.committer:
@@ -146,13 +169,7 @@ def accept_input(run: Run, given: Any) -> Task:
         )
     [task] = run.plan()
     task.set_result(UpdateReader(run, task.node.label, task).read(given))
-    state = run.state_after(task.result)
-    state.require_readable()
-    for name in program.input.required:
-        if name not in state.values:
-            raise InvalidUpdateError(
-                f'The input lacks "{name}", which {program.input.cls.__name__} requires.'
-            )
+    run.state_after(task.result).require_readable()
     if run.committer and checkpoint:
         task.mark_unsaved()
         run.committer.hold([checkpoint])

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Literal
 
+from sharedgraph.engine.clock import has_timed_out
 from sharedgraph.engine.graph_calls import GraphCalls
 from sharedgraph.engine.interrupts import Answers, Resume
 from sharedgraph.engine.position import Position
@@ -159,6 +160,8 @@ class Task:
     @property
     def abandoned(self) -> bool:
         """Whether nobody waits for it any more, while its thread goes on."""
+        if has_timed_out():
+            return True
         task: Task | None = self
         # A graph that a finished node left running in the background goes on, as in JS.
         while task and task.status != "done":
@@ -192,6 +195,8 @@ class Task:
         progress = self.progress = Progress(row, entries)
         changed = progress.notes.entries_seen != entries
         progress.answers.restore(row, progress.notes, resume, changed, tracks=bool(entries))
+        if progress.notes.handled and self.node.error_handler:
+            self.node = self.node.error_handler
         # It may be about something that a task around it has read.
         if any(
             each.progress and each.progress.reads and each.progress.reads.by_others for each in self.lineage()
@@ -206,6 +211,17 @@ class Task:
         reads = progress.need_reads()
         reads.add(namespace, read)
         progress.set_strict(reads.changed, reads.by_others)
+
+    def hand_to_error_handler(self) -> None:
+        """Become the task of its node's error handler. The answers and calls so far were the node's own."""
+        assert self.node.error_handler
+        before = self.need_progress()
+        self.progress = Progress()
+        self.progress.notes = Notes(handled=self._error_text())
+        self.progress.wrote_shared = before.wrote_shared
+        self.node = self.node.error_handler
+        self.status = "due"
+        self.result = NO_RESULT
 
     def offer(self, early_answer: Ref | None, takes_it: bool) -> None:
         """Pass on an early answer. Even a task that cannot take it may call a graph that can."""
@@ -296,6 +312,8 @@ class Task:
         if self.progress and self.progress.row:
             row.questions = self.progress.row.questions
             row.error = self.progress.row.error
+        if self.node.handles:
+            row.error = self.need_progress().notes.handled
         return row
 
     def row(self, resume: Resume, entries_seen: str, entries_left: str) -> TaskRow:
@@ -304,11 +322,15 @@ class Task:
         row.status = self.status
         progress = self.progress or Progress()
         notes = Notes(entries_seen, edits=progress.notes.edits, calls=progress.calls.save())
+        notes.handled = progress.notes.handled
         row.answers = progress.answers.save(notes)
         if entries_left != entries_seen:
             notes.entries_left = entries_left
         if self.status != "done":
             row.notes = (progress.reads.saved_in(notes) if progress.reads else notes).dump()
+        elif notes.handled or self.result.unchanged:
+            row.notes = Notes(handled=notes.handled, unchanged=list(self.result.unchanged)).dump()
+        row.error = notes.handled or None
         if progress.row:
             row.questions = progress.row.questions
             row.error = progress.row.error
@@ -316,7 +338,7 @@ class Task:
             row.questions = pause.refs()
             row.asked = pause.own
         elif self.status == "failed":
-            row.error = f"{type(self.exception).__name__}: {self.exception}"[:2000]
+            row.error = self._error_text()
             if progress.row and (still_open := self._still_asking(resume)):
                 row.status = "paused"
                 row.questions = still_open
@@ -336,6 +358,9 @@ class Task:
         if progress.reads:
             notes = progress.reads.saved_in(notes, seen=progress.row is None, left=none_held)
         return replace(progress.row or self._blank_row(), notes=notes.dump())
+
+    def _error_text(self) -> str:
+        return f"{type(self.exception).__name__}: {self.exception}"[:2000]
 
     def _blank_row(self) -> TaskRow:
         row = TaskRow(self.position.ns, self.position.id, self.key, "due")

@@ -6,6 +6,7 @@ from typing import Any
 
 from sharedgraph.codec import encode
 from sharedgraph.control import END, START, UNSET, Command, Send
+from sharedgraph.engine.digests import digest_value
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.shared import unread_items
@@ -18,7 +19,7 @@ from sharedgraph.state.entries import SharedWrite
 from sharedgraph.state.handouts import Pending, fill
 from sharedgraph.state.isolation import ATOMS, StateView, copy_value
 from sharedgraph.state.reducers import Overwrite, with_ids
-from sharedgraph.state.schema import Key, fields_of
+from sharedgraph.state.schema import Key, fields_of, key_with_alias
 from sharedgraph.storage.deltas import Blob, pack
 
 _MAY_OVERWRITE = frozenset({dict, Overwrite})
@@ -89,11 +90,15 @@ class UpdateReader:
         run = self._run
         shared = run.shared
         result = self.result
+        called_graphs = self._task and self._task.progress
         for name, value in pairs:
             key = shared.keys.get(name)
             if key is None:
-                self._drop(name)
-                continue
+                key = key_with_alias(shared.keys, name)
+                if key is None:
+                    self._drop(name)
+                    continue
+                name = key.name
             if self._is_input and (name not in run.call.program.input.keys or (key.shared and run.parent)):
                 continue
             if key.shared:
@@ -104,9 +109,27 @@ class UpdateReader:
                     value = shared.handouts.strip(value, shared.lent[name])
                 value = copy_value(value)
             result.shown.append((name, value))
+            if called_graphs and not key.reducer and self._is_handed_back(name, value):
+                result.add_unchanged(name)
             if key.holds_messages or type(value) in _MAY_OVERWRITE:
                 value = self._prepare(key, value, is_own)
-            result.writes.append((name, value, self._encode(key, value) if self._encodes else None))
+            result.writes.append(
+                (name, value, self._encode(key, value) if self._encodes and not key.untracked else None)
+            )
+
+    def _is_handed_back(self, name: str, value: Any) -> bool:
+        """Whether a graph that the task called, beside other tasks, returned this key as it got it."""
+        task = self._task
+        if not (task and task.progress and name in task.progress.passed_keys and len(self._run.tasks) > 1):
+            return False
+        given = task.position.state.values
+        if task.packet:
+            _, arg, _ = task.packet
+            given = arg if isinstance(arg, dict) else fields_of(arg) or {}
+        if name in given:
+            return _is_same(given[name], value)
+        keys = [program.keys[name] for program in task.node.subgraphs if name in program.keys]
+        return any(key.default and _is_same(key.default(), value) for key in keys)
 
     def _encode(self, key: Key, value: Any) -> Blob:
         data = encode(value, f'the key "{key.name}" from {self.result.label}')
@@ -187,7 +210,7 @@ class UpdateReader:
                 sends.append((name, arg, b""))
                 continue
             # Arguments often repeat a large key of the state, or each other.
-            data = encode(arg, f'the argument that {self.result.label} sent to "{name}"')
+            data = encode(program.tracked(arg), f'the argument that {self.result.label} sent to "{name}"')
             blob = pack(data, like or self._largest_blob())
             like = like or blob
             sends.append((name, arg, blob[0]))
@@ -249,6 +272,13 @@ def is_whole_state(update: Mapping[str, Any], task: Task) -> bool:
     values = task.position.state.values
     given = [name for name, key in task.node.schema.keys.items() if key.shared or name in values]
     return len(given) > 1 and all(name in update for name in given)
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    try:
+        return before is after or (type(before) is type(after) and bool(before == after))
+    except (TypeError, ValueError):  # Arrays compare item by item.
+        return digest_value(before) == digest_value(after) != ""
 
 
 def _is_pair(item: Any) -> bool:

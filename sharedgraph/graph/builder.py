@@ -19,10 +19,10 @@ from typing import (
     overload,
 )
 
-from sharedgraph.control import END, START, CachePolicy, Command, RetryPolicy
+from sharedgraph.control import END, START, CachePolicy, Command, RetryPolicy, TimeoutPolicy
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.graph.compiled import CompiledStateGraph, OutputT
-from sharedgraph.graph.compiler import Blueprint, Branch, compile_program
+from sharedgraph.graph.compiler import Blueprint, Branch, NodeDefaults, compile_program
 from sharedgraph.program.callables import Action, Native
 from sharedgraph.program.model import Node
 from sharedgraph.state.annotation import Root
@@ -30,6 +30,7 @@ from sharedgraph.state.schema import Schema, is_schema, read_schema
 from sharedgraph.storage.addresses import RESERVED_CHARACTERS
 
 if TYPE_CHECKING:
+    from datetime import timedelta
     from typing import Concatenate, TypeAlias
 
     import typing_extensions
@@ -46,7 +47,9 @@ if TYPE_CHECKING:
 
     class NodeOptions(TypedDict, total=False):
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None
-        cache_policy: CachePolicy | None
+        cache_policy: CachePolicy | Literal[False] | None
+        timeout: float | timedelta | TimeoutPolicy | None
+        error_handler: Callable[..., Any] | None
         defer: bool
         destinations: Sequence[str] | Mapping[str, str] | None
         metadata: Mapping[str, Any] | None
@@ -111,7 +114,7 @@ class StateGraph(Generic[StateT, OutputT]):
         given, shown = (
             state if each is None else read_schema(each) for each in (input_schema, output_schema)
         )
-        self._plan = Blueprint(state, given, shown, context_schema)
+        self._plan = Blueprint(state, given, shown, context_schema, checks_input=input_schema is not None)
 
     @overload
     def add_node(self, node: str, action: NodeLike[StateT], **options: Unpack[NodeOptions]) -> Self: ...
@@ -128,7 +131,9 @@ class StateGraph(Generic[StateT, OutputT]):
         *,
         input_schema: Any = None,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
-        cache_policy: CachePolicy | None = None,
+        cache_policy: CachePolicy | Literal[False] | None = None,
+        timeout: float | timedelta | TimeoutPolicy | None = None,
+        error_handler: Callable[..., Any] | None = None,
         defer: bool = False,
         destinations: Sequence[str] | Mapping[str, str] | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -139,6 +144,7 @@ class StateGraph(Generic[StateT, OutputT]):
         The node gets the keys of `input_schema`, which defaults to the schema that its first parameter
         is annotated with, or else the state's. `destinations` are where its `Command`s may go. A `defer`red
         node waits until nothing else is due. `subgraphs` are the graphs that it calls.
+        `error_handler(state, error)` runs in the node's place once its retries are used up.
         """
         name, action = (node, action) if isinstance(node, str) else (_name_of(node), node)
         name = str.__str__(name)  # A member of a string enum would be saved as one.
@@ -155,19 +161,52 @@ class StateGraph(Generic[StateT, OutputT]):
             subgraphs = [action]
         if destinations is None:
             destinations = _declared_destinations(action)
+        schema = read_schema(input_schema) if input_schema else _hinted_schema(wrapped) or self._plan.state
         self._plan.nodes[name] = Node(
             name,
             wrapped,
-            read_schema(input_schema) if input_schema else _hinted_schema(wrapped) or self._plan.state,
+            schema,
             len(self._plan.nodes),
-            (retry_policy,) if isinstance(retry_policy, RetryPolicy) else retry_policy or (),
-            cache_policy,
+            _policies(retry_policy),
+            cache_policy or None,
             defer,
             dict(destinations) if isinstance(destinations, dict) else dict.fromkeys(destinations),
             metadata,
             [graph.program for graph in subgraphs],
+            TimeoutPolicy.coerce(timeout),
+            self._handler(f"__error_handler__{name}", error_handler, schema),
+        )
+        if retry_policy is not None:
+            self._plan.own_retry.add(name)
+        if cache_policy is not None:
+            self._plan.own_cache.add(name)
+        return self
+
+    def set_node_defaults(
+        self,
+        *,
+        retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        cache_policy: CachePolicy | None = None,
+        timeout: float | timedelta | TimeoutPolicy | None = None,
+        error_handler: Callable[..., Any] | None = None,
+    ) -> Self:
+        """Set options for each node that lacks its own, whenever it is added. Subgraphs keep theirs."""
+        before = self._plan.defaults
+        self._plan.defaults = NodeDefaults(
+            _policies(retry_policy) or before.retry,
+            cache_policy or before.cache,
+            TimeoutPolicy.coerce(timeout) or before.timeout,
+            self._handler("__default_error_handler__", error_handler, self._plan.state)
+            or before.error_handler,
         )
         return self
+
+    def _handler(self, name: str, function: Callable[..., Any] | None, schema: Schema) -> Node | None:
+        if function is None:
+            return None
+        action = Action(function, f'The error handler "{name}"', handles_errors=True)
+        destinations: dict[str, str | None] = dict.fromkeys(_declared_destinations(function))
+        return Node(name, action, _hinted_schema(action) or schema, destinations=destinations)
 
     def add_sequence(self, nodes: Sequence[NodeLike[StateT] | tuple[str, NodeLike[StateT]]]) -> Self:
         """Add nodes, or `(name, node)` pairs, with an edge from each to the next."""
@@ -236,6 +275,7 @@ class StateGraph(Generic[StateT, OutputT]):
         unknown_keys: Literal["raise", "drop"] = "raise",
         busy_timeout: float | None = None,
         name: str = "graph",
+        debug: bool = False,
     ) -> CompiledStateGraph[StateT, OutputT]:
         """Check the graph and make it ready to run. Later changes to the builder do not affect it.
 
@@ -246,11 +286,16 @@ class StateGraph(Generic[StateT, OutputT]):
             "interrupt_before": interrupt_before or None,
             "interrupt_after": interrupt_after or None,
             "busy_timeout": busy_timeout,
+            "debug": debug or None,
         }
         program = compile_program(
             self._plan, name, checkpointer, store, cache, thread_owner, unknown_keys, config
         )
         return CompiledStateGraph(program)
+
+
+def _policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> Sequence[RetryPolicy]:
+    return (given,) if isinstance(given, RetryPolicy) else given or ()
 
 
 def _name_of(action: Any) -> str:
@@ -289,4 +334,12 @@ def _declared_destinations(action: Any) -> Sequence[str]:
         return ()
     hint = resolve_hint(hint, action)
     commands = [each for each in (hint, *get_args(hint)) if get_origin(each) is Command]
-    return [name for each in commands for name in get_args(get_args(each)[0]) if isinstance(name, str)]
+    return [name for each in commands for name in _literal_names(get_args(each)[0])]
+
+
+def _literal_names(hint: Any) -> list[str]:
+    """The text in a `Literal`, a union of those, or a `type` alias of either."""
+    if isinstance(hint, str):
+        return [hint]
+    parts = [hint.__value__] if hasattr(hint, "__value__") else get_args(hint)
+    return [name for part in parts for name in _literal_names(part)]

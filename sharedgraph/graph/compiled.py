@@ -14,7 +14,7 @@ from warnings import warn
 
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, run_sync
 from sharedgraph.concurrency.parallel import run_all
-from sharedgraph.control import StateUpdate
+from sharedgraph.control import StateUpdate, to_seconds
 from sharedgraph.engine import EventListener, Listener, Reader, RunHandle, StateSnapshot, StreamEvent
 from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiler import check_breakpoints
@@ -68,6 +68,15 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
     @property
     def store(self) -> BaseStore | None:
         return self.program.store
+
+    @property
+    def step_timeout(self) -> float | None:
+        """The seconds after which a step raises `StepTimeoutError`. Set it after `compile`."""
+        return self.program.step_timeout
+
+    @step_timeout.setter
+    def step_timeout(self, seconds: float | None) -> None:
+        self.program = replace(self.program, step_timeout=to_seconds(seconds, "step_timeout"))
 
     def with_config(self, config: Config | None = None, **keys: Any) -> CompiledStateGraph[StateT, OutputT]:
         """The same graph, with these defaults for every call's config."""

@@ -1,17 +1,17 @@
 """Checks what a builder collected, and works out everything that a run should not have to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sharedgraph.control import END, START
+from sharedgraph.control import END, START, CachePolicy, RetryPolicy, TimeoutPolicy
 from sharedgraph.errors import InvalidGraphError, nearest
 from sharedgraph.program.callables import Action
 from sharedgraph.program.config import combine
 from sharedgraph.program.model import Frontier, Gate, Node, Program, Router
 from sharedgraph.state import schema
 from sharedgraph.state.schema import Schema
-from sharedgraph.state.validate import Validator
+from sharedgraph.state.validate import InputCheck, Validator
 from sharedgraph.storage.addresses import gate_name
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
@@ -27,6 +27,15 @@ class Branch(NamedTuple):
     schema: Schema | None
 
 
+class NodeDefaults(NamedTuple):
+    """What `set_node_defaults` was given."""
+
+    retry: Sequence[RetryPolicy] = ()
+    cache: CachePolicy | None = None
+    timeout: TimeoutPolicy | None = None
+    error_handler: Node | None = None
+
+
 @dataclass(eq=False, repr=False)
 class Blueprint:
     """A graph as it was described."""
@@ -39,6 +48,10 @@ class Blueprint:
     edges: list[tuple[str, str]] = field(default_factory=list)
     joins: list[tuple[tuple[str, ...], str]] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
+    checks_input: bool = False  # It was given an `input_schema`.
+    defaults: NodeDefaults = field(default_factory=NodeDefaults)
+    own_retry: set[str] = field(default_factory=set)  # The nodes that chose a policy, if only to have none.
+    own_cache: set[str] = field(default_factory=set)
 
 
 def compile_program(
@@ -52,16 +65,15 @@ def compile_program(
     config: Mapping[str, Any],
 ) -> Program:
     _check_options(saver, store, thread_owner, unknown_keys)
-    _check_edges(plan)
+    plan = replace(plan, nodes={name: _with_defaults(plan, node) for name, node in plan.nodes.items()})
+    handlers = [node.error_handler for node in plan.nodes.values() if node.error_handler]
+    _check_edges(plan, handlers)
     check_breakpoints(config, plan.nodes)
     schemas = dict.fromkeys(
-        [plan.state, plan.input, plan.output, *[node.schema for node in plan.nodes.values()]]
+        [plan.state, plan.input, plan.output, *[node.schema for node in (*plan.nodes.values(), *handlers)]]
     )
     keys = schema.combine([*schemas, *[branch.schema for branch in plan.branches if branch.schema]])
-    nodes = {
-        START: Node(START, None, plan.input),
-        **{name: Node(**vars(node)) for name, node in plan.nodes.items()},
-    }
+    nodes = {START: Node(START, None, plan.input), **plan.nodes}
     gates = _wire(plan, nodes, plan.state if plan.state.cls else Schema(keys))
     shared = [key for key in keys.values() if key.shared]
     scope_keys = [name for key in shared if key.shared for name in key.shared.scope]
@@ -86,7 +98,28 @@ def compile_program(
         store=store,
         cache=cache,
         config=combine({}, config),
+        untracked=frozenset([name for name, key in keys.items() if key.untracked]),
+        check_input=InputCheck(plan.input, plan.state) if plan.checks_input and plan.input.cls else None,
     )
+
+
+def _with_defaults(plan: Blueprint, described: Node) -> Node:
+    """The program's own copy of a node. As in JS, a handler has the default retries and timeout."""
+    node = Node(**vars(described))
+    defaults = plan.defaults
+    if node.name not in plan.own_retry:
+        node.retry = defaults.retry
+    if node.name not in plan.own_cache:
+        node.cache = defaults.cache
+    node.timeout = node.timeout or defaults.timeout
+    if handler := node.error_handler or defaults.error_handler:
+        node.error_handler = replace(
+            handler,
+            retry=defaults.retry,
+            timeout=defaults.timeout,
+            handles=node.name,
+        )
+    return node
 
 
 def _check_options(saver: object, store: object, thread_owner: object, unknown_keys: str) -> None:
@@ -114,13 +147,13 @@ def check_breakpoints(config: Mapping[str, Any], nodes: Mapping[str, Node]) -> N
                 )
 
 
-def _check_edges(plan: Blueprint) -> None:
+def _check_edges(plan: Blueprint, handlers: Sequence[Node]) -> None:
     nodes = plan.nodes
     sources = [source for source, _ in plan.edges] + [branch.source for branch in plan.branches]
     sources += [source for several, _ in plan.joins for source in several]
     targets = [target for _, target in (*plan.edges, *plan.joins)]
     targets += [target for branch in plan.branches for target in (branch.paths or {}).values()]
-    targets += [target for node in nodes.values() for target in node.destinations]
+    targets += [target for node in (*nodes.values(), *handlers) for target in node.destinations]
     for names, allowed, role in ((sources, START, "starts"), (targets, END, "ends")):
         for name in names:
             if name not in nodes and name != allowed:
@@ -129,8 +162,8 @@ def _check_edges(plan: Blueprint) -> None:
                 )
     if START not in sources:
         raise InvalidGraphError('Nothing leaves START. Add an edge such as add_edge(START, "first_node").')
-    if any(branch.paths is None for branch in plan.branches):
-        return  # A router without paths may lead anywhere.
+    if handlers or any(branch.paths is None for branch in plan.branches):
+        return  # An error handler, or a router without paths, may lead anywhere.
     if unreached := nodes.keys() - set(targets):
         raise InvalidGraphError(
             f'Nothing leads to node "{min(unreached)}". Add an edge to it or, if a Command goes there, '

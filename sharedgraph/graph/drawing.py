@@ -100,6 +100,8 @@ def _edges(program: Program) -> Iterator[Edge]:
             for target in (*node.edges, *[program.gates[gate].target for gate in node.joins])
         ]
         edges += [Edge(name, target, label, True) for target, label in node.destinations.items()]
+        if node.error_handler:
+            edges += [Edge(name, target, "error", True) for target in node.error_handler.destinations]
         for router in node.routers:
             anywhere = {other: other for other in (*program.nodes, END) if other not in (START, name)}
             for label, target in (anywhere if router.paths is None else router.paths).items():

@@ -26,6 +26,7 @@ from sharedgraph.engine import (
     blocking_host,
     current_context,
     current_instruments,
+    note_progress,
 )
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AIMessage, to_message, to_messages
@@ -278,6 +279,7 @@ class Audience:
             self.add(piece)
 
     def tell(self, message: AIMessage) -> None:
+        note_progress()
         if self._context and len(self.chunks) < 2 and self._context.has_streamed(message.id):
             self._context = None  # This model passes on the reply of another, which has streamed it.
         if self._context:

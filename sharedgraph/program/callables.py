@@ -3,6 +3,8 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -29,15 +31,16 @@ class Action:
     `fn` and `afn` are the sync and async ways to call it, and `wants` the parameters to inject.
     """
 
-    __slots__ = ("afn", "fn", "hint", "native", "source", "wants")
+    __slots__ = ("afn", "error_name", "fn", "hint", "native", "source", "wants")
 
-    def __init__(self, source: Any, label: str, injected: tuple[str, ...] = INJECTED) -> None:
+    def __init__(self, source: Any, label: str, injected: tuple[str, ...] = INJECTED, handles_errors: bool = False) -> None:
         self.source = source
         self.fn: Callable[..., Any] | None = None
         self.afn: Callable[..., Any] | None = None
         self.native = source if type(source) is not FunctionType and isinstance(source, Native) else None
         self.wants: tuple[str, ...] = ()
         self.hint: Any = None  # The annotation of its first parameter.
+        self.error_name = ""  # The parameter in which an error handler takes the `NodeError`.
         if self.native:
             return
         if type(source) is not FunctionType and hasattr(source, "invoke"):
@@ -45,13 +48,22 @@ class Action:
             return
         if not callable(source):
             raise InvalidGraphError(f"{label} must be a function or a compiled graph, not {source!r}.")
-        self._read_parameters(source, label, injected)
+        self._read_parameters(source, label, injected, handles_errors)
         if is_async(source):
             self.afn = source
         else:
             self.fn = source
 
-    def _read_parameters(self, source: Any, label: str, injected: tuple[str, ...]) -> None:
+    def given(self, failure: object) -> "Action":
+        """An error handler, with the error that it is to handle filled in."""
+        if not self.error_name:
+            return self
+        filled = copy(self)
+        filled.fn = self.fn and partial(self.fn, **{self.error_name: failure})
+        filled.afn = self.afn and partial(self.afn, **{self.error_name: failure})
+        return filled
+
+    def _read_parameters(self, source: Any, label: str, injected: tuple[str, ...], handles_errors: bool) -> None:
         code = source.__code__ if type(source) is FunctionType and not source.__dict__ else None
         if code and code.co_argcount == 1 and not code.co_kwonlyargcount:
             # `signature` takes longer than all else that adding a node needs.
@@ -66,6 +78,10 @@ class Action:
         self.hint = parameters[0].annotation
         bound = getattr(source, "keywords", ())  # What a `partial` has filled is not injected.
         parameters = [p for p in parameters if p.name not in bound]
+        others = [p for p in parameters[1:] if p.name not in injected and p.kind is not p.VAR_KEYWORD]
+        if handles_errors and others and others[0].kind is not others[0].VAR_POSITIONAL:
+            self.error_name = others[0].name
+            parameters.remove(others[0])
         self.wants = tuple(
             p.name for p in parameters[1:] if p.name in injected and p.kind is not p.VAR_KEYWORD
         )

@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
 
     context: Any
     control: RunControl
+    debug: bool
     durability: Durability
     interrupt_before: Sequence[str] | Literal["*"]
     interrupt_after: Sequence[str] | Literal["*"]

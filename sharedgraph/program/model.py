@@ -6,13 +6,13 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from sharedgraph.control import START, CachePolicy, RetryPolicy
+from sharedgraph.control import START, CachePolicy, RetryPolicy, TimeoutPolicy
 from sharedgraph.errors import ConfigError, UnknownNodeError, nearest
 from sharedgraph.program.callables import Action
 from sharedgraph.program.entrypoints import as_result
 from sharedgraph.scope import USER_KEYS
 from sharedgraph.state.schema import Key, Schema
-from sharedgraph.state.validate import Validator
+from sharedgraph.state.validate import InputCheck, Validator
 from sharedgraph.storage.addresses import lasting_ns, node_key, node_of, ns_path
 from sharedgraph.storage.cache import MemoryCache
 from sharedgraph.storage.deltas import Ref
@@ -66,6 +66,9 @@ class Node:
     destinations: Mapping[str, str | None] = field(default_factory=dict)  # With their labels in a diagram.
     metadata: Mapping[str, Any] | None = None
     subgraphs: Sequence["Program"] = ()
+    timeout: TimeoutPolicy | None = None
+    error_handler: "Node | None" = None
+    handles: str = ""  # Set on an error handler, which is not among the graph's nodes: whose errors.
     edges: tuple[str, ...] = ()
     joins: tuple[str, ...] = ()  # The gates at which it arrives.
     routers: tuple[Router, ...] = ()
@@ -79,6 +82,8 @@ class Node:
     @cached_property
     def label(self) -> str:
         """What an error calls it."""
+        if self.handles:
+            return f'the error handler of node "{self.handles}"'
         return "the input" if self.name == START else f'node "{self.name}"'
 
 
@@ -104,6 +109,9 @@ class Program:
     cache: MemoryCache | None
     config: Mapping[str, Any]  # Defaults for every call, from `compile` and `with_config`.
     is_entrypoint: bool = False
+    check_input: InputCheck | None = None
+    untracked: frozenset[str] = frozenset()
+    step_timeout: float | None = None
 
     @property
     def declared_keys(self) -> tuple[str, ...]:
@@ -126,6 +134,12 @@ class Program:
     def upgrade(self) -> Callable[[str, dict[str, Any]], Any] | None:
         """What brings a saved value to the type that its key has now, if the state has types."""
         return self.validate.upgrade if self.validate else None
+
+    def tracked(self, values: Any) -> Any:
+        """An input or the argument of a `Send`, without the keys that must never be saved."""
+        if not (self.untracked and isinstance(values, dict)):
+            return values
+        return {name: value for name, value in values.items() if name not in self.untracked}
 
     def node(self, name: object, named_by: str, but: str = "") -> Node:
         node = self.nodes.get(name) if isinstance(name, str) and name != but else None

@@ -87,7 +87,7 @@ def advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran
         result = task.result
         if task.node.then and not (result.goto or result.sends or task.packet):
             return task.node.then
-    pulled = tuple([task.node.name for task in tasks if not task.packet]) if ran else ()
+    pulled = tuple([task.node.handles or task.node.name for task in tasks if not task.packet]) if ran else ()
     gates = dict(frontier.gates)
     if gates:
         targets = set(pulled)

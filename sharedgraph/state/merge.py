@@ -20,6 +20,7 @@ Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]] 
 
 _UNSET: Any = object()
 _NONE: Mapping[str, SerializationError] = {}
+_NO_KEYS: Mapping[str, Key] = {}
 
 
 class Update(Protocol):
@@ -29,6 +30,8 @@ class Update(Protocol):
     def label(self) -> str: ...
     @property
     def writes(self) -> Sequence[Write]: ...
+    @property
+    def unchanged(self) -> Sequence[str]: ...
 
 
 class Rejected(Exception):
@@ -79,7 +82,11 @@ class State:
             for former in key.aliases if name not in blobs else ():
                 if former in blobs and former not in keys:
                     blobs[name] = blobs.pop(former)
-            if name in blobs and not key.shared:
+            if key.untracked:
+                blobs.pop(name, None)  # An earlier version of the graph saved it.
+                if key.default:
+                    state.values[name] = key.default()
+            elif name in blobs and not key.shared:
                 try:
                     state.values[name] = decode(blobs[name][1], f'the key "{name}"')
                 except SerializationError as error:
@@ -140,18 +147,20 @@ class State:
         new = State(self.values.copy(), None if self.blobs is None or preview else self.blobs.copy())
         writers: dict[str, Update] = {}
         reductions: dict[str, _Reductions] = {}
+        contested: Mapping[str, Key] = _NO_KEYS
         for update in updates:
             for name, value, blob in update.writes:
                 if keys[name].reducer is not None:
                     reductions.setdefault(name, []).append((update, value, blob))
                 elif name in writers:
-                    rivals = [each for each in updates for write in each.writes if write[0] == name]
-                    raise _conflict(name, rivals)
+                    contested = {**contested, name: keys[name]}
                 else:
                     writers[name] = update
                     new.values[name] = value
                     if blob and new.blobs is not None:
                         new.blobs[name] = blob
+        for key in contested.values():
+            self._settle(new, key, updates)
         for name, items in reductions.items():
             key = keys[name]
             try:
@@ -162,8 +171,28 @@ class State:
         if self.unreadable:
             new.unreadable = {name: e for name, e in self.unreadable.items() if name not in new.values}
         if validate:
-            self._validate(new, validate, updates, [*writers, *reductions])
+            self._validate(new, keys, validate, updates, [*writers, *reductions])
         return new
+
+    def _settle(self, new: "State", key: Key, updates: Sequence[Update]) -> None:
+        """Decide a plain key that was written more than once. A graph that only read it has no say."""
+        name = key.name
+        writes = [
+            (update, value, blob)
+            for update in updates
+            for written, value, blob in update.writes
+            if written == name and name not in update.unchanged
+        ]
+        if len(writes) > 1 and not (key.untracked and not key.untracked.guard):
+            raise _conflict(name, [update for update, _, _ in writes])
+        value = self.values.get(name, _UNSET)
+        blob = self.blobs.get(name) if self.blobs else None
+        if writes:
+            _, value, blob = writes[-1]
+        if value is not _UNSET:
+            new.values[name] = value
+        if blob and new.blobs is not None:
+            new.blobs[name] = blob
 
     def merge_what_fits(
         self,
@@ -261,11 +290,18 @@ class State:
             new._set(name, value)
 
     def _validate(
-        self, new: "State", validate: Validate, updates: Sequence[Update], written: list[str]
+        self,
+        new: "State",
+        keys: Mapping[str, Key],
+        validate: Validate,
+        updates: Sequence[Update],
+        written: list[str],
     ) -> None:
         try:
             for name, value in validate(new.values, written).items():
-                if value is not new.values.get(name, _UNSET):
+                if keys[name].untracked:
+                    new.values[name] = value
+                elif value is not new.values.get(name, _UNSET):
                     self._keep_converted(new, name, value, validate)
         except SerializationError as error:
             raise Rejected(error, updates) from None

@@ -24,15 +24,19 @@ add_form(Overwrite, Form("Overwrite", lambda overwrite: overwrite.value, Overwri
 def add_messages(left: Any, right: Any) -> list[Any]:
     """Append new messages, replace those whose id is already there, and obey `RemoveMessage`."""
     merged = with_ids(left)
+    changes = with_ids(right)
+    if clears := [i for i, message in enumerate(changes) if message.id == REMOVE_ALL_MESSAGES]:
+        # As in JS, the messages after the last such removal are the new list, even if they repeat an id.
+        rest = changes[clears[-1] + 1 :]
+        merged = [message for message in rest if not isinstance(message, RemoveMessage)]
+        changes = [message for message in rest if isinstance(message, RemoveMessage)]
     places = {message.id: index for index, message in enumerate(merged)}
     removed = set()
-    for message in with_ids(right):
+    for message in changes:
         if not isinstance(message, RemoveMessage):
             removed.discard(message.id)
             index = places.setdefault(message.id, len(merged))
             merged[index : index + 1] = [message]
-        elif message.id == REMOVE_ALL_MESSAGES:
-            merged, places = [], {}
         elif message.id in places:
             removed.add(message.id)
         else:

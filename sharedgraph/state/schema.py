@@ -10,10 +10,11 @@ from functools import cached_property, lru_cache, partial
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from sharedgraph.errors import InvalidGraphError, InvalidUpdateError
+from sharedgraph.errors import InvalidGraphError
 from sharedgraph.state.annotation import Annotation, Root
 from sharedgraph.state.reducers import add_messages, joins_lists
 from sharedgraph.state.shared import SharedValue
+from sharedgraph.state.untracked import UntrackedValue
 
 Factory = Callable[[], Any]
 
@@ -37,6 +38,7 @@ class Key:
     entry_type: Any = None
     hint: Any = None  # The declared type of a key that is not shared.
     aliases: tuple[str, ...] = ()  # The other names that its pydantic field answers to.
+    untracked: UntrackedValue | None = None
 
     def __post_init__(self) -> None:
         self.holds_messages = self.reducer is add_messages
@@ -77,12 +79,9 @@ class Schema:
             object.__setattr__(model, "__pydantic_extra__", None)
             object.__setattr__(model, "__pydantic_private__", None)
             return model
-        if missing := [name for name in self.required if name not in values]:
-            raise InvalidUpdateError(
-                f'{self.cls.__name__} needs "{missing[0]}", which nothing has set yet. Give it a default.'
-            )
-        if not is_validated(self.cls):
+        if not is_validated(self.cls) and all(name in values for name in self.required):
             return self.cls(**values)
+        # As in JS, a key that nothing has set yet is absent, even if its class requires it.
         instance = object.__new__(self.cls)
         for name, value in values.items():
             object.__setattr__(instance, name, value)
@@ -101,6 +100,7 @@ def is_validated(cls: object) -> bool:
 
 
 def is_schema(source: object) -> bool:
+    source = get_origin(source) or source
     return isinstance(source, Root) or (
         isinstance(source, type)
         and (hasattr(source, "__total__") or dataclasses.is_dataclass(source) or is_model(source))
@@ -117,30 +117,33 @@ def describe_invalid(error: Any) -> str:
 def fields_of(value: Any, keys: Mapping[str, Key] | None = None) -> dict[str, Any] | None:
     """The update that an instance of a state class stands for.
 
-    A default that the caller left alone is no update if it is None, or if a reducer would add it again.
+    A default that the caller left alone is no update if it is None, or if a reducer key starts with it.
     """
     if is_model(type(value)):
-        fields = type(value).model_fields
         return {
             name: item
             for name, item in value
-            if name in value.model_fields_set
-            or (
-                item is not None
-                and not (
-                    keys
-                    and _merges(keys.get(name))
-                    and item == fields[name].get_default(call_default_factory=True)
-                )
-            )
+            if name in value.model_fields_set or _is_written(value, name, keys)
         }
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        names = [field.name for field in dataclasses.fields(value) if field.init]
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
     return None
 
 
-def _merges(key: Key | None) -> bool:
-    return key is None or bool(key.reducer or key.shared)
+def _is_written(model: Any, name: str, keys: Mapping[str, Key] | None) -> bool:
+    """Whether a field that the caller never set is part of the update."""
+    item = getattr(model, name)
+    if item is None or not keys:
+        return item is not None
+    key = keys.get(name)
+    if key and not key.shared:
+        return not (key.reducer and key.default and item == key.default())
+    return bool(item != type(model).model_fields[name].get_default(call_default_factory=True))
+
+
+def key_with_alias(keys: Mapping[str, Key], alias: str) -> Key | None:
+    return next((key for key in keys.values() if alias in key.aliases), None)
 
 
 def read_schema(source: Any) -> Schema:
@@ -148,7 +151,7 @@ def read_schema(source: Any) -> Schema:
         raise InvalidGraphError(
             f"A schema is a TypedDict, a dataclass, a pydantic model or an Annotation.Root, not {source!r}."
         )
-    return _read(source)
+    return _read(get_origin(source) or source)  # `State[int]` has the keys of `State`.
 
 
 @lru_cache(maxsize=256)
@@ -233,8 +236,8 @@ def _field_default(field: "dataclasses.Field[Any]") -> Factory | None:
 
 
 def _root_key(name: str, item: Any) -> Key:
-    if isinstance(item, SharedValue):
-        return Key(name, shared=item)
+    if isinstance(item, (SharedValue, UntrackedValue)) or item is UntrackedValue:
+        return _key(name, Any, None, [item])
     if not isinstance(item, Annotation):
         return _key(name, item, None)
     if item.default is not None and not callable(item.default):
@@ -251,6 +254,11 @@ def _key(name: str, hint: Any, default: Factory | None, marks: Iterable[Any] = (
         if mark is SharedValue or mark == SharedValue.on:
             raise InvalidGraphError(f'"{name}" needs a scope, as in SharedValue.on("user_id").')
     reducers = [mark for mark in marks if callable(mark) and not isinstance(mark, type)]
+    if untracked := [mark for mark in marks if mark is UntrackedValue or isinstance(mark, UntrackedValue)]:
+        if reducers:
+            raise InvalidGraphError(f'"{name}" is an UntrackedValue, which cannot have a reducer.')
+        mark = untracked[0] if isinstance(untracked[0], UntrackedValue) else UntrackedValue()
+        return Key(name, default=default, hint=hint, untracked=mark)
     if not reducers:
         return Key(name, default=default, hint=hint)
     return Key(
@@ -276,7 +284,7 @@ def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
         return _unwrap(value[args] if args and getattr(value, "__parameters__", ()) else value)
     if origin in (Union, UnionType) and len(args) == 2 and args[1] is type(None):
         inner, marks = _unwrap(args[0])
-        if any(callable(mark) or isinstance(mark, SharedValue) for mark in marks):
+        if any(callable(mark) or isinstance(mark, (SharedValue, UntrackedValue)) for mark in marks):
             return inner, marks
     return hint, []
 
@@ -295,9 +303,11 @@ def combine(schemas: Iterable[Schema]) -> dict[str, Key]:
     for schema in schemas:
         for name, key in schema.keys.items():
             known = keys.setdefault(name, key)
-            if known is key or not (key.reducer or key.shared):
+            if known is not key and not set(key.aliases) <= set(known.aliases):
+                known = keys[name] = dataclasses.replace(known, aliases=(*known.aliases, *key.aliases))
+            if known is key or not (key.reducer or key.shared or key.untracked):
                 continue
-            if not (known.reducer or known.shared):
+            if not (known.reducer or known.shared or known.untracked):
                 keys[name] = key
             elif known.shared != key.shared or not (
                 known.reducer == key.reducer or (known.joins_lists and key.joins_lists)

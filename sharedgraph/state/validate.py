@@ -1,11 +1,13 @@
 """Checks a step's writes, and the values that an earlier version saved, against a pydantic state."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, get_args
 
-from sharedgraph.errors import SerializationError
+from sharedgraph.errors import InvalidUpdateError, SerializationError
+from sharedgraph.messages import to_messages
 from sharedgraph.state.handouts import has_placeholders
-from sharedgraph.state.schema import Key, Schema, describe_invalid, is_model
+from sharedgraph.state.reducers import Overwrite
+from sharedgraph.state.schema import Key, Schema, describe_invalid, is_model, is_validated, key_with_alias
 
 
 class Validator:
@@ -37,7 +39,13 @@ class Validator:
         """A saved value, converted if its field has changed type since. Any other is not validated again."""
         key = self._keys.get(name)
         value = values[name]
-        if key is None or key.holds_messages or has_placeholders(value) or self._has_its_type(key, value):
+        if (
+            key is None
+            or key.holds_messages
+            or key.untracked
+            or has_placeholders(value)
+            or self._has_its_type(key, value)
+        ):
             return value
         if key.default and repr(value) == repr(key.default()):
             return value  # Pydantic does not hold a default to its type.
@@ -102,6 +110,55 @@ class Validator:
     def _fields(self, values: dict[str, Any]) -> dict[str, Any]:
         instance = self._cls.__pydantic_validator__.validate_python(dict(values), by_name=True)
         return {name: getattr(instance, name) for name in self._keys}
+
+
+class InputCheck:
+    """Holds an input to the class that is the graph's `input_schema`, whatever the kind of its state."""
+
+    def __init__(self, schema: Schema, state: Schema) -> None:
+        self._schema = schema
+        # A state that inherits the fields validates them itself, and a validator must not run twice.
+        inherited = is_validated(state.cls) and issubclass(state.cls, schema.cls)
+        self._validate = Validator(schema) if is_validated(schema.cls) and not inherited else None
+
+    def __call__(
+        self,
+        given: Mapping[str, Any],
+        keys: Mapping[str, Key],
+        state: Mapping[str, Any],
+        lent: Container[str],
+    ) -> dict[str, Any]:
+        """The input as converted. What the thread's `state` has already is neither required nor defaulted."""
+        schema = self._schema
+        name_of_class = schema.cls.__name__
+        update = {}
+        for name in given:
+            if key := schema.keys.get(name) or key_with_alias(schema.keys, name):
+                update[key.name] = given[name]
+            elif name not in keys and getattr(schema.cls, "model_config", {}).get("extra") == "forbid":
+                raise InvalidUpdateError(f"The input has {name!r}, which {name_of_class} forbids.")
+        for name in schema.required:
+            if name not in update and name not in state:
+                raise InvalidUpdateError(f'The input lacks "{name}", which {name_of_class} requires.')
+        values = {**state, **update}
+        for name, value in update.items():
+            if type(value) is Overwrite:
+                values[name] = value = value.value
+            if keys[name].holds_messages and not isinstance(value, list):
+                values[name] = to_messages(value)
+        written = [name for name in update if not (keys[name].shared or name in lent)]
+        try:
+            converted = self._validate(values, written) if self._validate else {}
+        except ValueError as error:
+            message = f"The input does not fit {name_of_class}: {describe_invalid(error)}."
+            raise InvalidUpdateError(message) from error
+        for name, value in converted.items():
+            if name in update or not keys[name].reducer:
+                update[name] = Overwrite(value) if type(update.get(name)) is Overwrite else value
+        for name, key in schema.keys.items():
+            if key.default and not (name in update or name in state or keys[name].shared):
+                update[name] = key.default()
+        return update
 
 
 def _has_validator_mark(hint: Any) -> bool:

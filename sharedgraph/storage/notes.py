@@ -31,6 +31,8 @@ class Notes:
     calls: list[CallNote] = field(default_factory=list)
     edits: list[list[str]] = field(default_factory=list)  # A key and its encoded update, for the graphs.
     receipt: str = ""  # Set if a copy of the thread has its shared writes pending too.
+    handled: str = ""  # Its node's error, once the error handler has taken over.
+    unchanged: list[str] = field(default_factory=list)  # See `TaskResult.unchanged`.
 
     def dump(self) -> str | None:
         if self == _EMPTY:

@@ -165,7 +165,7 @@ def test_an_update_that_fails_validation_names_its_node_and_the_thread_goes_on(b
     assert graph.invoke({"customer": "4"}, thread())["items"] == [Item(price=4)]
 
 
-@pytest.mark.parametrize("given", [{}, {"customer": 5}])
+@pytest.mark.parametrize("given", [{"customer": 5}])
 def test_invalid_input_leaves_no_thread(given, backend):
     graph = chain(Order, ("noop", lambda state: None), **backend)
     with pytest.raises(InvalidUpdateError, match=r"(?i)input.*customer"):
