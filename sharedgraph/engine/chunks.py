@@ -57,7 +57,7 @@ def step_planned(run: Run, starts: bool) -> None:
 
 def handler_started(run: Run, task: Task) -> None:
     if not _DETAILED.isdisjoint(run.listeners.modes):
-        _detail(run, "tasks", "task", task.position.step + 1, _task_start(run, task))
+        _detail(run, "tasks", "task", task.position.step + 1, _task_start(run, task, run.input_of(task)))
 
 
 def _as_js_lists_them(run: Run) -> list[Task]:

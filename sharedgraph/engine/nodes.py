@@ -25,8 +25,6 @@ from sharedgraph.engine.subtasks import call_with_subtasks
 from sharedgraph.engine.task import NO_RESULT, Task
 from sharedgraph.engine.timeouts import within_timeouts
 from sharedgraph.engine.updates import UpdateReader
-from sharedgraph.errors import UnknownNodeError
-from sharedgraph.program.entrypoints import RESULT, as_update
 from sharedgraph.errors import (
     AsyncNodeError,
     GraphDrained,
@@ -35,7 +33,7 @@ from sharedgraph.errors import (
     UnknownNodeError,
     is_time_limit,
 )
-from sharedgraph.messages import BaseMessage
+from sharedgraph.program.entrypoints import RESULT, as_update
 from sharedgraph.program.model import Packet, Router
 from sharedgraph.state.entries import Entries, changes_for
 from sharedgraph.state.merge import Rejected

@@ -29,6 +29,7 @@ from sharedgraph.engine.run import Run
 from sharedgraph.engine.shared import hide_lazy_keys
 from sharedgraph.engine.signals import HandedUp, Paused
 from sharedgraph.engine.task import RUNNING_SUBTASK, Task, as_pause, raise_outcome
+from sharedgraph.engine.timeouts import within_timeouts
 from sharedgraph.engine.updates import is_whole_state, update_pairs
 from sharedgraph.messages import BaseMessage
 from sharedgraph.program.callables import Action
@@ -436,7 +437,8 @@ async def _attempt_called(context: NodeContext) -> None:
     else:
         # An attempt may edit its arguments, and the next one must not see that.
         arguments = copy_value(spec.arg) if node.retry else spec.arg
-        value = copy_value(await call_with_subtasks(context, spec.action, arguments))
+        call = partial(call_with_subtasks, context, spec.action, arguments)
+        value = copy_value(await (within_timeouts(context, node.timeout, call) if node.timeout else call()))
     pushed = pushed_by(task)
     if cache and key and node.cache and not (cached or pushed) and caching.may_reuse(run, task):
         data = encode(value, f"the result of {node.label}")

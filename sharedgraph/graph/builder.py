@@ -167,7 +167,7 @@ class StateGraph(Generic[StateT, OutputT]):
             wrapped,
             schema,
             len(self._plan.nodes),
-            _policies(retry_policy),
+            retry_policies(retry_policy),
             cache_policy or None,
             defer,
             dict(destinations) if isinstance(destinations, dict) else dict.fromkeys(destinations),
@@ -193,7 +193,7 @@ class StateGraph(Generic[StateT, OutputT]):
         """Set options for each node that lacks its own, whenever it is added. Subgraphs keep theirs."""
         before = self._plan.defaults
         self._plan.defaults = NodeDefaults(
-            _policies(retry_policy) or before.retry,
+            retry_policies(retry_policy) or before.retry,
             cache_policy or before.cache,
             TimeoutPolicy.coerce(timeout) or before.timeout,
             self._handler("__default_error_handler__", error_handler, self._plan.state)
@@ -294,7 +294,7 @@ class StateGraph(Generic[StateT, OutputT]):
         return CompiledStateGraph(program)
 
 
-def _policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> Sequence[RetryPolicy]:
+def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> Sequence[RetryPolicy]:
     return (given,) if isinstance(given, RetryPolicy) else given or ()
 
 

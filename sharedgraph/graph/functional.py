@@ -5,14 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, get_args, get_origin, overload
 
-from sharedgraph.control import END, START, CachePolicy, RetryPolicy
+from sharedgraph.control import END, START, CachePolicy, RetryPolicy, TimeoutPolicy
 from sharedgraph.engine import current_context, require_context, start_task
 from sharedgraph.errors import ConfigError, InvalidGraphError
-from sharedgraph.graph.builder import resolve_hint
+from sharedgraph.graph.builder import resolve_hint, retry_policies
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.graph.compiler import Blueprint, compile_program
 from sharedgraph.program.callables import INJECTED, Action, is_async
@@ -33,12 +34,14 @@ if TYPE_CHECKING:
         name: str | None
         retry_policy: Retry
         cache_policy: CachePolicy | None
+        timeout: Timeout
 
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 Retry = RetryPolicy | Sequence[RetryPolicy] | None
+Timeout = float | timedelta | TimeoutPolicy | None
 Arguments = tuple[list[Any], dict[str, Any]]
 
 _INJECTED = (*INJECTED, "previous")
@@ -65,6 +68,7 @@ class entrypoint:
         context_schema: Any = None,
         retry_policy: Retry = None,
         cache_policy: CachePolicy | None = None,
+        timeout: Timeout = None,
         thread_owner: Sequence[str] | None = None,
         subgraphs: Sequence[CompiledStateGraph[Any, Any]] = (),
         name: str | None = None,
@@ -75,8 +79,9 @@ class entrypoint:
         self._context_schema = context_schema
         self._node = partial(
             Node,
-            retry=_policies(retry_policy),
+            retry=retry_policies(retry_policy),
             cache=cache_policy,
+            timeout=TimeoutPolicy.coerce(timeout),
             subgraphs=[each.program for each in subgraphs],
         )
         self._compile = partial(
@@ -107,7 +112,12 @@ class TaskFunction(Generic[P, T]):
     """A function that `@task` has wrapped. Calling it starts a task, and `func` is the function itself."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str | None, retry: Retry, cache: CachePolicy | None
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        retry: Retry,
+        cache: CachePolicy | None,
+        timeout: Timeout,
     ) -> None:
         name = _checked_name(function, name, "A task")
         update_wrapper(self, function)
@@ -116,7 +126,14 @@ class TaskFunction(Generic[P, T]):
         if cache and (key_func := cache.key_func):
             cache = replace(cache, key_func=lambda arguments: key_func(*arguments[0], **arguments[1]))
         action = Action(self._await if is_async(function) else self._call, name)
-        self._node = Node(name, action, Schema({}), retry=_policies(retry), cache=cache)
+        self._node = Node(
+            name,
+            action,
+            Schema({}),
+            retry=retry_policies(retry),
+            cache=cache,
+            timeout=TimeoutPolicy.coerce(timeout),
+        )
         self._node.label = f'task "{name}"'
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]:
@@ -170,17 +187,14 @@ def task(
     name: str | None = None,
     retry_policy: Retry = None,
     cache_policy: CachePolicy | None = None,
+    timeout: Timeout = None,
 ) -> Any:
     """A decorator for a piece of work whose result is saved, so that a resume or a retry does not repeat it.
 
     A call returns a future at once. Sync code takes its `result()`, and async code awaits it.
     """
-    decorator = _TaskDecorator(name, retry_policy, cache_policy)
+    decorator = _TaskDecorator(name, retry_policy, cache_policy, timeout)
     return decorator if function is None else decorator(function)
-
-
-def _policies(retry: Retry) -> Sequence[RetryPolicy]:
-    return (retry,) if isinstance(retry, RetryPolicy) else retry or ()
 
 
 def _checked_name(function: Any, name: str | None, what: str) -> str:

@@ -33,7 +33,9 @@ class Action:
 
     __slots__ = ("afn", "error_name", "fn", "hint", "native", "source", "wants")
 
-    def __init__(self, source: Any, label: str, injected: tuple[str, ...] = INJECTED, handles_errors: bool = False) -> None:
+    def __init__(
+        self, source: Any, label: str, injected: tuple[str, ...] = INJECTED, handles_errors: bool = False
+    ) -> None:
         self.source = source
         self.fn: Callable[..., Any] | None = None
         self.afn: Callable[..., Any] | None = None
@@ -63,7 +65,9 @@ class Action:
         filled.afn = self.afn and partial(self.afn, **{self.error_name: failure})
         return filled
 
-    def _read_parameters(self, source: Any, label: str, injected: tuple[str, ...], handles_errors: bool) -> None:
+    def _read_parameters(
+        self, source: Any, label: str, injected: tuple[str, ...], handles_errors: bool
+    ) -> None:
         code = source.__code__ if type(source) is FunctionType and not source.__dict__ else None
         if code and code.co_argcount == 1 and not code.co_kwonlyargcount:
             # `signature` takes longer than all else that adding a node needs.

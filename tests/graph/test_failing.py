@@ -20,7 +20,9 @@ from sharedgraph import (
     StateGraph,
     StepTimeoutError,
     TimeoutPolicy,
+    entrypoint,
     interrupt,
+    task,
 )
 from tests.support import chain, thread
 
@@ -116,6 +118,15 @@ def test_a_step_timeout_is_neither_retried_nor_handled(through, backend, release
     released.set()
     graph.step_timeout = 30
     assert through(graph).invoke(None, thread()) == {"log": ["done"]}
+
+
+def test_a_task_has_its_own_timeout(through, released):
+    @task(timeout=0.02)
+    def hangs():
+        released.wait(30)
+
+    with pytest.raises(NodeTimeoutError, match="hangs"):
+        through(entrypoint(timeout=30)(lambda _: hangs().result())).invoke(1)
 
 
 @pytest.mark.parametrize("bad", [0, -1, "3", True, float("nan")])
