@@ -249,6 +249,7 @@ def test_create_agent_with_its_own_and_built_in_middleware(scaffold, recorded_ag
               lc.createMiddleware({ name: "counting", stateSchema, beforeModel }),
               lc.humanInTheLoopMiddleware({ interruptOn: { pay: { allowedDecisions: ["approve"] } } }),
               lc.modelCallLimitMiddleware({ runLimit: 5 }),
+              lc.piiMiddleware("email", { strategy: "mask" }),
               lc.toolRetryMiddleware({ maxRetries: 1, initialDelayMs: 10 }),
             ];
             const options = { systemPrompt: "Sell.", middleware, checkpointer: new MemorySaver() };
@@ -260,11 +261,33 @@ def test_create_agent_with_its_own_and_built_in_middleware(scaffold, recorded_ag
     )
     assert port.settings["renames"] == {"agent": {"nodes": {"model_request": "model"}}}
     assert "ModelCallLimitMiddleware(run_limit=5)" in port.source("agent")
+    assert 'PIIMiddleware(pii_type="email", strategy="mask")' in port.source("agent")
     assert "initial_delay=0.01" in port.source("agent")
     port.finish(
         pay="return f'Paid {euros:g}.'",
         generate="return 'unused'",
         before_model="return {'callCount': state['callCount'] + 1}",
+    )
+    port.run_its_tests()
+
+
+def test_an_agent_that_runs_alone_as_a_node_and_within_one_is_written_once(scaffold, recorded_agent):
+    port = scaffold(
+        recorded_agent(
+            """
+            const clerk = lc.createAgent({ model, tools: [pay], name: "clerk" });
+            const again = async () => ({ messages: (await clerk.invoke(hi)).messages.slice(-1) });
+            const desk = chain({ first: clerk.graph, again }, { name: "desk" }, lg.MessagesAnnotation);
+            await clerk.invoke(hi);
+            await desk.invoke(hi);
+            """
+        )
+    )
+    assert port.settings["graphs"] == {"clerk": "./app/clerk.py:graph", "desk": "./app/desk.py:graph"}
+    port.finish(
+        pay="return f'Paid {euros:g}.'",
+        generate="return 'unused'",
+        again="return {'messages': clerk_graph.invoke({'messages': 'hi'})['messages'][-1:]}",
     )
     port.run_its_tests()
 

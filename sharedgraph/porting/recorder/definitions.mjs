@@ -296,10 +296,11 @@ function describeMiddleware(middleware, seen) {
 
 /** What a built-in middleware's factory was given, as far as its hook can still see it. */
 function optionsOf(hook) {
-  const [variables] = scopesOf(hook);
-  const whole = ["options", "userOptions", "config", "middlewareOptions"].map((name) => variables[name]).find(isPlain);
+  // A parameter that has a default is in a scope of its own, around that of the factory's body.
+  const scopes = scopesOf(hook).slice(0, 2);
+  const whole = ["options", "userOptions", "config", "middlewareOptions"].map((name) => variableIn(scopes, name)).find(isPlain);
   // A factory that takes its options apart keeps some in these, beside functions and tools of its own.
-  const { delayConfig, toolFilter, resolvedRule, ...parts } = variables;
+  const { delayConfig, toolFilter, resolvedRule, ...parts } = scopes[0];
   const tools = toolFilter?.length ? toolFilter : undefined;
   const options = { piiType: resolvedRule?.piiType, ...(whole ?? { ...parts, ...delayConfig, tools }) };
   const isLibrarys = (value) => (typeof value === "function" ? isLibrary(locate(value)) : isTool(value));

@@ -44,7 +44,7 @@ def write_agent(target: GraphModule, agent: Agent, renames: Renames) -> tuple[li
     state = target.schema("state", ["messages", *keys]) if keys else None
     answer = _answer(target, agent, requests)
     if answer:
-        renames["state"] = {"structuredResponse": "structured_response"}
+        renames.setdefault("state", {})["structuredResponse"] = "structured_response"
     prompt = _prompt(target, agent, model_node, state or "AgentState")
     notes: list[str] = []
     nodes = {node.name: node for node in target.graph.nodes}
@@ -63,7 +63,7 @@ def write_agent(target: GraphModule, agent: Agent, renames: Renames) -> tuple[li
         if "pre_model_hook" in nodes:
             renames.setdefault("state", {})["llmInputMessages"] = "llm_input_messages"
     else:
-        renames["nodes"] = {"model_request": "model"}
+        renames.setdefault("nodes", {})["model_request"] = "model"
         tools = target.tools(agent.tools)
         middleware = [_middleware(target, each, model, notes, renames) for each in agent.middleware]
         options = {"system_prompt": prompt, "middleware": list_of(middleware) if middleware else None}

@@ -39,7 +39,7 @@ _RETRY = {
 
 
 class Written(NamedTuple):
-    """Where a graph is in the port."""
+    """Where a graph is in the port. Other modules import it under `name`."""
 
     module: str
     name: str
@@ -56,32 +56,37 @@ class Graphs:
         self._states = States(self._stubs)
         self._written: dict[str, Written] = {}
         self._signatures: set[Hashable] = set()
+        self._unfinished: list[Renames] = []  # Those of the graphs being written, outermost first.
 
-    def write(self, graph: Graph, wanted: str, is_root: bool = False) -> Written:
-        key = repr(graph)
-        if key in self._written and not is_root:
-            return self._written[key]
+    def write(self, graph: Graph, wanted: str) -> Written:
+        key = repr(graph.model_copy(update={"server": None}))
+        if key not in self._written:
+            self._written[key] = self._write(graph, wanted)
+        written = self._written[key]
+        # One declaration of renames serves a graph and all that run within it.
+        for outer in self._unfinished:
+            for kind, names in written.renames.items():
+                outer.setdefault(kind, {}).update(names)
+        return written
+
+    def _write(self, graph: Graph, wanted: str) -> Written:
         self._signatures.add(graph.signature())
         self._stubs.know(_tools_in(graph))
         module = self._package.new_module(identifier(wanted, "graph"), "A graph, with its nodes and routers.")
-        name = "graph" if is_root else self._package.shared_name(module.name, f"{module.name}_graph")
-        written = Written(module.name, name, {})
-        self._written.setdefault(key, written)
         target = GraphModule(graph, module, self._stubs, self._states)
-        if graph.agent:
-            lines, compiled = write_agent(target, graph.agent, written.renames)
-        else:
-            lines, compiled = self._wire(target, written.renames)
+        renames: Renames = {}
+        self._unfinished.append(renames)
+        lines, compiled = write_agent(target, graph.agent, renames) if graph.agent else self._wire(target)
         notes = [line for text in graph.guesses for line in guess(text)]
-        if is_root and "Memory" in lay_out(compiled):
+        if "Memory" in lay_out(compiled):
             lines += comment("A server puts its own checkpointer and store in place of these.")
-        module.add(*notes, *lines, assignment(name, compiled), *with_limit(name, graph))
+        module.add(*notes, *lines, assignment("graph", compiled), *with_limit(graph))
         self._write_called(target)
-        return written
+        self._unfinished.pop()
+        return Written(module.name, self._package.graph_name(module), renames)
 
     def _called(self, graph: Graph, js_name: str) -> str:
-        written = self.write(graph, js_name)
-        return f"{written.module}.{written.name}"
+        return f"{self.write(graph, js_name).module}.graph"
 
     def _write_called(self, target: GraphModule) -> None:
         """The graphs that ran within a node, although its definition does not lead to them."""
@@ -91,7 +96,7 @@ class Graphs:
                 if subgraph.signature() not in self._signatures:
                     self.write(subgraph, f"{node}_subgraph")
 
-    def _wire(self, target: GraphModule, renames: Renames) -> tuple[list[str], Expression]:
+    def _wire(self, target: GraphModule) -> tuple[list[str], Expression]:
         graph = target.graph
         state = target.schema("state", graph.state)
         start = call(
@@ -103,7 +108,7 @@ class Graphs:
         )
         lines = [assignment("builder", start)]
         for node in graph.nodes:
-            lines += self._add_node(target, node, state, renames)
+            lines += self._add_node(target, node, state)
         lines += [lay_out(call("builder.add_edge", *map(node_name, edge))) for edge in graph.edges]
         for sources, end in graph.joins:
             lines.append(lay_out(call("builder.add_edge", list_of(map(node_name, sources)), node_name(end))))
@@ -116,14 +121,11 @@ class Graphs:
             lines.append(lay_out(call("builder.add_conditional_edges", *arguments)))
         return lines, call("builder.compile", **target.compile_options({}), name=optional(graph.name))
 
-    def _add_node(self, target: GraphModule, node: Node, state: str, renames: Renames) -> list[str]:
+    def _add_node(self, target: GraphModule, node: Node, state: str) -> list[str]:
         inputs = None if node.inputs is None else target.schema(f"{node.name}_input", node.inputs)
         action: Expression
         if node.graph:
-            subgraph = self.write(node.graph, node.name)
-            action = subgraph.name
-            for kind, names in subgraph.renames.items():
-                renames.setdefault(kind, {}).update(names)
+            action = self.write(node.graph, node.name).name
         elif node.tools is not None:
             action = target.tool_node(node)
         else:

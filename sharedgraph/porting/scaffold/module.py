@@ -102,8 +102,8 @@ def node_name(name: str) -> str:
     return {START: "START", END: "END"}.get(name) or string(name)
 
 
-def with_limit(name: str, graph: Graph) -> list[str]:
+def with_limit(graph: Graph) -> list[str]:
     """The statement that gives a graph its own recursion limit, if it has one."""
     if graph.recursion_limit is None:
         return []
-    return [f'{name} = {name}.with_config({{"recursion_limit": {graph.recursion_limit}}})']
+    return [f'graph = graph.with_config({{"recursion_limit": {graph.recursion_limit}}})']

@@ -51,6 +51,7 @@ class Package:
         self._modules = {name: Module(name, summary) for name, summary in _SHARED.items()}
         self._origins = dict.fromkeys(dir(sharedgraph), "sharedgraph")
         self._origins |= {name: origin for origin, names in _LIBRARIES.items() for name in names}
+        self._spellings: dict[str, str] = {}  # For the names that are imported under another.
         self._reserved = {*keyword.kwlist, *dir(builtins), *_PARAMETERS, *_SHARED, "l", "I", "O"}
 
     def __getitem__(self, name: str) -> Module:
@@ -66,6 +67,12 @@ class Package:
         local = [name for each in self._modules.values() for name in each.names]
         name = _first_free(wanted, {*self._reserved, *self._origins, *local})
         self._origins[name] = f"{PACKAGE}.{module}"
+        return name
+
+    def graph_name(self, module: Module) -> str:
+        """The name under which other modules import this one's `graph`."""
+        name = self.shared_name(module.name, f"{module.name}_graph")
+        self._spellings[name] = f"graph as {name}"
         return name
 
     def local_name(self, module: Module, wanted: str) -> str:
@@ -95,7 +102,7 @@ class Package:
         used = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         origins: dict[str, list[str]] = {"__future__": ["annotations"]} if module.is_postponed else {}
         for name in sorted(used & self._origins.keys(), key=_by_kind):
-            origins.setdefault(self._origins[name], []).append(name)
+            origins.setdefault(self._origins[name], []).append(self._spellings.get(name, name))
         origins.pop(f"{PACKAGE}.{module.name}", None)
         ordered = sorted(origins, key=lambda origin: (_section(origin), _natural(origin)))
         return [

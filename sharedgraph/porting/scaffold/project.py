@@ -91,7 +91,7 @@ def scaffold(trace: str | os.PathLike[str], folder: Path) -> Scaffold:
     served: dict[str, Written] = {}
     for seen, graph in zip(roots, definitions, strict=True):
         for name in _served_names(seen, graph, server, served, notes):
-            served[name] = graphs.write(graph, name, is_root=True)
+            served[name] = graphs.write(graph, name)
     settings = _settings(served, server, package, notes)
     files = package.files()
     code = "".join(files.values())

@@ -3,7 +3,8 @@
 import json
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, TypeAdapter
@@ -23,6 +24,7 @@ from sharedgraph.porting.scaffold.syntax import (
     prefixed,
     string,
 )
+from sharedgraph.porting.trace import TraceError
 
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _LIMITS = {
@@ -45,6 +47,15 @@ def union(options: Iterable[str]) -> str:
     return "Any" if "Any" in distinct or not distinct else " | ".join(distinct)
 
 
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """A schema is the app's own JSON, which nothing has checked."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
+        raise TraceError(f"The trace has a damaged JSON schema for {name!r}: {error}.") from error
+
+
 class Schemas:
     """The module `schemas.py` of the port."""
 
@@ -54,18 +65,21 @@ class Schemas:
 
     def answer(self, name: str, schema: JsonSchema) -> str:
         """The class for a structured answer. A schema that was met before keeps its first name."""
-        key = json.dumps(canonical(schema), sort_keys=True)
+        with _reading(name):
+            key = json.dumps(canonical(schema), sort_keys=True)
         if key not in self._answers:
             self._answers[key] = self.arguments(name, schema)[0]
         return self._answers[key]
 
     def arguments(self, name: str, schema: JsonSchema) -> tuple[str, dict[str, str]]:
         """A new class, and the type of each of its fields."""
-        return _Converter(self._package, schema).write_class(name, schema)
+        with _reading(name):
+            return _Converter(self._package, schema).write_class(name, schema)
 
     def annotation(self, name: str, schema: JsonSchema) -> str:
         """The type of a state key. Its value is saved as plain data, so an object is a dict."""
-        return _Converter(self._package, schema, makes_classes=False).annotation(name, schema)
+        with _reading(name):
+            return _Converter(self._package, schema, makes_classes=False).annotation(name, schema)
 
 
 class _Converter:
