@@ -25,6 +25,10 @@ class Code(Definition):
     source: str = ""
     uses: list["Use"] = []
 
+    def identity(self) -> str:
+        """The functions that one factory makes have the same source, and differ in their constants."""
+        return repr((self.source, [use.value for use in self.uses if not use.code]))
+
 
 class Constant(Definition):
     """JSON data, or the variable of the environment that a text came from, or neither if it is not data."""

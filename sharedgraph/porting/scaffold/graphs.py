@@ -114,7 +114,7 @@ class Graphs:
             lines.append(lay_out(call("builder.add_edge", list_of(map(node_name, sources)), node_name(end))))
         functions: dict[str, str] = {}
         for router in graph.routers:
-            identity = router.code.source or repr(router)
+            identity = router.code.identity() if router.code.source else repr(router)
             if identity not in functions:
                 functions[identity] = _router_function(target, router, state)
             arguments = [node_name(router.source), functions[identity], *_path_map(router)]

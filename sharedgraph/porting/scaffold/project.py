@@ -99,7 +99,7 @@ def scaffold(trace: str | os.PathLike[str], folder: Path) -> Scaffold:
     files[f"{PACKAGE}/__init__.py"] = '"""The port of a LangGraph.js app."""\n'
     files["tests/test_replay.py"] = _TESTS
     files["langgraph.json"] = json.dumps(settings, indent=2) + "\n"
-    files[".gitignore"] = ".env\n.venv\n__pycache__\n"
+    files[".gitignore"] = ".env\n.venv\n__pycache__\nsharedgraph.db*\n"
     files["pyproject.toml"] = _PYPROJECT.format(
         name=identifier(folder.resolve().name, "port").replace("_", "-"),
         extras=",".join(extras),

@@ -172,7 +172,7 @@ class Stubs:
         return [f"tools.{self.tool(tool)}" for tool in use.tools]
 
     def _helper(self, js_name: str, code: Code) -> str:
-        key = ("helper", js_name, code.source)
+        key = ("helper", js_name, code.identity())
         if key not in self._written:
             name = self.package.shared_name("helpers", identifier(js_name, "helper"))
             self._written[key] = name
