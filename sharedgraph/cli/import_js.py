@@ -20,9 +20,7 @@ def register(commands: Commands) -> None:
     add = parser.add_argument
     add("source", help="a SQLite file, a .langgraph_api folder, or a Postgres or Agent Server URL")
     add("graph", metavar="GRAPH", help=GRAPH_HELP)
-    add(
-        "--db", metavar="PATH_OR_URL", help="the database to import into, if the port has no saver of its own"
-    )
+    add("--db", metavar="PATH_OR_URL", help="the database to import into (the server's, or the port's own)")
     add("--thread", action="append", metavar="ID", help="import only this thread (repeatable)")
     add("--graph-id", metavar="NAME", help="import the threads of this one of a server's graphs")
     add(
@@ -107,6 +105,7 @@ def _load_port(args: argparse.Namespace, closing: ExitStack) -> tuple[Any, Any]:
     from sharedgraph.project.loading import Project
 
     rename: Any = dict(args.rename)
+    database = args.db
     store_options = {}
     if name := name_in_project(args):
         project = Project(args.project)
@@ -115,16 +114,25 @@ def _load_port(args: argparse.Namespace, closing: ExitStack) -> tuple[Any, Any]:
         rename = Renames(rename, source.translation).declared  # It refuses `--rename` beside these.
         graph = asyncio.run(_make(source))
         store_options = project.store_options()
+        if name == args.graph or graph.checkpointer is None:
+            database = database or project.default_database()
     else:
         graph = load_graph(args.graph)
-    if args.db:
-        backend = "Postgres" if "://" in args.db else "Sqlite"
-        saver = closing.enter_context(getattr(sharedgraph, f"{backend}Saver")(args.db))
-        store = closing.enter_context(getattr(sharedgraph, f"{backend}Store")(args.db, **store_options))
-        graph = graph.with_storage(checkpointer=saver, store=store)
-    elif graph.checkpointer is None:
-        raise ConfigError("The graph has no checkpointer. Name the database to import into with --db.")
+    if database:
+        graph = graph.with_storage(**_open_storage(database, store_options, args.dry_run, closing))
     return graph, rename
+
+
+def _open_storage(
+    database: str, store_options: dict[str, Any], dry_run: bool, closing: ExitStack
+) -> dict[str, Any]:
+    backend = "Postgres" if "://" in database else "Sqlite"
+    if dry_run and backend == "Sqlite" and not os.path.exists(database):
+        # Opening the file would make it.
+        return {"checkpointer": sharedgraph.MemorySaver(), "store": sharedgraph.MemoryStore()}
+    saver = closing.enter_context(getattr(sharedgraph, f"{backend}Saver")(database))
+    store = closing.enter_context(getattr(sharedgraph, f"{backend}Store")(database, **store_options))
+    return {"checkpointer": saver, "store": store}
 
 
 async def _make(source: Any) -> Any:

@@ -91,6 +91,10 @@ class Project:
             raise ConfigError(f'{self.path} has no graph "{name}". {nearest(name, graphs)}')
         return GraphSource(name, self.load(graphs[name].path), self._translations[name])
 
+    def default_database(self) -> str:
+        """Where the server keeps its threads, unless it is told otherwise."""
+        return os.environ.get("SHAREDGRAPH_DB") or str(self.folder / "sharedgraph.db")
+
     def store_options(self) -> dict[str, Any]:
         """The `index` and `ttl` keywords for the project's store."""
         store = self.settings.store

@@ -17,9 +17,11 @@ state, the config, interrupts, answers and custom chunks. Nothing is guessed, an
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 from sharedgraph.errors import ConfigError, nearest
+from sharedgraph.storage.addresses import inner_ns, node_of, ns_path
 
 Kind: TypeAlias = Literal["nodes", "state", "config", "fields"]
 Names: TypeAlias = Mapping[Kind, Mapping[str, str]]
@@ -38,6 +40,36 @@ class Translator:
 
     def node(self, name: str) -> str:
         return self.name("nodes", name)
+
+    def namespace(self, ns: str) -> str:
+        """The place of a subgraph's run, whose every part starts with the name of a node."""
+        parts = [self.node(node_of(part)) + part.removeprefix(node_of(part)) for part in ns_path(ns)]
+        return reduce(inner_ns, parts, "")
+
+    def address(self, address: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys of a config that say where a checkpoint is."""
+        translated = dict(address)
+        if ns := address.get("checkpoint_ns"):
+            translated["checkpoint_ns"] = self.namespace(ns)
+        if ids := address.get("checkpoint_map"):
+            translated["checkpoint_map"] = {self.namespace(ns): id for ns, id in ids.items()}
+        return translated
+
+    def schema(self, kind: Kind, schema: Any) -> Any:
+        """The JSON schema of a state or a config."""
+        if isinstance(schema, list):
+            return [self.schema(kind, each) for each in schema]
+        if not isinstance(schema, dict):
+            return schema
+        translated = {word: self.schema("fields", value) for word, value in schema.items()}
+        if isinstance(schema.get("properties"), dict):
+            translated["properties"] = {
+                self.name(kind, name): self.schema("fields", each)
+                for name, each in schema["properties"].items()
+            }
+        if isinstance(schema.get("required"), list):
+            translated["required"] = [self.name(kind, name) for name in schema["required"]]
+        return translated
 
     def state(self, values: Any) -> Any:
         """A state, an input, an update or the argument of a `Send`."""

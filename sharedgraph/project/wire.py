@@ -38,6 +38,12 @@ _MESSAGE_DEFAULTS: dict[str, dict[str, Any]] = {
 _SECRET_NAME = re.compile("key|secret|token|password", re.IGNORECASE)
 _SECRET_TEXT = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]+(?=@)|(?<=Bearer )\S{8,}|\bsk-[\w*-]{8,}")
 _SHORTEST_SECRET = 8
+_TRIGGER = "branch:to:"
+# The keys of a task, or of the metadata of a message, an event or a checkpoint, whose values name nodes.
+_NAMING_NODES = frozenset(
+    {"name", "path", "triggers", "parents", "checkpoint_ns"}
+    | {"langgraph_node", "langgraph_path", "langgraph_triggers", "langgraph_checkpoint_ns"}
+)
 
 _log = logging.getLogger("sharedgraph")
 
@@ -93,6 +99,34 @@ class Wire:
     def read_node(self, name: str) -> str:
         return self._to_python.node(name)
 
+    def read_address(self, address: Mapping[str, Any]) -> dict[str, Any]:
+        return self._to_python.address(address)
+
+    def show_address(self, config: Mapping[str, Any] | None) -> dict[str, Any] | None:
+        """The checkpoint that a config addresses, without the scope or anything else that it carries."""
+        if config is None:
+            return None
+        given = config["configurable"]
+        names = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+        return self._to_js.address({name: given[name] for name in names if name in given})
+
+    def show_namespace(self, namespace: Sequence[str]) -> Sequence[str]:
+        return [self._to_js.namespace(part) for part in namespace] if self.translation else namespace
+
+    def show_drawing(self, drawing: Mapping[str, list[dict[str, Any]]]) -> dict[str, Any]:
+        """A graph's nodes and edges. A subgraph's nodes are named `outer:inner`."""
+
+        def show(item: dict[str, Any]) -> dict[str, Any]:
+            shown = dict(item)
+            for key in item.keys() & {"id", "source", "target", "name", "data"}:
+                if isinstance(item[key], dict):
+                    shown[key] = show(item[key])
+                elif isinstance(item[key], str):
+                    shown[key] = ":".join(map(self.show_node, item[key].split(":")))
+            return shown
+
+        return {kind: [show(item) for item in items] for kind, items in drawing.items()}
+
     def show_node(self, name: str) -> str:
         return self._to_js.node(name)
 
@@ -124,9 +158,24 @@ class Wire:
 
     def show_metadata(self, metadata: dict[str, Any]) -> dict[str, Any]:
         """What a message or an event says of the task that made it."""
-        if "langgraph_node" not in metadata:
+        if not self.translation:
             return metadata
-        return {**metadata, "langgraph_node": self.show_node(metadata["langgraph_node"])}
+        shown = dict(metadata)
+        for name in metadata.keys() & _NAMING_NODES:
+            shown[name] = self._show_nodes_in(metadata[name])
+        return shown
+
+    def _show_nodes_in(self, value: Any) -> Any:
+        """A node's name, a namespace, a trigger, or a task's path or several of those."""
+        if isinstance(value, (list, tuple)):
+            return [self._show_nodes_in(item) for item in value]
+        if isinstance(value, dict):
+            return {self._to_js.namespace(ns): id for ns, id in value.items()}
+        if not isinstance(value, str):
+            return value
+        if value.startswith(_TRIGGER):
+            return _TRIGGER + self.show_node(value.removeprefix(_TRIGGER))
+        return self._to_js.namespace(value)
 
     def show_snapshot(self, snapshot: StateSnapshot[Any]) -> dict[str, Any]:
         return {
@@ -140,14 +189,16 @@ class Wire:
             "values": self.show_values(state["values"]),
             "next": [self.show_node(name) for name in state["next"]],
             "tasks": [self._show_task(task) for task in state["tasks"]],
-            "metadata": state["metadata"] or {},
-            "checkpoint": show_address(state["config"]) if state["metadata"] else None,
-            "parent_checkpoint": show_address(state["parent_config"]),
+            "metadata": self.show_metadata(state["metadata"] or {}),
+            "checkpoint": self.show_address(state["config"]) if state["metadata"] else None,
+            "parent_checkpoint": self.show_address(state["parent_config"]),
         }
 
     def _show_task(self, task: Mapping[str, Any]) -> dict[str, Any]:
         """A task of a checkpoint, or the start or the end of one."""
-        shown = {**task, "name": self.show_node(task["name"])}
+        shown = dict(self.show_metadata(dict(task)))
+        if task.get("metadata"):
+            shown["metadata"] = self.show_metadata(task["metadata"])
         if "input" in task:
             shown["input"] = self.show_input(task["input"])
         if task.get("result"):
@@ -157,10 +208,10 @@ class Wire:
         if task.get("error"):
             shown["error"] = redact(str(task["error"]))
         if isinstance(task.get("state"), StateSnapshot):
-            shown["checkpoint"] = show_address(task["state"].config)
+            shown["checkpoint"] = self.show_address(task["state"].config)
             shown["state"] = self.show_snapshot(task["state"])
         elif "state" in task:
-            shown["checkpoint"] = show_address(task["state"])
+            shown["checkpoint"] = self.show_address(task["state"])
             shown["state"] = None
         return shown
 
@@ -201,15 +252,6 @@ class Wire:
 
 def _without_secrets(data: dict[str, Any]) -> dict[str, Any]:
     return {**data, "error": redact(data["error"])} if "error" in data else data
-
-
-def show_address(config: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """The checkpoint that a config addresses, without the scope or anything else that it carries."""
-    if config is None:
-        return None
-    given = config["configurable"]
-    names = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
-    return {name: given[name] for name in names if name in given}
 
 
 def _shared_names(program: Program) -> set[str]:

@@ -73,7 +73,7 @@ class RunEncoder:
             if mode != "custom":  # The thread's stream has asked for it.
                 return
             namespace = ()
-        self._publish(mode, _lines("|".join([name or mode, *namespace]), data))
+        self._publish(mode, _lines("|".join([name or mode, *self._wire.show_namespace(namespace)]), data))
 
 
 def _lines(name: str, data: Any) -> bytes:

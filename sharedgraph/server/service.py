@@ -20,7 +20,6 @@ from sharedgraph.storage.sql.saver import SqlSaver
 from sharedgraph.storage.sql.sqlite import SqliteSaver, SqliteStore
 from sharedgraph.storage.sql.store import SqlStore
 
-DEFAULT_DATABASE = "sharedgraph.db"
 RUN_TIMEOUT = 3600.0
 
 _EXPIRY_SECONDS = 30.0
@@ -52,7 +51,7 @@ class Service:
         sources = [project.graph(name) for name in project.settings.graphs]
         self.project = project
         self.closing = asyncio.Event()  # Set when open streams are to end.
-        database = db or os.environ.get("SHAREDGRAPH_DB") or project.folder / DEFAULT_DATABASE
+        database = db or project.default_database()
         with ExitStack() as opened:
             self.saver, self.store = _open(opened, str(database), schema, project.store_options())
             self.runs = Runs(self.saver)

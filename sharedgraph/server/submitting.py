@@ -101,7 +101,7 @@ def read_input(request: ApiRequest, configured: Configured, values: Any, command
 
 def _run_config(configured: Configured, body: RunCreate, graph_keys: Mapping[str, str]) -> dict[str, Any]:
     config = configured.config
-    config["configurable"].update(body.address())
+    config["configurable"].update(configured.wire.read_address(body.address()))
     config["metadata"] = {**body.config.metadata, **body.metadata, **graph_keys}
     config["durability"] = body.durability
     for name, nodes in ("interrupt_before", body.interrupt_before), ("interrupt_after", body.interrupt_after):

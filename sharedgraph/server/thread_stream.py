@@ -156,8 +156,9 @@ class ThreadEncoder:
                 if namespace[:depth] not in self._started:
                     self._started.add(namespace[:depth])
                     self._send_lifecycle(namespace[:depth], "started")
-        kind = _PREFIX + "|".join([channel or method.partition(".")[0], *namespace])
-        self._publish(kind, _encode(method, namespace, data, time.time_ns() // 1_000_000, **params))
+        shown = tuple(self._wire.show_namespace(namespace))
+        kind = _PREFIX + "|".join([channel or method.partition(".")[0], *shown])
+        self._publish(kind, _encode(method, shown, data, time.time_ns() // 1_000_000, **params))
 
 
 def _encode(method: str, namespace: Namespace, data: Any, timestamp: int, **params: Any) -> bytes:

@@ -1,6 +1,7 @@
 """The renames of `langgraph.json` hold alike for replay, import and what a client sends and sees."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -117,13 +118,42 @@ def test_the_server_speaks_the_names_of_js(project, tmp_path):
         )
 
 
+def test_no_python_name_reaches_a_client_by_any_route(project, tmp_path):
+    nested = (
+        'graph = StateGraph(State).add_node("inner_graph", graph).add_edge(START, "inner_graph").compile()'
+    )
+    renames = {**RENAMES, "nodes": {"askUser": "ask_user", "innerGraph": "inner_graph"}}
+    project(renames, PORT + nested)
+    modes = ["values", "updates", "tasks", "checkpoints", "debug", "events", "messages-tuple"]
+    run = {"assistant_id": "notes", "stream_mode": modes, "stream_subgraphs": True}
+    with TestClient(AgentServer(tmp_path), base_url="http://localhost", client=("127.0.0.1", 1)) as client:
+        thread = "/threads/" + client.post("/threads", json={}).json()["thread_id"]
+        seen = [client.post(f"{thread}/runs/stream", json={**run, "input": {"noteText": "a"}})]
+        inner = client.get(f"{thread}/state").json()["tasks"][0]["checkpoint"]
+        assert inner["checkpoint_ns"].startswith("innerGraph:")
+        seen.append(client.post(f"{thread}/state/checkpoint", json={"checkpoint": inner}))
+        assert seen[-1].json()["next"] == ["askUser"]
+        seen.append(client.get(f"{thread}/state?subgraphs=true"))
+        seen.append(client.post(f"{thread}/runs/stream", json={**run, "command": {"resume": {"isOk": 1}}}))
+        seen += [client.get(thread), client.get(f"{thread}/history")]
+        seen += [
+            client.get(f"/assistants/notes/{path}") for path in ("graph?xray=true", "schemas", "subgraphs")
+        ]
+    python_names = "|".join(name for names in renames.values() for name in names.values())
+    for response in seen:
+        assert response.is_success
+        # A task's id ends in a dot and the port's name for its node, but clients only hand it back.
+        assert re.findall(rf"(?<!\.)(?:{python_names})", response.text) == []
+
+
 def test_an_import_renames_what_the_server_will_rename_back(project, tmp_path):
     source = str(unpack("1.7.5", tmp_path))
     renames = {"state": {"topicName": "topic_name"}, "fields": {"q": "question"}}
     project(renames, "from parity.threads.graphs import asking\ngraph = asking(1)")
-    assert main(["import-js", source, "notes", "--thread", "asked"]) == 2
-    assert main(["import-js", source, "notes", "--thread", "asked", "--db", "served.db"]) == 0
-    with SqliteSaver("served.db") as saver:
+    assert main(["import-js", source, "notes", "--thread", "asked", "--dry-run"]) == 0
+    assert not (tmp_path / "sharedgraph.db").exists()
+    assert main(["import-js", source, "notes", "--thread", "asked"]) == 0
+    with SqliteSaver("sharedgraph.db") as saver:
         graph = asking(1).compile(checkpointer=saver)
         [asked] = graph.get_state({"configurable": {"thread_id": "asked"}}).interrupts
     assert asked.value == {"question": "q", "n": 0}

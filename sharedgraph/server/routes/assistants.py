@@ -8,6 +8,7 @@ from typing import Any
 from starlette.responses import Response
 
 from sharedgraph.project.loading import Graph
+from sharedgraph.project.translation import Translator
 from sharedgraph.server.bodies import (
     AssistantCreate,
     AssistantLatest,
@@ -17,7 +18,7 @@ from sharedgraph.server.bodies import (
     GraphQuery,
     Json,
 )
-from sharedgraph.server.configuring import configure
+from sharedgraph.server.configuring import Configured, configure
 from sharedgraph.server.errors import HttpError, not_found
 from sharedgraph.server.lookup import check_graph, contains, find_assistant, is_common
 from sharedgraph.server.request import ApiRequest, checked
@@ -173,33 +174,39 @@ async def _matching(request: ApiRequest, body: AssistantSearch) -> list[Json]:
     return found
 
 
-async def _graph(request: ApiRequest) -> Graph:
+async def _configured(request: ApiRequest) -> Configured:
     assistant = await find_assistant(request, request.path["assistant_id"], "read")
     check_graph(request, assistant.current.graph_id)
-    return (await configure(request, assistant, {})).graph
+    return await configure(request, assistant, {})
 
 
 async def graph(request: ApiRequest) -> Any:
-    return (await _graph(request)).get_graph(xray=request.query(GraphQuery).xray).to_json()
+    graph, _, wire = await _configured(request)
+    return wire.show_drawing(graph.get_graph(xray=request.query(GraphQuery).xray).to_json())
 
 
 async def schemas(request: ApiRequest) -> Any:
     assistant = await find_assistant(request, request.path["assistant_id"], "read")
-    return {"graph_id": assistant.current.graph_id, **_schemas(await _graph(request))}
+    graph, _, wire = await _configured(request)
+    return {"graph_id": assistant.current.graph_id, **_schemas(graph, wire.translation.to_js)}
 
 
 async def subgraphs(request: ApiRequest) -> Any:
-    recurse = request.query(GraphQuery).recurse
-    found = (await _graph(request)).get_subgraphs(namespace=request.path.get("namespace"), recurse=recurse)
-    return {name: {"graph_id": subgraph.name, **_schemas(subgraph)} for name, subgraph in found}
+    graph, _, wire = await _configured(request)
+    to_js = wire.translation.to_js
+    namespace = request.path.get("namespace")
+    if namespace:
+        namespace = wire.translation.to_python.namespace(namespace)
+    found = graph.get_subgraphs(namespace=namespace, recurse=request.query(GraphQuery).recurse)
+    return {to_js.namespace(name): {"graph_id": each.name, **_schemas(each, to_js)} for name, each in found}
 
 
-def _schemas(graph: Graph) -> Json:
-    context = graph.get_context_jsonschema()
+def _schemas(graph: Graph, to_js: Translator) -> Json:
+    context = to_js.schema("config", graph.get_context_jsonschema())
     return {
-        "input_schema": graph.get_input_jsonschema(),
-        "output_schema": graph.get_output_jsonschema(),
-        "state_schema": graph.get_state_jsonschema(),
+        "input_schema": to_js.schema("state", graph.get_input_jsonschema()),
+        "output_schema": to_js.schema("state", graph.get_output_jsonschema()),
+        "state_schema": to_js.schema("state", graph.get_state_jsonschema()),
         "config_schema": context,
         "context_schema": context,
     }

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sharedgraph.control import StateUpdate
-from sharedgraph.project.wire import show_address
 from sharedgraph.server.bodies import History, StateEdit, StateRead, Update
 from sharedgraph.server.configuring import Configured, configure
 from sharedgraph.server.errors import HttpError
@@ -43,7 +42,7 @@ async def read_state(
         return _EMPTY_STATE
     graph, _, wire = await graph_of(request, thread)
     return wire.show_snapshot(
-        await graph.aget_state(address_of(thread, at.address()), subgraphs=at.subgraphs)
+        await graph.aget_state(address_of(thread, wire.read_address(at.address())), subgraphs=at.subgraphs)
     )
 
 
@@ -65,7 +64,7 @@ async def history(request: ApiRequest) -> Any:
         return []
     graph, _, wire = await graph_of(request, thread)
     snapshots = graph.aget_state_history(
-        address_of(thread, body.address()),
+        address_of(thread, wire.read_address(body.address())),
         filter=body.metadata,
         before=_before(body.before),
         limit=body.limit,
@@ -99,6 +98,7 @@ async def edit(
     configured = await graph_of(request, thread)
     graph, config, wire = configured
     request.caller.check_scope_keys(graph.program)
+    at = wire.read_address(at)
     edited = graph.program.subgraph_at(at.get("checkpoint_ns", ""))
     if edited and edited is not graph.program:
         configured = configured.for_subgraph(edited)
@@ -110,7 +110,7 @@ async def edit(
     config["configurable"].update(at)
     config["busy_timeout"] = _EDIT_WAIT_SECONDS
     updates = [[read(update) for update in superstep] for superstep in supersteps]
-    return show_address(await graph.abulk_update_state(config, updates, context=config["context"]))
+    return wire.show_address(await graph.abulk_update_state(config, updates, context=config["context"]))
 
 
 ROUTES = {
