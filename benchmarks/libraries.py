@@ -34,6 +34,8 @@ class LangGraph:
     def __getattr__(self, name):
         if name == "create_agent":
             return import_module("langchain.agents").create_agent
+        if name.endswith("Middleware"):
+            return getattr(import_module("langchain.agents.middleware"), name)
         if name == "tool":
             return import_module("langchain_core.tools").tool
         for module in (

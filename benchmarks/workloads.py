@@ -118,7 +118,7 @@ def chat(lib, size, saver):
     return run
 
 
-def agent(lib, size):
+def agent(lib, size, middleware=()):
     message = lib.AIMessage
 
     @lib.tool
@@ -133,13 +133,25 @@ def agent(lib, size):
             "", tool_calls=[{"name": "double", "args": {"number": i}, "id": f"c{i}"} for i in range(size)]
         )
 
-    graph = lib.create_agent(lib.model(reply), [double], checkpointer=lib.saver("memory"))
+    graph = lib.create_agent(
+        lib.model(reply), [double], middleware=middleware, checkpointer=lib.saver("memory")
+    )
 
     def run():
         messages = graph.invoke({"messages": [{"role": "user", "content": "go"}]}, new_thread())["messages"]
         assert len(messages) == size + 3 and messages[-1].content == f"The last is {2 * size - 2}."
 
     return run
+
+
+def agent_with_middleware(lib, size):
+    """Two hooks before and two after each model call, and a wrapper around each tool call."""
+    middleware = [
+        lib.PIIMiddleware("email"),
+        lib.ModelCallLimitMiddleware(run_limit=10),
+        lib.ToolRetryMiddleware(),
+    ]
+    return agent(lib, size, middleware)
 
 
 def tokens(lib, size):
@@ -268,6 +280,7 @@ WORKLOADS = {
     "chat_sqlite": (partial(chat, saver="sqlite"), 100, "turns"),
     "chat_postgres": (partial(chat, saver="postgres"), 100, "turns"),
     "agent": (agent, 5, "tool calls"),
+    "agent_middleware": (agent_with_middleware, 5, "tool calls"),
     "tokens": (tokens, 200, "tokens"),
     "facts": (facts, 5000, "users"),
     "pydantic_state": (pydantic_state, 12, "nodes"),

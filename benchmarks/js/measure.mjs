@@ -102,18 +102,22 @@ const WORKLOADS = {
     await saver.setup();
     return chat(size, saver);
   },
-  async agent(size) {
+  async agent(size, middleware = []) {
     const [{ createAgent, tool }, { z }] = await Promise.all([import("langchain"), import("zod")]);
     const schema = z.object({ number: z.number().int() });
     const double = tool(({ number }) => String(number * 2), { name: "double", description: "Double a number.", schema });
     const model = await scripted((messages) => (messages.at(-1).type === "tool"
       ? new AIMessage(`The last is ${messages.at(-1).content}.`)
       : new AIMessage({ content: "", tool_calls: range(size).map((number) => ({ name: "double", args: { number }, id: `c${number}` })) })));
-    const graph = createAgent({ model, tools: [double], ...saved() });
+    const graph = createAgent({ model, tools: [double], middleware, ...saved() });
     return async () => {
       const { messages } = await graph.invoke(user("go"), newThread());
       assert.equal(messages.at(size + 2).content, `The last is ${2 * size - 2}.`);
     };
+  },
+  async agent_middleware(size) {
+    const { modelCallLimitMiddleware, piiMiddleware, toolRetryMiddleware } = await import("langchain");
+    return this.agent(size, [piiMiddleware("email"), modelCallLimitMiddleware({ runLimit: 10 }), toolRetryMiddleware()]);
   },
   async tokens(size) {
     const said = "word ".repeat(size);

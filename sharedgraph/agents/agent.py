@@ -58,9 +58,8 @@ def create_agent(
     strategy = strategy_for(response_format)
     runnable = [*local, *(strategy.tools if strategy else ())]
     tool_node = ToolNode(runnable, handle_tool_errors=handle_tool_errors, middleware=middleware)
-    # JS signs the replies of an agent that has no name as "model".
     model_node = ModelNode(
-        init_chat_model(model), [*local, *remote], system_prompt, strategy, middleware, name or "model"
+        init_chat_model(model), [*local, *remote], system_prompt, strategy, middleware, name
     )
 
     schemas = [state_schema or AgentState]

@@ -49,7 +49,7 @@ class ModelNode(Native):
         prompt: Prompt,
         strategy: Strategy | None,
         middleware: Sequence[AgentMiddleware],
-        name: str,
+        name: str | None,
     ) -> None:
         self._model = model
         self._tools = list(tools)
@@ -79,9 +79,11 @@ class ModelNode(Native):
 
     def _update(self, outcome: _Outcome) -> Any:
         update: dict[str, Any] = {"messages": [*outcome.paused, *outcome.messages]}
+        # An agent without a name signs as "model", as in JS, where a structured answer is not signed.
+        name = self._name or ("model" if outcome.answer is None else None)
         for reply in (*outcome.paused, outcome.reply):
-            if reply:
-                reply.name = self._name
+            if reply and name:
+                reply.name = name
         if outcome.answer is not None:
             update["structured_response"] = outcome.answer
         if outcome.commands:

@@ -17,6 +17,7 @@ from sharedgraph.models.errors import StructuredOutputError
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.models.schemas import json_text
 from sharedgraph.models.structured import Shape
+from sharedgraph.models.tool_schemas import tool_schema
 
 T = TypeVar("T", default=Any)
 
@@ -59,7 +60,7 @@ class ToolStrategy(Generic[T]):
                 'A response_format needs one or more schemas, each with its own name or "title".'
             )
         self.tools: Sequence[Tool] = [self._tool_for(shape) for shape in shapes]
-        self.options: dict[str, Any] = {"output_schema": shapes[0].schema}
+        self.options: dict[str, Any] = {"output_schema": tool_schema(self.tools[0])}
         if len(shapes) > 1:
             self.options = {"output_tools": list(self._shapes)}
 

@@ -159,7 +159,7 @@ class ToolNode(Native):
                 result = await _use(host, tool, call, given)
         except Exception as error:
             # What a middleware raises itself is for the caller, not for the model.
-            is_for_caller = self._hooks and (error not in raised or hasattr(error, _FOR_CALLER))
+            is_for_caller = self._hooks and (error not in raised or vars(error).pop(_FOR_CALLER, False))
             text = None if is_for_caller else self._report(error)
             if text is None:
                 raise
@@ -234,10 +234,9 @@ async def _use(host: Host, tool: Tool | None, call: Call, given: Mapping[str, An
     return await tool.use(host, call["args"], call["id"] or "", given)
 
 
-def for_caller(error: Exception) -> Exception:
+def for_caller(error: Exception) -> None:
     """Mark a tool's exception as one that ends the run, whatever `handle_tool_errors` says."""
-    setattr(error, _FOR_CALLER, True)
-    return error
+    vars(error)[_FOR_CALLER] = True
 
 
 def _parts_of(result: Any) -> list[Any]:

@@ -18,6 +18,7 @@ from sharedgraph.control import END, START, Command
 from sharedgraph.engine import NodeContext
 from sharedgraph.errors import InvalidGraphError, InvalidUpdateError
 from sharedgraph.graph.builder import StateGraph
+from sharedgraph.graph.drawing import HIDDEN
 from sharedgraph.messages import to_message
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Native
@@ -26,6 +27,8 @@ from sharedgraph.state.isolation import copy_value
 ENDS_RUN = "ends_run"
 """In a tool result's `response_metadata`, it says not to go back to the model if no call is left to run."""
 
+# Release 0.1.0 began an agent with a `response_format` here, and a saved thread may still have it due.
+_FORMER_ENTRY = "clear_response.before_agent"
 _TARGETS = ("model", "tools", "end", "model_request", END)
 # From a hook to its router, which runs next in the same context. A state key would be saved and shown.
 _JUMP: ContextVar[str | None] = ContextVar("sharedgraph_jump", default=None)
@@ -64,6 +67,9 @@ class Layout:
     ) -> None:
         nodes = {"model": model, "tools": tools}
         nodes.update({name: _HookNode(hook) for name, hook in self._hooks.items()})
+        for name in nodes.keys() - {"tools"}:
+            if self._next_reviewer(name):
+                nodes[name] = _BeforeReview(nodes[name], name)
         if run_defaults:
             nodes[self.entry] = _EntryNode(nodes[self.entry], run_defaults)
         for name, node in nodes.items():
@@ -73,6 +79,9 @@ class Layout:
                 self._route(builder, source, _always(target), [target])
             else:
                 builder.add_edge(source, target)
+        if self._structured:
+            builder.add_node(_FORMER_ENTRY, _no_update, destinations=[_FORMER_ENTRY], metadata={HIDDEN: True})
+            builder.add_edge(_FORMER_ENTRY, self.entry)
         start = self._turn[0]
         end = self._closing[0]
         after_reply = ["tools", end]
@@ -153,6 +162,10 @@ def has_direct_result(messages: Sequence[Any], direct: Collection[str], latest: 
     return any(result.tool_call_id in ids and result.status == "success" for result in results[:latest])
 
 
+def _no_update(state: Any) -> None:
+    return None
+
+
 def _always(target: str) -> Callable[[Any], str]:
     return lambda state: target
 
@@ -175,6 +188,29 @@ class _HookNode(Native):
         return update
 
 
+class _BeforeReview(Native):
+    """A node whose `Command` must not start the tools, as their calls have yet to be reviewed."""
+
+    def __init__(self, node: Native, name: str) -> None:
+        self._node = node
+        self._name = name
+
+    async def run_in(self, context: NodeContext, state: Any) -> Any:
+        result = await self._node.run_in(context, state)
+        for part in _listed(result):
+            goto = part.goto if isinstance(part, Command) and part.graph is None else part
+            if any(getattr(target, "node", target) == "tools" for target in _listed(goto)):
+                raise InvalidUpdateError(
+                    f'Node "{self._name}" would send calls to "tools" before they are reviewed. '
+                    'Leave out the goto, or use {"jump_to": "tools"}.'
+                )
+        return result
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, (list, tuple)) else [value]
+
+
 class _EntryNode(Native):
     """An agent's first node, which also resets the keys that belong to one run.
 
@@ -195,7 +231,7 @@ class _EntryNode(Native):
         else:
             vars(state).update(resets)
         result = await self._node.run_in(context, state)
-        parts = result if isinstance(result, list) else [result]
+        parts = _listed(result)
         for part in parts:
             for name in update_of(part):
                 resets.pop(name, None)

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from sharedgraph.control import END, START
 from sharedgraph.program.model import Program
 
+HIDDEN = "sharedgraph:hidden"
+"""In a node's metadata, it leaves out a node to which nothing leads."""
+
 
 class Edge(NamedTuple):
     source: str
@@ -21,8 +24,9 @@ class Drawing:
     def __init__(self, program: Program, xray: bool | int) -> None:
         self._program = program
         self._xray = xray
-        self.nodes = [*program.nodes, END]
-        self.edges = list(dict.fromkeys(_edges(program)))
+        hidden = {name for name, node in program.nodes.items() if node.metadata and node.metadata.get(HIDDEN)}
+        self.nodes = [name for name in (*program.nodes, END) if name not in hidden]
+        self.edges = [edge for edge in dict.fromkeys(_edges(program)) if edge.source not in hidden]
 
     def draw_mermaid(self) -> str:
         """Mermaid source. Dotted arrows are conditional, and each shared key is a cylinder."""

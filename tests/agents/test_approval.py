@@ -7,6 +7,7 @@ from sharedgraph import (
     Command,
     ConfigError,
     HumanInTheLoopMiddleware,
+    InvalidUpdateError,
     MemorySaver,
     MessagesState,
     ResumeError,
@@ -134,6 +135,16 @@ def test_a_jump_to_the_tools_does_not_pass_the_review(till, hook, given):
     hurry = AgentMiddleware(**{hook: lambda state, runtime: {"jump_to": "tools"}})
     state = till.agent(PAY, others=[hurry]).invoke({"messages": ["hi", *given]}, thread())
     assert (len(state["__interrupt__"]), till.paid) == (1, [])
+
+
+def test_a_command_cannot_pass_the_review(till):
+    def hurry(request, handler):
+        handler(request)
+        return Command(goto="tools")
+
+    with pytest.raises(InvalidUpdateError, match="before they are reviewed"):
+        till.agent(PAY, others=[AgentMiddleware(wrap_model_call=hurry)]).invoke(HI, thread())
+    assert till.paid == []
 
 
 def test_new_input_in_place_of_an_answer_runs_nothing(till):

@@ -57,7 +57,9 @@ class ModelCallLimitMiddleware(AgentMiddleware):
         _check(thread_limit, run_limit, exit_behavior, ("end", "error"))
         self._limits = {"thread": thread_limit, "run": run_limit}
         self._exit_behavior = exit_behavior
-        self.run_defaults = {"runModelCallCount": 0}
+        if run_limit is not None:
+            # `after_agent` resets it too, but a run that is stopped or that fails does not get there.
+            self.run_defaults = {"runModelCallCount": 0}
 
     @native
     @hook_config(can_jump_to=[END])
@@ -107,7 +109,8 @@ class ToolCallLimitMiddleware(AgentMiddleware):
         self._tool = tool_name
         self._limits = {"thread": thread_limit, "run": run_limit}
         self._exit_behavior = exit_behavior
-        self.run_defaults = {"runToolCallCount": {}}
+        if run_limit is not None:
+            self.run_defaults = {"runToolCallCount": {}}
 
     @property
     def name(self) -> str:

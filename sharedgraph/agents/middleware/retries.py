@@ -71,7 +71,8 @@ class _Retrying(AgentMiddleware):
                     raise
                 if attempts >= self._policy.max_attempts or not self._policy.covers(error):
                     if self._on_failure == "error":
-                        for_caller(error)
+                        if isinstance(request, ToolCallRequest):
+                            for_caller(error)
                         raise
                     _log.warning("%s gave up, and the agent goes on.", type(self).__name__, exc_info=error)
                     text = self._on_failure(error) if callable(self._on_failure) else None

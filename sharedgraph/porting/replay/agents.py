@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sharedgraph.messages import BaseMessage
 from sharedgraph.program.model import Program
 
 _JUMP = "jumpTo"
@@ -14,6 +15,11 @@ def without_jump(values: Mapping[str, Any], program: Program) -> Mapping[str, An
     if any(name.endswith(_HOOKS) for name in program.nodes) and "jump_to" not in program.keys:
         return {key: value for key, value in values.items() if key != _JUMP}
     return values
+
+
+def is_cleared(message: BaseMessage) -> bool:
+    """Whether JS's context editing has replaced this message in the state. The port's state keeps it."""
+    return "context_editing" in vars(message).get("response_metadata", ())
 
 
 def is_hook(node: str) -> bool:

@@ -12,8 +12,10 @@ from sharedgraph.errors import InvalidMessageError
 from sharedgraph.messages import BaseMessage, to_message
 from sharedgraph.models.media import blocks_of, media_url
 from sharedgraph.porting.renames import Renames
+from sharedgraph.porting.replay.agents import is_cleared
 from sharedgraph.porting.replay.fresh import UUID, Fresh
 from sharedgraph.porting.stringify import as_js, json_stringify
+from sharedgraph.porting.wording import is_same_wording
 from sharedgraph.project.translation import Kind
 from sharedgraph.state.reducers import Overwrite
 
@@ -74,6 +76,8 @@ class Matcher:
             python = {"__overwrite__": python.value} if isinstance(python, Overwrite) else as_js(python)
         if isinstance(js, str) and isinstance(python, str):
             parting = js != python and self.fresh.parting(js, python)
+            if parting and is_same_wording(js, python):
+                return None
             return self.mismatch(path, js, python, parting) if parting else None
         if isinstance(js, dict) and isinstance(python, dict):
             return self._dicts(path, as_js(js), python, exact, kind)
@@ -142,6 +146,8 @@ class Matcher:
             return self.mismatch(path, js, python)
         if left.type != right.type:
             return self.mismatch(path, left, right)
+        if not exact and is_cleared(left):
+            return None
         ours = _compared(left, exact)
         theirs = _compared(right, exact)
         if left.type == "tool" and not (left.name and right.name):

@@ -54,6 +54,10 @@ class StandInCalls(Instrument):
             for each in reply.tool_calls:
                 if each["name"] == answer["name"]:
                     each["name"] = call.output_schema["name"]
+        for js_tool, name in _union_tools(request, call):
+            for each in reply.tool_calls:
+                if each["name"] == js_tool["name"]:
+                    each["name"] = name
         call.reply = reply
         yield
 
@@ -69,6 +73,9 @@ class StandInCalls(Instrument):
         if request.tools is not None:
             js["tools"] = _by_name([tool for tool in request.tools if tool is not answer])
             python["tools"] = _by_name([tool for tool in call.tools if tool != call.output_schema])
+            for js_tool, name in _union_tools(request, call):
+                described = python["tools"][name]["description"]
+                js["tools"][name] = {**js["tools"].pop(js_tool["name"]), "description": described}
         if request.tools and not call.output_schema:
             js["tool_choice"] = _choice(request.tool_choice, request.tools)
             python["tool_choice"] = _choice(call.options.get("tool_choice"), request.tools)
@@ -191,6 +198,11 @@ def _answer_tool(request: trace.Request, call: ModelCall) -> dict[str, Any] | No
         tool for tool in request.tools or () if "parameters" in tool and tool.get("name") not in offered
     ]
     return others[0] if len(others) == 1 else None
+
+
+def _union_tools(request: trace.Request, call: ModelCall) -> Iterator[tuple[dict[str, Any], str]]:
+    """JS's tool for each schema of a union, with the port's name for it. Both offer those last, in order."""
+    return zip(reversed(request.tools or []), reversed(call.output_tools), strict=False)
 
 
 def _choice(choice: Any, tools: list[dict[str, Any]]) -> Any:

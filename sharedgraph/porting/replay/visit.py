@@ -15,6 +15,7 @@ from sharedgraph.porting.replay.agents import restates, without_jump
 from sharedgraph.porting.replay.matching import MISSING, Mismatch
 from sharedgraph.porting.replay.pending import Pending
 from sharedgraph.porting.replay.walk import Walk, compare_errors
+from sharedgraph.state.reducers import add_messages
 
 
 class Visit:
@@ -133,8 +134,8 @@ class Visit:
             if program.keys[key].holds_messages and key in js and ours is not MISSING:
                 theirs = _as_messages(theirs)
                 ours = _as_messages(ours)
-                if restates(self.record.node) and len(theirs) == len(before.get(key, ())) + len(ours):
-                    ours = [*before.get(key, ()), *ours]
+                if restates(self.record.node) and len(theirs) > len(ours):
+                    ours = add_messages(before.get(key, []), ours)
             yield self.matcher.compare(f"update.{key}", theirs, ours)
 
     def _route(self) -> list[str]:
