@@ -13,7 +13,7 @@ from sharedgraph.runs.failures import DeliveryError, pack_error
 from sharedgraph.runs.following import Follower
 from sharedgraph.runs.graph_call import Graph, checked_call, is_bare_answer, open_interrupts, stream_mode_of
 from sharedgraph.runs.rollback import roll_back
-from sharedgraph.scope import id_text
+from sharedgraph.scope import id_text, user_of
 from sharedgraph.state.reducers import new_id
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.sql.database import slot
@@ -47,14 +47,15 @@ class Runs:
         strategy: Strategy = "enqueue",
         delay: float = 0,
         longest_queue: float = inf,
+        user: str | None = None,
         **kept: Any,
     ) -> RunRecord:
         """Record a run of the graph that runners know by `name`. The caller then wakes a worker.
 
         `config` is that of `stream`, with any `context` and `stream_mode` in it. `kept` are further fields
         of `Submission`. The `strategy` says what happens to the thread's unfinished runs: wait for them
-        ("enqueue") if they are fewer than `longest_queue`,
-        raise `ThreadBusyError` ("reject"), or cancel them ("interrupt" or "rollback").
+        ("enqueue"), raise `ThreadBusyError` ("reject"), or cancel them ("interrupt" or "rollback").
+        No run waits behind `longest_queue` others. `user` is the submitter, if a server knows who that is.
         """
         if strategy not in get_args(Strategy):
             raise ConfigError(f"The strategy is one of {', '.join(get_args(Strategy))}, not {strategy!r}.")
@@ -68,6 +69,8 @@ class Runs:
         owner = self.saver.owner(thread_id)
         call.check_owner(owner)
         scope = call.scope(owner)
+        if user is not None and user_of(scope) is None:  # The graph gives its threads to no user.
+            scope["user_id"] = user
         interrupts = open_interrupts(self.saver, thread_id) if is_bare_answer(input) else None
         request = encode([*Request(input, given, interrupts)], "the input, config or context")
 

@@ -76,8 +76,7 @@ class Caller:
 
     def owns_run(self, record: RunRecord) -> bool:
         """Whether a run on the caller's thread is theirs. The thread may have had another owner."""
-        submitter = record.submission.details.get("user") or user_of(record.submission.scope)
-        return self.identity is None or submitter in (None, self.identity)
+        return self.identity is None or user_of(record.submission.scope) in (None, self.identity)
 
     def owns_assistant(self, assistant: Assistant) -> bool:
         return self.identity is None or assistant.user == self.identity

@@ -82,10 +82,10 @@ def _trusted(
     context = _without_reserved(given["context"])
     schema = program.context_schema if program else None
     names = _field_names(schema)
-    if is_dataclass(schema):  # It would refuse the keys that a front end sends to any graph.
-        context = {key: value for key, value in context.items() if key in names}
     caller.trust(context, names)
     context.update({key: value for key, value in ids.items() if key in names or key in given["context"]})
+    if is_dataclass(schema):  # It would refuse the keys that a front end sends to any graph.
+        context = {key: value for key, value in context.items() if key in names}
     if is_model(schema):
         _follow_aliases(schema, context, {*caller.scope, *ids})
     return {"configurable": configurable, "context": context or None}

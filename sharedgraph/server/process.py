@@ -16,6 +16,7 @@ from sharedgraph.server.guards import is_loopback
 
 _BACKLOG = 2048
 _LAST_REQUESTS_SECONDS = 2
+_KEEP_ALIVE_SECONDS = 75  # Longer than a load balancer's 60, which would otherwise use a closed connection.
 
 
 class _Uvicorn(uvicorn.Server):
@@ -67,6 +68,7 @@ def serve(path: str, host: str, port: int, options: dict[str, Any]) -> None:
             access_log=False,
             server_header=False,
             backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS,
         )
         _Uvicorn(config).run([listener])

@@ -24,7 +24,6 @@ class Details(TypedDict):
     """What the server keeps in a run's record. It outlives the run."""
 
     assistant_id: str
-    user: str | None
     stream_mode: list[str]  # Those of its own stream, by their names on the wire.
     stream_subgraphs: bool
     thread_events: bool  # Whether its thread's stream gets all of it, or only its start and its end.

@@ -48,7 +48,6 @@ async def submit(
 
     details: Details = {
         "assistant_id": assistant.id,
-        "user": request.caller.identity,
         "stream_mode": list(body.stream_mode or ["values"]),
         "stream_subgraphs": body.stream_subgraphs,
         "thread_events": thread_events,
@@ -62,6 +61,7 @@ async def submit(
         strategy=body.multitask_strategy,
         delay=body.after_seconds,
         longest_queue=LONGEST_QUEUE,
+        user=request.caller.identity,
         id=ids["run_id"],
         metadata=body.metadata,
         details=details,

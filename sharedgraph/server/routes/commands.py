@@ -6,6 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from sharedgraph.runs.graph_call import open_interrupts
 from sharedgraph.server.access import Filter
 from sharedgraph.server.bodies import Json, Respond, RunCreate, Subscription, ThreadCommand
 from sharedgraph.server.errors import as_refusal
@@ -25,14 +26,14 @@ async def command(request: ApiRequest) -> Any:
     thread_id = request.path["thread_id"]
     try:
         if body.method == "run.start":
-            fields = {**body.params, "if_not_exists": "create"}
+            run = await _as_run(request, body.params)
         elif body.method == "input.respond":
-            fields = await _as_resume(request, body.params)
+            run = await _as_resume(request, body.params)
         else:
             error = "not_supported" if body.method.partition(".")[0] in _UNSUPPORTED else "unknown_command"
             return _failure(body, error, "This server takes the commands run.start and input.respond.")
         last_event = await request.blocking(request.service.saver.runs.last_event, thread_id)
-        record = await submit(request, thread_id, checked(RunCreate, fields), thread_events=True)
+        record = await submit(request, thread_id, run, thread_events=True)
     except Exception as error:
         refusal = as_refusal(error)
         return _failure(body, _ERRORS.get(refusal.status_code, "unknown_error"), refusal.detail)
@@ -49,16 +50,33 @@ def _failure(body: ThreadCommand, error: str, message: str) -> Json:
     return {"type": "error", "id": body.id, "error": error, "message": message}
 
 
-async def _as_resume(request: ApiRequest, params: Json) -> Json:
+async def _as_run(request: ApiRequest, params: Json) -> RunCreate:
+    """As on LangGraph's JS server, input to a thread that waits at an interrupt is its answer."""
+    strategy = params.get("multitaskStrategy")  # The JS SDK's spelling.
+    run = checked(RunCreate, {"multitask_strategy": strategy, **params, "if_not_exists": "create"})
+    saver = request.service.saver
+    thread_id = request.path["thread_id"]
+
+    def is_asking() -> bool:
+        return len(open_interrupts(saver, thread_id)) > 1 and saver.runs.head(thread_id) is None
+
+    is_fork = "checkpoint_id" in run.config.configurable
+    if run.input is not None and not is_fork and await request.blocking(is_asking):
+        run.command = {"resume": run.input}
+    return run
+
+
+async def _as_resume(request: ApiRequest, params: Json) -> RunCreate:
     body = checked(Respond, {"responses": [params], **params})
     assistant = await assistant_of(request, await find_thread(request, "read"))
     resume = {answer.interrupt_id: answer.response for answer in body.responses}
-    return {
+    fields = {
         "assistant_id": assistant.id,
         "command": {"resume": resume, "update": body.update, "goto": body.goto},
         "config": params.get("config"),
         "metadata": params.get("metadata"),
     }
+    return checked(RunCreate, fields)
 
 
 async def events(request: ApiRequest) -> Response:
