@@ -38,6 +38,7 @@ def create_agent(
     thread_owner: Sequence[str] | None = None,
     unknown_keys: Literal["raise", "drop"] = "raise",
     busy_timeout: float | None = None,
+    debug: bool = False,
     name: str | None = None,
 ) -> CompiledStateGraph[Any, dict[str, Any]]:
     """A graph that calls `model`, runs the tools it asks for, and repeats until it asks for none.
@@ -81,8 +82,11 @@ def create_agent(
         thread_owner=thread_owner,
         unknown_keys=unknown_keys,
         busy_timeout=busy_timeout,
+        debug=debug,
         name=name or "agent",
     )
+    if name:
+        graph = graph.with_config(metadata={"lc_agent_name": name})  # A front end reads it from the streams.
     if hook_steps := layout.hook_steps(_MODEL_CALLS):
         return graph.with_config(recursion_limit=_STEPS + hook_steps)
     return graph

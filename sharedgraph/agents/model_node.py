@@ -64,8 +64,7 @@ class ModelNode(Native):
         prompt = self._prompt
         if callable(prompt):
             prompt = await call_user(host, "The system_prompt function", prompt, state)
-        # The one copy of the conversation, which the prompt function, the hooks and the model share.
-        messages: Any = state["messages"] if isinstance(state, Mapping) else state.messages
+        messages = copy_of_messages(state)
         if self._hooks:
             history: Any = to_messages(list(messages))
             tools = list(self._tools)
@@ -177,6 +176,11 @@ async def whole_turn(
 
 async def structured_reply(host: Host, model: StructuredModel[Any], messages: list[Any]) -> Any:
     return await model.ainvoke(messages) if host.is_async else model.invoke(messages)
+
+
+def copy_of_messages(state: Any) -> Any:
+    """The node's one copy of the conversation, which a prompt function, the hooks and the model share."""
+    return state["messages"] if isinstance(state, dict) else state.messages
 
 
 def with_prompt(prompt: Any, messages: Sequence[Any]) -> list[Any]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from sharedgraph.agents.model_node import structured_reply, whole_turn, with_prompt
+from sharedgraph.agents.model_node import copy_of_messages, structured_reply, whole_turn, with_prompt
 from sharedgraph.agents.state import AgentState, agent_builder, with_keys
-from sharedgraph.agents.tool_node import ToolNode, latest_turn, messages_in, open_calls, value_in
+from sharedgraph.agents.tool_node import ToolNode, latest_turn, messages_in, open_calls, set_value, value_in
 from sharedgraph.agents.wiring import has_direct_result
 from sharedgraph.concurrency.host import call_user
 from sharedgraph.control import END, START
@@ -48,6 +48,7 @@ def create_react_agent(
     thread_owner: Sequence[str] | None = None,
     unknown_keys: Literal["raise", "drop"] = "raise",
     busy_timeout: float | None = None,
+    debug: bool = False,
     name: str | None = None,
 ) -> CompiledStateGraph[Any, dict[str, Any]]:
     """The loop of `create_agent`, with the nodes "agent" and "tools" and two hooks in place of middleware.
@@ -114,6 +115,7 @@ def create_react_agent(
         thread_owner=thread_owner,
         unknown_keys=unknown_keys,
         busy_timeout=busy_timeout,
+        debug=debug,
         name=name or "agent",
     )
 
@@ -149,13 +151,12 @@ class _AgentNode(Native):
 
     async def run_in(self, context: NodeContext, state: Any) -> Any:
         model = await self._models.get(context, state)
-        fields = state if isinstance(state, dict) else vars(state)
-        if value_in(state, _MODEL_INPUT):
-            fields["messages"] = fields[_MODEL_INPUT]
+        if chosen := value_in(state, _MODEL_INPUT):
+            set_value(state, "messages", copy_value(chosen))
         if self._make_input:
             messages = to_messages(await context.call(self._make_input, state))
         else:
-            messages = with_prompt(self._prompt, fields["messages"])
+            messages = with_prompt(self._prompt, copy_of_messages(state))
         replies = await whole_turn(context.host, model, messages, {})
         for reply in replies:
             reply.name = self._name
@@ -173,5 +174,5 @@ class _StructuredNode(Native):
 
     async def run_in(self, context: NodeContext, state: Any) -> Any:
         model = (await self._models.get(context, state)).with_structured_output(self._schema)
-        messages = with_prompt(self._prompt, copy_value(messages_in(state)))
+        messages = with_prompt(self._prompt, copy_of_messages(state))
         return {"structured_response": await structured_reply(context.host, model, messages)}

@@ -289,6 +289,14 @@ def value_in(state: Any, key: str) -> Any:
     return peek(state, key) if isinstance(state, (dict, Mapping)) else getattr(state, key, None)
 
 
+def set_value(state: Any, key: str, value: Any) -> None:
+    """Change a node's own view of the state, of any kind."""
+    if isinstance(state, dict):
+        state[key] = value
+    else:
+        object.__setattr__(state, key, value)
+
+
 def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
     """The conversation, to be read only: it may be the state's own."""
     if isinstance(state, list):

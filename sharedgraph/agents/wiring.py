@@ -13,7 +13,7 @@ from typing import Any
 
 from sharedgraph.agents.middleware.base import AgentMiddleware
 from sharedgraph.agents.middleware.hooks import Hook, hooks_named
-from sharedgraph.agents.tool_node import latest_turn, messages_in, open_calls, update_of, value_in
+from sharedgraph.agents.tool_node import latest_turn, messages_in, open_calls, set_value, update_of, value_in
 from sharedgraph.control import END, START, Command
 from sharedgraph.engine import NodeContext
 from sharedgraph.errors import InvalidGraphError, InvalidUpdateError
@@ -226,10 +226,8 @@ class _EntryNode(Native):
             return await self._node.run_in(context, state)
         stale = [name for name, value in self._defaults.items() if value_in(state, name) not in (None, value)]
         resets = {name: copy_value(self._defaults[name]) for name in stale}
-        if isinstance(state, dict):
-            state.update(resets)
-        else:
-            vars(state).update(resets)
+        for name, value in resets.items():
+            set_value(state, name, value)
         result = await self._node.run_in(context, state)
         parts = _listed(result)
         for part in parts:

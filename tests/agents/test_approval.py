@@ -107,6 +107,9 @@ def test_each_call_may_ask_by_itself(through, till):
     agent = through(till.agent(PAY, LOOK, PAY, mode="per_call"))
     first, second = agent.invoke(HI, thread())["__interrupt__"]
     assert [each.value["tool_call_id"] for each in (first, second)] == ["c0", "c2"]
+    forms = [form["properties"] for form in first.response_schema["oneOf"]]
+    assert [form["type"]["const"] for form in forms] == ["approve", "edit", "reject", "respond"]
+    assert forms[1]["edited_action"]["properties"]["args"]["required"] == ["euros"]
     edit = {"type": "edit", "edited_action": EDIT["editedAction"]}
     with pytest.raises(ResumeError):
         agent.invoke(Command(resume={first.id: edit, second.id: "yes"}), thread())

@@ -115,6 +115,23 @@ def test_a_state_class_may_have_private_keys():
     assert agent.get_state(thread()).values["secret"] == "kept"
 
 
+def test_new_input_clears_the_answer_in_a_state_class():
+    @dataclass(slots=True)
+    class State:
+        messages: Annotated[list, add_messages]
+        structured_response: Total | None = None
+
+    model = ScriptedModel([calls(("Total", {"value": 3})), calls(ADD)])
+    tools = [tool(add.func, return_direct=True)]
+    agent = create_agent(model, tools, state_schema=State, response_format=Total, checkpointer=MemorySaver())
+    assert [agent.invoke(HI, thread())["structured_response"] for _ in "12"] == [Total(value=3), None]
+
+
+def test_the_streams_name_the_agent():
+    chunks = create_agent(ScriptedModel(["a"]), name="clerk").stream(HI, stream_mode="messages")
+    assert [metadata["lc_agent_name"] for _, metadata in chunks] == ["clerk"]
+
+
 def test_a_wrapper_adds_commands_and_only_those_of_the_last_try_count(through):
     @wrap_model_call
     def twice(request, handler):
@@ -215,7 +232,7 @@ def test_a_react_agent_has_hooks_and_a_last_call_for_the_answer(backend, through
 
 
 def test_a_react_agent_picks_its_model_and_its_input_at_run_time(through):
-    @dataclass
+    @dataclass(slots=True)
     class State:
         messages: Annotated[list, add_messages] = field(default_factory=list)
 

@@ -129,7 +129,8 @@ class HumanInTheLoopMiddleware(AgentMiddleware):
             return await handler(host, request)
         action = await self._action(context, call, request.state)
         question = {"type": "tool_approval", "tool_call_id": call["id"], **action}
-        decision = _ask(context, question, lambda answer: self._read_decision(answer, call))
+        schema = _decision_schema(self._rules[call["name"]]["allowed_decisions"], request)
+        decision = _ask(context, question, lambda answer: self._read_decision(answer, call), schema)
         if decision["type"] == "approve":
             return await handler(host, request)
         if decision["type"] != "edit":
@@ -254,13 +255,38 @@ def _spelling(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
-def _ask(context: NodeContext, question: Any, read: Callable[[Any], Any]) -> Any:
-    answer = context.interrupt(question)
+def _ask(context: NodeContext, question: Any, read: Callable[[Any], Any], schema: Any = None) -> Any:
+    answer = context.interrupt(question, schema)
     try:
         return read(answer)
     except ResumeError:
         context.refuse_answer()
         raise
+
+
+def _decision_schema(allowed: Sequence[DecisionType], request: ToolCallRequest) -> dict[str, Any]:
+    """The `response_schema` of one call's interrupt, from which a front end can make its form."""
+
+    def record(fields: dict[str, Any], optional: str = "") -> dict[str, Any]:
+        return {
+            "type": "object",
+            "properties": fields,
+            "required": [key for key in fields if key != optional],
+        }
+
+    def exactly(text: str) -> dict[str, str]:
+        return {"type": "string", "const": text}
+
+    args = dict(request.tool.tool_call_schema) if request.tool else {"type": "object"}
+    definitions = {"$defs": args.pop("$defs")} if "$defs" in args else {}
+    edit = record({"name": exactly(request.tool_call["name"]), "args": args})
+    forms = {
+        "approve": record({"type": exactly("approve")}),
+        "edit": record({"type": exactly("edit"), "edited_action": edit}),
+        "reject": record({"type": exactly("reject"), "message": {"type": "string"}}, optional="message"),
+        "respond": record({"type": exactly("respond"), "message": {"type": "string"}}),
+    }
+    return {"oneOf": [forms[kind] for kind in allowed], **definitions}
 
 
 def _edit_in(decision: Decision) -> Any:
