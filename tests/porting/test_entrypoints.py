@@ -3,6 +3,7 @@
 import pytest
 
 from sharedgraph import MemorySaver, assert_replays, entrypoint, interrupt, replay, task
+from sharedgraph.cli import main
 from tests.porting.test_scenarios import State, model, where
 from tests.support import chain
 
@@ -80,3 +81,9 @@ def test_a_node_that_calls_a_task_and_an_entrypoint(recorded):
     inner = entrypoint(name="inner")(lambda text: double(text).result())
     outer = "outer", lambda state: {"log": [double(state["text"]).result(), inner.invoke("b")]}
     assert assert_replays(trace, chain(State, outer)).nodes == 2
+
+
+def test_scaffold_says_that_it_writes_no_entrypoint(recorded, tmp_path, capsys):
+    trace = recorded('await lg.entrypoint("add", (number) => number + 1).invoke(1);')
+    assert main(["scaffold", str(trace), "-o", str(tmp_path / "port")]) == 2
+    assert "has only entrypoints" in capsys.readouterr().err

@@ -63,12 +63,14 @@ class Fresh:
 
     def begin(self, clock: Clock) -> None:
         """The replay of a run starts now."""
-        self._clock, self._started = clock, time.time()
+        self._clock = clock
+        self._started = time.time()
 
     def pair(self, js: str, python: str) -> None:
         if js not in self._to_python:
             self.paired.append(js)
-        self._to_python[js], self._to_js[python] = python, js
+        self._to_python[js] = python
+        self._to_js[python] = js
 
     def unpair_after(self, count: int) -> None:
         while len(self.paired) > count:
@@ -133,7 +135,10 @@ class Fresh:
             return False  # Seconds in place of milliseconds.
         if bool(_ZONE.search(js)) != bool(_ZONE.search(python)):
             return False  # The two would agree only on a machine that keeps UTC.
-        was, is_, now, clock = seconds_of(js), seconds_of(python), time.time(), self._clock
+        was = seconds_of(js)
+        is_ = seconds_of(python)
+        now = time.time()
+        clock = self._clock
         if was == is_ or (clock.launched - _SLACK <= was <= clock.ended and is_recent(is_)):
             return True
         # Such as "in an hour": it lies as far from the replay as it did from the recording.

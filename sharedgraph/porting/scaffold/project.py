@@ -132,7 +132,11 @@ def _read(trace: Path) -> Evidence:
         raise TraceError(f"{trace} {cause}. Name a trace that `sharedgraph record` wrote.")
     if not trace.stat().st_size:
         raise TraceError(f"{trace} is empty. Make a trace with `sharedgraph record`.")
-    evidence = Evidence(read_trace(trace))
+    recorded = read_trace(trace)
+    calls = [call for call in recorded if not call.graph.is_entrypoint]
+    if recorded and not calls:
+        raise TraceError(f"{trace} has only entrypoints. Port those by hand, and check them with replay.")
+    evidence = Evidence(calls)
     if not evidence.graphs:
         raise TraceError(f"{trace} has no run of a graph. Record the app while it runs one.")
     return evidence
