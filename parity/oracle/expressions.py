@@ -27,6 +27,7 @@ def evaluate(expr: Json, env: Mapping[str, Any]) -> Any:
         "cfg": lambda: env["config"]["configurable"].get(a[0]),
         "child": lambda: env["child"].get(a[0]),
         "answers": lambda: list(env["answers"]),
+        "failure": lambda: env["failure"].node,
         "index": lambda: env["index"],
         "list": lambda: [v(x) for x in a],
         "join": lambda: [item for x in a for item in v(x)],

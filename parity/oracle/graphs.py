@@ -44,12 +44,15 @@ class Rig:
             "sum": Annotated[int, operator.add],
             "messages": Annotated[list, self._lib.add_messages],
             "last": Any,
+            "untracked": Annotated[Any, self._lib.UntrackedValue],
         }[kind]
 
     def _build(self, spec: Spec, prefix: str, options: Mapping[str, Any] | None = None) -> Any:
         channels = spec["channels"]
         sides = {f"{s}_schema": self._schema(channels, spec[s]) for s in ("input", "output") if spec.get(s)}
         builder = self._lib.StateGraph(self._schema(channels, spec.get("state")), **sides)
+        if "defaults" in spec:
+            builder.set_node_defaults(**self._policies(spec["defaults"]))
         sequence = dict.fromkeys(spec.get("sequence", ()))
         for node in spec["nodes"]:
             name, path = node["name"], prefix + node["name"]
@@ -73,10 +76,7 @@ class Rig:
         options: dict[str, Any] = {"defer": node.get("defer", False)}
         if "ends" in node:
             options["destinations"] = tuple(node["ends"])
-        if "attempts" in node:
-            options["retry_policy"] = self._lib.RetryPolicy(
-                max_attempts=node["attempts"], initial_interval=0.001, backoff_factor=1, jitter=False
-            )
+        options.update(self._policies(node))
         if "cache" in node:
             key = node["cache"]["key"]
             keyed = {"key_func": lambda state: evaluate(key, {"state": state})} if key else {}
@@ -86,6 +86,27 @@ class Rig:
         if node.get("listed"):
             options["subgraphs"] = children
         return options
+
+    def _policies(self, node: Spec) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        if "attempts" in node:
+            options["retry_policy"] = self._lib.RetryPolicy(
+                max_attempts=node["attempts"], initial_interval=0.001, backoff_factor=1, jitter=False
+            )
+        if "timeout" in node:
+            options["timeout"] = 0.002
+        if "handler" in node:
+            options["error_handler"] = self._handler(node["handler"])
+        return options
+
+    def _handler(self, handler: Spec) -> Callable[..., Any]:
+        def handle(state: Any, error: self._lib.NodeError) -> Any:  # type: ignore[name-defined]
+            self.saw.append([f"{error.node}!", plain(state)])
+            env = {"lib": self._lib, "state": state, "failure": error}
+            env["answers"] = [self._lib.interrupt(evaluate(expr, env)) for expr in handler.get("asks", ())]
+            return evaluate(handler["returns"], env)
+
+        return handle
 
     def _router(self, branch: Spec, prefix: str) -> Callable[[Any], Any]:
         def route(state: Any) -> Any:
@@ -100,11 +121,18 @@ class Rig:
         lib, runtime, fails = self._lib, self._runtime, node.get("fails")
 
         async def body(state: Any, config):  # type: ignore[no-untyped-def]  # Each library has its own type.
+            if "timeout" in node:
+                return await runtime.sleep(0.01)
             self.saw.append([path, plain(state)])
+            if "drains" in node:
+                lib.get_runtime().control.request_drain()
             env = {"lib": lib, "state": state, "config": config, "answers": []}
             for expr in node.get("emits", ()):
                 lib.get_stream_writer()(evaluate(expr, env))
-            env["answers"] = [lib.interrupt(evaluate(expr, env)) for expr in node.get("asks", ())]
+            env["answers"] = [
+                lib.interrupt(evaluate(expr, env), response_schema=node.get("schema"))
+                for expr in node.get("asks", ())
+            ]
             if fails and not fails.get("late"):
                 await self._fail_as_planned(fails, path, env)
             for child in children * (2 if node.get("twice") else 1):

@@ -26,7 +26,7 @@ class Notation:
         return self._number("checkpoint", config["configurable"].get("checkpoint_id") if config else None)
 
     def _interrupts(self, found: Iterable[Any]) -> list[Spec]:
-        items = sorted(({"value": plain(i.value), "id": i.id} for i in found), key=_question)
+        items = sorted(map(_interrupt, found), key=_question)
         if self._old:
             return [{"value": item["value"]} for item in items]
         self._unnumbered += items
@@ -57,6 +57,9 @@ class Notation:
                 return self.values(body)
             case "updates":
                 return {node: empty_to_null(update) for node, update in self.values(body).items()}
+            case "messages":
+                message, metadata = body
+                return [plain(message), metadata["langgraph_node"], metadata["langgraph_step"]]
             case "tasks":
                 error = {"error": body["error"] is not None} if "error" in body else {}
                 interrupts = self._interrupts(body["interrupts"])
@@ -95,6 +98,13 @@ class Notation:
         if not failed and hasattr(task.state, "tasks"):
             shown["state"] = self.snapshot(task.state)
         return shown
+
+
+def _interrupt(interrupt: Any) -> Spec:
+    shown = {"value": plain(interrupt.value), "id": interrupt.id}
+    if interrupt.response_schema:
+        shown["schema"] = interrupt.response_schema
+    return shown
 
 
 def _question(interrupt: Spec) -> str:

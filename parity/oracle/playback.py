@@ -10,7 +10,7 @@ from parity.oracle.notation import Notation
 from parity.oracle.runtime import Runtime
 from parity.oracle.values import Spec, canon, empty_to_null, plain
 
-_NAMED_ERRORS = ("Boom", "GraphRecursionError", "InvalidUpdateError")
+_NAMED_ERRORS = ("Boom", "GraphDrained", "GraphRecursionError", "InvalidUpdateError")
 # These point at a gap in the library, so they never pass for an error that JS raises on purpose.
 _GAPS = (AssertionError, AttributeError, ImportError, LookupError, NameError, NotImplementedError, TypeError)
 _CONFIG = {"limit": "recursion_limit", "concurrency": "max_concurrency", "metadata": "metadata"}
@@ -89,6 +89,16 @@ class Playback:
             case "update":
                 self._updated = await self._call("update_state", config, call["values"], call.get("as_node"))
                 out["result"] = notation.checkpoint(self._updated)
+            case "bulk":
+                steps = [[self._runtime.lib.StateUpdate(**each) for each in step] for step in call["steps"]]
+                out["result"] = notation.checkpoint(await self._call("bulk_update_state", config, steps))
+            case "describe":
+                described = self._rig.graph.get_graph(xray=call["xray"]).to_json()
+                out["result"] = {
+                    "nodes": sorted([node["id"] for node in described["nodes"]], key=canon),
+                    "edges": sorted(described["edges"], key=canon),
+                    "subgraphs": [name for name, _ in self._rig.graph.get_subgraphs(recurse=True)],
+                }
             case "peek":
                 await self._runtime.call(self._rig.peeker(), "invoke", {"total": 0}, config)
             case _:

@@ -10,6 +10,7 @@ export function evaluate(e, env) {
     case "cfg": return env.config.configurable[a[0]] ?? null;
     case "child": return env.child[a[0]] ?? null;
     case "answers": return [...env.answers];
+    case "failure": return env.failure.node;
     case "index": return env.index;
     case "list": return a.map(v);
     case "join": return a.flatMap(v);

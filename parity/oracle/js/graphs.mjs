@@ -41,6 +41,7 @@ export class Rig {
       if (kind === "list") return Annotation({ reducer: (a, b) => a.concat(b), default: () => [] });
       if (kind === "sum") return Annotation({ reducer: (a, b) => a + b, default: () => 0 });
       if (kind === "messages") return Annotation({ reducer: messagesStateReducer, default: () => [] });
+      if (kind === "untracked") return new this.lib.UntrackedValueChannel();
       return kind === "last" ? Annotation() : SharedValue.on(kind.shared);
     };
     const all = mapValues(channels, make);
@@ -53,6 +54,7 @@ export class Rig {
     const builder = new lib.StateGraph(spec.input || spec.output
       ? { stateSchema: root(spec.state), input: spec.input ? root(spec.input) : undefined, output: spec.output ? root(spec.output) : undefined }
       : root(spec.state));
+    if (spec.defaults) builder.setNodeDefaults(this.nodeOptions(spec.defaults));
     const sequence = [];
     for (const node of spec.nodes) {
       const path = prefix + node.name;
@@ -79,8 +81,20 @@ export class Rig {
       defer: node.defer,
       retryPolicy: node.attempts && { maxAttempts: node.attempts, initialInterval: 1, backoffFactor: 1, jitter: false, logWarning: false },
       cachePolicy: node.cache && (node.cache.key ? { keyFunc } : {}),
+      timeout: node.timeout && 2,
+      errorHandler: node.handler && this.handler(node.handler),
       input: node.input && root(node.input),
       subgraphs: node.listed && children,
+    };
+  }
+
+  handler({ asks = [], returns }) {
+    return async (state, failure, config) => {
+      await this.clock.wait(config);
+      this.saw.push([`${failure.node}!`, plain(state)]);
+      const env = { lib: this.lib, state, config, failure, answers: [] };
+      for (const e of asks) env.answers.push(this.ask(evaluate(e, env), env));
+      return evaluate(returns, env);
     };
   }
 
@@ -96,12 +110,14 @@ export class Rig {
       return child;
     }
     return async (state, config) => {
+      if (node.timeout) return new Promise((done) => setTimeout(done, 10));
       await clock.wait(config);
       this.saw.push([path, plain(state)]);
+      if (node.drains) config.control.requestDrain();
       const env = { lib, state, config, answers: [] };
       for (const e of node.emits ?? []) config.writer?.(evaluate(e, env));
       if (node.emits) await clock.wait(config);
-      for (const e of node.asks ?? []) env.answers.push(this.ask(evaluate(e, env), env));
+      for (const e of node.asks ?? []) env.answers.push(this.ask(evaluate(e, env), env, node.schema));
       if (!node.fails?.late) await this.failAsPlanned(node, path, env);
       for (const child of node.twice ? [children[0], children[0]] : children) {
         const given = evaluate(env.child ? node.then : node.passes, env);
@@ -123,10 +139,10 @@ export class Rig {
     return result;
   }
 
-  ask(question, { config, answers }) {
+  ask(question, { config, answers }, responseSchema) {
     const key = `${config.configurable.checkpoint_ns} ${answers.length}`;
     try {
-      const answer = this.lib.interrupt(question);
+      const answer = this.lib.interrupt(question, { responseSchema });
       if (!this.asked.has(key)) this.notes.add("answered_unasked");
       return answer;
     } catch (pause) {

@@ -25,7 +25,7 @@ export class Notation {
   }
 
   interrupts(list) {
-    const items = sortBy(list.map((i) => ({ value: plain(i.value), id: i.id })), (i) => i.value);
+    const items = sortBy(list.map((i) => ({ value: plain(i.value), id: i.id, ...(i.response_schema && { schema: i.response_schema }) })), (i) => i.value);
     if (this.old) return items.map(({ value }) => ({ value }));
     this.unnumbered.push(...items);
     return items;
@@ -53,6 +53,7 @@ export class Notation {
     switch (mode) {
       case "values": return this.values(body);
       case "updates": return mapValues(this.values(body), emptyToNull);
+      case "messages": return [plain(body[0]), body[1].langgraph_node, body[1].langgraph_step];
       case "tasks": return {
         ...plain(body),
         id: this.number(`task ${body.name}`, body.id),

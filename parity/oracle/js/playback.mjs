@@ -4,7 +4,7 @@ import { Rig } from "./graphs.mjs";
 import { Notation } from "./notation.mjs";
 import { canon, emptyToNull, sortBy } from "./values.mjs";
 
-const NAMED_ERRORS = ["Boom", "GraphRecursionError", "InvalidUpdateError"];
+const NAMED_ERRORS = ["Boom", "GraphDrained", "GraphRecursionError", "InvalidUpdateError"];
 const RUN_OPTIONS = {
   limit: "recursionLimit", durability: "durability", concurrency: "maxConcurrency",
   before: "interruptBefore", after: "interruptAfter",
@@ -78,6 +78,13 @@ class Playback {
       this.updated = await graph.updateState(config, structuredClone(call.values), call.as_node);
       delete rig.waiting[call.thread];
       out.result = notation.checkpoint(this.updated);
+    } else if (call.op === "bulk") {
+      const steps = structuredClone(call.steps).map((step) => ({ updates: step.map((u) => ({ values: u.values, asNode: u.as_node })) }));
+      out.result = notation.checkpoint(await graph.bulkUpdateState(config, steps));
+    } else if (call.op === "describe") {
+      const { nodes, edges } = (await graph.getGraphAsync({ xray: call.xray })).toJSON();
+      const subgraphs = [...graph.getSubgraphs(undefined, true)].map(([name]) => name);
+      out.result = { nodes: sortBy(nodes.map((n) => n.id)), edges: sortBy(edges), subgraphs };
     } else if (call.op === "peek") {
       await rig.peeker().invoke({ total: 0 }, config);
     } else {
@@ -136,7 +143,7 @@ class Playback {
       const out = await this.step({ ...how, ...where, ...start });
       // An answer that leads to no further question is always inspected, in case JS still lists it.
       if (inspect || (open.length && !this.rig.waiting[thread].length)) await this.step({ op: "state", ...where });
-      if (out.error && out.error !== "Boom") return;
+      if (out.error && !["Boom", "GraphDrained"].includes(out.error)) return;
     }
   }
 }

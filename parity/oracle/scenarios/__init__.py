@@ -2,13 +2,14 @@
 
 from random import Random
 
-from parity.oracle.scenarios import extended, general, shared
+from parity.oracle.scenarios import extended, general, options, shared
 from parity.oracle.values import Spec
 
 FAMILIES = {
     "general": (general.scenario, 605),
     "shared": (shared.scenario, 200),
     "extended": (extended.scenario, 450),
+    "options": (options.scenario, 200),
 }
 
 
