@@ -1,7 +1,7 @@
 """The values with which users steer a run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import Enum
 from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
@@ -30,10 +30,14 @@ UNSET: Final = _Unset.UNSET
 
 @dataclass(slots=True)
 class Send:
-    """Runs `node` in the next step with `arg` in place of the state. Return several to fan out."""
+    """Runs `node` in the next step with `arg` in place of the state. Return several to fan out.
+
+    A `timeout` replaces the node's own for this task.
+    """
 
     node: str
     arg: Any
+    timeout: "float | timedelta | TimeoutPolicy | None" = field(default=None, kw_only=True)
 
 
 @dataclass(kw_only=True)
@@ -181,6 +185,21 @@ class NodeError:
     error: Exception
 
 
+def _dump_send(send: Send) -> list[Any]:
+    policy = TimeoutPolicy.coerce(send.timeout)
+    if policy is None:
+        return [send.node, send.arg]
+    return [send.node, send.arg, policy.seconds("run"), policy.seconds("idle"), policy.refresh_on]
+
+
+def _load_send(parts: list[Any]) -> Send:
+    node, arg, *limits = parts
+    if not limits:
+        return Send(node, arg)
+    run, idle, refresh_on = limits
+    return Send(node, arg, timeout=TimeoutPolicy(run_timeout=run, idle_timeout=idle, refresh_on=refresh_on))
+
+
 def _dump_interrupt(interrupt: Interrupt) -> list[Any]:
     parts = [interrupt.value, interrupt.id]
     return parts if interrupt.response_schema is None else [*parts, interrupt.response_schema]
@@ -190,6 +209,6 @@ def _dump_command(command: Command[Any]) -> dict[str, Any]:
     return {name: value for name, value in vars(command).items() if value is not UNSET and name[0] != "_"}
 
 
-add_form(Send, Form("Send", lambda send: [send.node, send.arg], lambda parts: Send(*parts), nests=True))
+add_form(Send, Form("Send", _dump_send, _load_send, nests=True))
 add_form(Command, Form("Command", _dump_command, lambda parts: Command(**parts), nests=True))
 add_form(Interrupt, Form("Interrupt", _dump_interrupt, lambda parts: Interrupt(*parts), nests=True))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from sharedgraph.concurrency.host import Host, Wakeup, drive, run_sync
 from sharedgraph.concurrency.pool import USER_THREADS
+from sharedgraph.errors import ResumeError
 
 if TYPE_CHECKING:
     import asyncio
@@ -131,7 +132,8 @@ class WorkGroup(Generic[T]):
         return item
 
     def _done(self, item: T) -> None:
-        if item.exception and not item.cancelled:
+        # A refused answer is the caller's mistake. Siblings that got theirs must not be cut short and rerun.
+        if item.exception and not (item.cancelled or isinstance(item.exception, ResumeError)):
             self._failed = True
         self._finished.append(item)
         self._wakeup.set()

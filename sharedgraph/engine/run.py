@@ -7,7 +7,7 @@ from typing import Any
 
 from sharedgraph.codec import decode
 from sharedgraph.concurrency.host import BLOCKING, Host
-from sharedgraph.control import RunControl
+from sharedgraph.control import RunControl, Send, TimeoutPolicy
 from sharedgraph.engine.call import Call
 from sharedgraph.engine.commit import Committer
 from sharedgraph.engine.graph_calls import GraphCall
@@ -172,6 +172,9 @@ class Run:
             tasks.append(Task(position, node, node.key, self.caller))
         for index, packet in enumerate(frontier.sends) if frontier.sends else ():
             node = program.nodes.get(packet[0]) or program.node(packet[0], "The saved thread")
+            if type(timed := packet[1]) is Send and timed.timeout:
+                node = replace(node, timeout=TimeoutPolicy.coerce(timed.timeout))
+                packet = node.name, timed.arg, packet[2]
             tasks.append(Task(position, node, send_key(index), self.caller, packet))
         if position.rows:
             for task in tasks:

@@ -45,7 +45,7 @@ def drop_chunk(chunk: Any) -> None:
 class Runtime(Generic[ContextT]):
     """What a node gets as `runtime`. A test can make its own, such as `Runtime(context=...)`."""
 
-    context: ContextT
+    context: ContextT = None  # type: ignore[assignment]
     store: BaseStore | None = None
     stream_writer: StreamWriter = drop_chunk
     config: RunnableConfig = field(default_factory=RunnableConfig)

@@ -111,9 +111,10 @@ async def _start_afresh(run: Run, saved: Saved | None, given: Any) -> dict[str, 
 async def _go_on(run: Run, saved: Saved, stale: bool, given: Any) -> dict[str, Any]:
     assert run.caller
     family = run.family
-    checkpoint, _ = saved
+    checkpoint, rows = saved
     ns = run.position.ns
-    is_edit = checkpoint.source in ("update", "fork")
+    # An edit goes on in place, unless its step has asked something since. A replay asks it all again.
+    is_edit = checkpoint.source in ("update", "fork") and not any(row.questions for row in rows.values())
     if family.targets.get(ns) is not None and not (family.resume.answers or is_edit):
         stale = True  # As in JS, a subgraph's config replays even from its newest checkpoint.
     await prepare(run, saved)

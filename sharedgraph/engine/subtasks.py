@@ -451,13 +451,17 @@ async def _attempt_called(context: NodeContext) -> None:
 
 
 def _map_commands(run: Run, value: Any, change: Callable[[Run, Command[Any]], Command[Any]]) -> Any:
-    """Change the commands in a sub-task's value that are for a graph with shared entries."""
+    """Change the commands in a value that are for a graph with shared entries or untracked keys."""
     if type(value) in (list, HandedUp):
         return [_map_commands(run, each, change) for each in value]
     if not isinstance(value, Command):
         return value
     target = run.parent if value.graph is not None and run.parent else run
-    return change(target, value) if target.shared.entries or target.shared.lent else value
+    return (
+        change(target, value)
+        if target.shared.entries or target.shared.lent or target.call.program.untracked
+        else value
+    )
 
 
 def _for_saving(subtask: Subtask, run: Run, command: Command[Any]) -> Command[Any]:
@@ -468,13 +472,17 @@ def _for_saving(subtask: Subtask, run: Run, command: Command[Any]) -> Command[An
     whole_state = is_whole_state(dict(pairs), subtask)
     saved = []
     for name, value in pairs:
+        if name in run.call.program.untracked:
+            continue
         if entries := shared.entries.get(name):
             written = shared.handouts.edits(value, entries, label, whole_state)
             value = Pending(entries.namespace, {entry: value[entry] for entry in written})
         elif name in shared.lent:
             value = shared.handouts.strip(value, shared.lent[name])
         saved.append((name, value))
-    return replace(_map_sends(command, lambda arg: shared.capture(arg, {})), update=saved)
+    return replace(
+        _map_sends(command, lambda arg: run.call.program.tracked(shared.capture(arg, {}))), update=saved
+    )
 
 
 def _restored(run: Run, command: Command[Any], receipt: str | None) -> Command[Any]:
@@ -488,5 +496,7 @@ def _restored(run: Run, command: Command[Any], receipt: str | None) -> Command[A
 
 def _map_sends(command: Command[Any], change: Callable[[Any], Any]) -> Command[Any]:
     targets: Any = command.goto if isinstance(command.goto, (list, tuple)) else [command.goto]
-    goto = [Send(each.node, change(each.arg)) if isinstance(each, Send) else each for each in targets if each]
+    goto = [
+        replace(each, arg=change(each.arg)) if isinstance(each, Send) else each for each in targets if each
+    ]
     return replace(command, goto=goto)

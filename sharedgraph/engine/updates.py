@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sharedgraph.codec import encode
-from sharedgraph.control import END, START, UNSET, Command, Send
+from sharedgraph.control import END, START, UNSET, Command, Send, TimeoutPolicy
 from sharedgraph.engine.digests import digest_value
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.run import Run
@@ -206,11 +206,15 @@ class UpdateReader:
                 goto.append(name)
                 continue
             arg = self._run.shared.capture(target.arg, copies)
+            saved = program.tracked(arg) if self._encodes else None
+            if target.timeout is not None:
+                arg = Send(name, arg, timeout=TimeoutPolicy.coerce(target.timeout))
+                saved = replace(arg, arg=saved)
             if not self._encodes:
                 sends.append((name, arg, b""))
                 continue
             # Arguments often repeat a large key of the state, or each other.
-            data = encode(program.tracked(arg), f'the argument that {self.result.label} sent to "{name}"')
+            data = encode(saved, f'the argument that {self.result.label} sent to "{name}"')
             blob = pack(data, like or self._largest_blob())
             like = like or blob
             sends.append((name, arg, blob[0]))

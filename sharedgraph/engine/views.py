@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sharedgraph.control import Send
 from sharedgraph.engine.metadata import run_metadata, task_metadata, task_tags
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
@@ -146,4 +147,5 @@ class TaskView:
 
     def sends(self) -> list[tuple[str, Any]]:
         """The node and a copy of the argument of each `Send`."""
-        return [(node, self._run.shared.expose_argument(arg)) for node, arg, _ in self._task.result.sends]
+        sends = [(node, arg.arg if type(arg) is Send else arg) for node, arg, _ in self._task.result.sends]
+        return [(node, self._run.shared.expose_argument(arg)) for node, arg in sends]

@@ -300,6 +300,8 @@ def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> Sequenc
 
 def _name_of(action: Any) -> str:
     name = getattr(action, "name", None) or getattr(action, "__name__", None)
+    if name is None and callable(action) and not isinstance(action, partial):
+        name = type(action).__name__
     if not isinstance(name, str):
         raise InvalidGraphError(f'{action!r} has no name. Use add_node("name", action).')
     return name

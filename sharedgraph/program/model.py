@@ -21,7 +21,10 @@ from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.store import BaseStore
 
 Packet: TypeAlias = tuple[str, Any, Ref]
-"""A `Send` that is due: the node, its argument, and that encoded if there is a saver."""
+"""A `Send` that is due: the node, its argument, and that encoded if there is a saver.
+
+If it has a timeout, the argument is wrapped in a `Send` with that timeout.
+"""
 
 
 class Frontier(NamedTuple):

@@ -17,6 +17,7 @@ from sharedgraph import (
     MemorySaver,
     NodeTimeoutError,
     RetryPolicy,
+    Send,
     StateGraph,
     StepTimeoutError,
     TimeoutPolicy,
@@ -118,6 +119,15 @@ def test_a_step_timeout_is_neither_retried_nor_handled(through, backend, release
     released.set()
     graph.step_timeout = 30
     assert through(graph).invoke(None, thread()) == {"log": ["done"]}
+
+
+def test_a_sends_timeout_outlasts_a_pause(through, backend, released):
+    builder = StateGraph(State).add_node("slow", lambda arg: released.wait(arg), timeout=60)
+    builder.add_conditional_edges(START, lambda state: Send("slow", 30, timeout=0.02))
+    graph = through(builder.compile(**backend, interrupt_before=["slow"]))
+    graph.invoke({}, thread())
+    with pytest.raises(NodeTimeoutError, match=r"0\.02 s"):
+        graph.invoke(None, thread())
 
 
 def test_a_task_has_its_own_timeout(through, released):

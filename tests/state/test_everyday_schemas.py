@@ -1,5 +1,6 @@
 """States, inputs and answers as Python programs usually declare them."""
 
+import asyncio
 import operator
 import threading
 from dataclasses import dataclass
@@ -11,19 +12,23 @@ from pydantic import BaseModel, Field, TypeAdapter
 from sharedgraph import (
     REMOVE_ALL_MESSAGES,
     START,
+    AIMessage,
     Command,
     HumanMessage,
     InvalidUpdateError,
+    MemorySaver,
     MessagesState,
     RemoveMessage,
     ResumeError,
     Send,
     StateGraph,
+    ToolNode,
     UntrackedValue,
     add_messages,
     interrupt,
+    tool,
 )
-from tests.support import chain, thread
+from tests.support import chain, side_by_side, thread
 
 T = TypeVar("T")
 
@@ -146,6 +151,54 @@ def test_an_answer_that_does_not_fit_leaves_the_interrupt_open(through, backend,
         graph.invoke(Command(resume={"size": "big"}), thread())
     assert graph.get_state(thread()).interrupts == (asked,)
     assert graph.invoke(Command(resume={asked.id: {"size": "3"}}), thread()) == {"log": ["ok", 3]}
+
+
+def test_a_refused_answer_lets_its_siblings_finish():
+    async def sends(state):
+        answer = interrupt("send?")
+        await asyncio.sleep(0.01)
+        return {"log": [answer]}
+
+    async def checks(state):
+        interrupt("how many?", response_schema=int)
+
+    graph = side_by_side(Notes, sends, checks, checkpointer=MemorySaver())
+    asked = asyncio.run(graph.ainvoke({}, thread()))["__interrupt__"]
+    with pytest.raises(ResumeError):
+        asyncio.run(graph.ainvoke(Command(resume={each.id: "yes" for each in asked}), thread()))
+    state = graph.get_state(thread())
+    assert (state.values["log"], [each.value for each in state.interrupts]) == (["yes"], ["how many?"])
+
+
+def test_a_tools_untracked_write_is_not_saved_with_its_result():
+    class State(MessagesState):
+        lock: Annotated[object, UntrackedValue]
+
+    lock = threading.Lock()
+    opens = tool("opens", description=".")(lambda: Command(update={"lock": lock}))
+    asks = tool("asks", description=".")(lambda: interrupt("?"))
+    calls = AIMessage(tool_calls=[{"name": name, "args": {}, "id": name} for name in ("opens", "asks")])
+    graph = chain(State, ("tools", ToolNode([opens, asks])), checkpointer=MemorySaver())
+    assert graph.invoke({"messages": [calls]}, thread())["__interrupt__"][0].value == "?"
+
+
+def test_a_replay_of_an_edited_subgraph_asks_everything_again(through, backend):
+    def left(state):
+        interrupt("left")
+
+    def right(state):
+        interrupt("right")
+
+    graph = through(chain(Notes, ("sub", side_by_side(Notes, left, right)), **backend))
+
+    def inner():
+        return graph.get_state(thread(), subgraphs=True).tasks[0].state.config
+
+    graph.invoke({}, thread())
+    graph.update_state(inner(), {"topic": "edited"}, START)
+    first, _ = graph.invoke(None, thread())["__interrupt__"]
+    graph.invoke(Command(resume={first.id: "yes"}), thread())
+    assert [each.value for each in graph.invoke(None, inner())["__interrupt__"]] == ["left", "right"]
 
 
 def test_an_answer_reaches_a_replayed_subgraph(through, backend):
