@@ -29,7 +29,7 @@ class Sharedgraph:
 
 class LangGraph:
     name = "langgraph"
-    _MODULES = ("graph", "types", "checkpoint.memory", "store.memory")
+    _MODULES = ("graph", "types", "func", "checkpoint.memory", "store.memory")
 
     def __getattr__(self, name):
         if name == "create_agent":

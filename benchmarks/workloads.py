@@ -166,6 +166,63 @@ def tokens(lib, size):
     return run
 
 
+def events(lib, size):
+    """A chat turn through `astream_events`: a line of nodes, of which the last streams 50 tokens."""
+    message, said = lib.AIMessage, "word " * 50
+    model = lib.model(lambda messages: message(said))
+
+    async def look(state):
+        return {"messages": []}
+
+    async def talk(state):
+        return {"messages": [await model.ainvoke(state["messages"])]}
+
+    steps = [*[(f"node{index}", look) for index in range(size - 1)], ("talk", talk)]
+    graph = lib.StateGraph(lib.MessagesState).add_sequence(steps).add_edge("__start__", steps[0][0]).compile()
+
+    async def run():
+        stream = graph.astream_events(
+            {"messages": [{"role": "user", "content": "go"}]}, UNLIMITED, version="v2"
+        )
+        chunks = [each["data"]["chunk"] async for each in stream if each["event"] == "on_chat_model_stream"]
+        assert "".join([chunk.content for chunk in chunks]) == said
+
+    return run
+
+
+def functional(lib, size):
+    """An entrypoint that calls half its tasks in turn and half side by side."""
+    add = lib.task(add_one)
+
+    @lib.entrypoint(checkpointer=lib.saver("memory"))
+    def flow(state):
+        for _ in range(size // 2):
+            state = add(state).result()
+        return sum([future.result()["n"] for future in [add(state) for _ in range(size // 2)]])
+
+    def run():
+        assert flow.invoke({"n": 0}, new_thread()) == size // 2 * (size // 2 + 1)
+
+    return run
+
+
+def functional_async(lib, size):
+    from asyncio import gather
+
+    add = lib.task(add_one_async)
+
+    @lib.entrypoint(checkpointer=lib.saver("memory"))
+    async def flow(state):
+        for _ in range(size // 2):
+            state = await add(state)
+        return sum([each["n"] for each in await gather(*[add(state) for _ in range(size // 2)])])
+
+    async def run():
+        assert await flow.ainvoke({"n": 0}, new_thread()) == size // 2 * (size // 2 + 1)
+
+    return run
+
+
 def facts(lib, size):
     """LangGraph has no shared values, so its node uses the store by hand, as its manual teaches."""
     store = lib.InMemoryStore()
@@ -282,6 +339,9 @@ WORKLOADS = {
     "agent": (agent, 5, "tool calls"),
     "agent_middleware": (agent_with_middleware, 5, "tool calls"),
     "tokens": (tokens, 200, "tokens"),
+    "events": (events, 12, "nodes"),
+    "functional": (functional, 20, "tasks"),
+    "functional_async": (functional_async, 20, "tasks"),
     "facts": (facts, 5000, "users"),
     "pydantic_state": (pydantic_state, 12, "nodes"),
     "large_value": (large_value, 500, "rows"),

@@ -75,7 +75,30 @@ function chat(size, database) {
   };
 }
 
+function functional(size) {
+  const add = lg.task("add", addOne);
+  const flow = lg.entrypoint({ name: "flow", ...saved() }, async (state) => {
+    for (const _ of range(size / 2)) state = await add(state);
+    return (await Promise.all(range(size / 2).map(() => add(state)))).reduce((sum, each) => sum + each.n, 0);
+  });
+  return async () => assert.equal(await flow.invoke({ n: 0 }, newThread()), (size / 2) * (size / 2 + 1));
+}
+
+async function events(size) {
+  const said = "word ".repeat(50);
+  const model = await scripted(() => new AIMessage(said));
+  const steps = range(size - 1).map((index) => [`node${index}`, () => ({ messages: [] })]);
+  steps.push(["talk", async (state) => ({ messages: [await model.invoke(state.messages)] })]);
+  const graph = new lg.StateGraph(lg.MessagesAnnotation).addSequence(steps).addEdge(lg.START, steps[0][0]).compile();
+  return async () => {
+    const all = await collect(graph.streamEvents(user("go"), { version: "v2", ...UNLIMITED }));
+    const tokens = all.filter((each) => each.event === "on_chat_model_stream");
+    assert.equal(tokens.map((each) => each.data.chunk.content).join(""), said);
+  };
+}
+
 const WORKLOADS = {
+  events, functional, functional_async: functional,
   chain, chain_async: chain, chain_sync_nodes_async: chain, cold_start: chain,
   fan_out: fanOut, fan_out_async: fanOut,
   saved_loop(size) {

@@ -1,8 +1,8 @@
 """Runs work that is started one piece at a time, and gives a future for each piece.
 
-Handing work to a thread costs several times what a quick piece does. So a piece waits in a queue until a
-worker takes it, or until its result is asked for, in which case the asker runs it. As in `parallel.py`,
-one more worker is called for whenever pieces are left waiting, so those that block all overlap.
+Handing work to a thread or an asyncio task costs several times what a quick piece does. So a piece waits
+until a worker takes it, or until its result is asked for, in which case the asker runs it. As in
+`parallel.py`, a worker is called for whenever pieces are left waiting, so those that block all overlap.
 """
 
 import threading
@@ -11,9 +11,10 @@ from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sharedgraph.concurrency.host import AsyncHost, Host, run_sync, running_loop
+from sharedgraph.concurrency.host import AsyncHost, Host, drive, run_sync, running_loop
 from sharedgraph.concurrency.parallel import MAX_THREADS
 from sharedgraph.concurrency.pool import USER_THREADS
 from sharedgraph.errors import AsyncNodeError
@@ -29,7 +30,7 @@ class TaskFuture(Future[T]):
     """The result of a task that is under way. Sync code calls `result()`, and async code awaits it."""
 
     def __init__(self, label: str, work: Work | None, read: Callable[[], T], workers: "Workers") -> None:
-        """`read` gives the result once `work` has ended. Without work it has one already."""
+        """`read` gives the result once `work` has ended."""
         super().__init__()
         self.was_read = False
         self._label = label
@@ -37,12 +38,13 @@ class TaskFuture(Future[T]):
         self._read = read
         self._workers = workers
         self._context = copy_context()
-        self._on_loop: asyncio.Task[None] | None = None
+        self._succeeded = False  # Unlike `done()`, this needs no lock.
 
     def result(self, timeout: float | None = None) -> T:
         """Wait, and return or raise what the task did. If it has paused, so does the caller."""
         self._before_blocking(timeout)
-        super().result(timeout)
+        if not self._succeeded:
+            super().result(timeout)
         return self._read()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
@@ -51,20 +53,17 @@ class TaskFuture(Future[T]):
         return super().exception(timeout)
 
     def __await__(self) -> Generator[Any, None, T]:
-        if not self.done():
-            import asyncio
-
-            yield from (self._on_loop or asyncio.wrap_future(self._ended())).__await__()
+        yield from self._workers.wait_on_loop(self).__await__()
         return self.result()
 
     def _before_blocking(self, timeout: float | None) -> None:
-        if not self.done():
-            if self._workers.would_block_loop():
+        if not self._succeeded:
+            if self._workers.would_block_loop() and not self.done():
                 raise AsyncNodeError(
                     f"In async code, await the future of {self._label}. Do not call result()."
                 )
             if timeout is None:
-                self._workers.run_now(self)
+                self._workers.run_on_this_thread(self)
         self.was_read = self.was_read or timeout is None or self.done()
 
     def _ended(self) -> Future[None]:
@@ -81,18 +80,18 @@ class TaskFuture(Future[T]):
             except BaseException as error:
                 self.set_exception(error)
             else:
-                self.set_result(None)  # type: ignore[arg-type]
+                self._succeed()
 
-    def _cancel_unstarted(self, _: object) -> None:
-        """An asyncio task that is cancelled before its first step never runs its coroutine."""
-        self.cancel()
+    def _succeed(self) -> None:
+        self._succeeded = True
+        self.set_result(None)  # type: ignore[arg-type]
 
 
 class Workers:
     """Runs the work of one caller: at most `limit` async pieces at once, and as many sync ones.
 
-    `loop` is the event loop of the run, if it has one. Without `caller_works` every sync piece gets a
-    worker, and so a stack of its own.
+    `loop` is the event loop of the run, if it has one. Without `caller_works` every piece gets a worker,
+    and so a stack of its own.
     """
 
     def __init__(
@@ -106,16 +105,18 @@ class Workers:
         self._queue: deque[TaskFuture[Any]] = deque()
         self._free = limit or MAX_THREADS  # How many more sync pieces may run now.
         self._is_calling = False  # A worker has been called for, and has not yet looked at the queue.
-        self._turns: asyncio.Semaphore | None = None
+        self._on_loop: _LoopWorkers | None = None
 
     def start(self, label: str, work: Work | None, read: Callable[[], T], is_async: bool) -> TaskFuture[T]:
+        """Without `work`, the piece has its result already."""
         future = TaskFuture(label, work, read, self)
         self.futures.append(future)
         if work is None:
-            future.set_result(None)  # type: ignore[arg-type]
+            future._succeed()
         elif is_async and (loop := running_loop()):
-            future._on_loop = loop.create_task(self._run_on_loop(future))
-            future._on_loop.add_done_callback(future._cancel_unstarted)
+            if not (self._on_loop and self._on_loop.host.loop is loop):
+                self._on_loop = _LoopWorkers(self._limit)
+            self._on_loop.start(future)
         else:
             with self._lock:
                 self._queue.append(future)
@@ -123,53 +124,48 @@ class Workers:
         return future
 
     def would_block_loop(self) -> bool:
-        loop = running_loop()
-        if loop is None:
+        if not (self._on_loop or self._host.loop):
             return False
-        return loop is self._host.loop or any(future._on_loop for future in self.futures)
+        loop = running_loop()
+        return loop is not None and (loop is self._host.loop or self._on_loop is not None)
 
-    def run_now(self, future: TaskFuture[Any]) -> None:
-        """Run a piece on this thread, if it is the next in the queue."""
+    def run_on_this_thread(self, future: TaskFuture[Any]) -> None:
+        """Run a sync piece, if it is the next in the queue."""
         with self._lock:
             if not (self._caller_works and self._free and self._queue and self._queue[0] is future):
                 return
             self._take()
         self._run_taken(future)
 
+    async def wait_on_loop(self, future: TaskFuture[Any]) -> None:
+        if self._caller_works and self._on_loop and self._on_loop.take(future):
+            await self._on_loop.run(future)
+        elif not future.done():
+            import asyncio
+
+            await asyncio.wrap_future(future._ended())
+
     async def join(self, host: Host) -> list[TaskFuture[Any]]:
         """Wait for every piece, those that are started meanwhile too. Return those that were never read."""
-        unread = []
         for future in self.futures:
-            if not future.was_read:
-                unread.append(future)
-            if future.done():
+            if future._succeeded:
                 continue
             if host.is_async:
                 import asyncio
 
                 await asyncio.wrap_future(future._ended())
             else:
-                self.run_now(future)
+                self.run_on_this_thread(future)
                 future._ended().result()
-        return [future for future in unread if not future.was_read]
+        return [future for future in self.futures if not future.was_read]
 
     def cancel(self) -> None:
         """Drop what has not started, and cancel what is async. A thread cannot be stopped."""
         for future in self.futures:
             future.cancel()
-            if task := future._on_loop:
-                with suppress(RuntimeError):  # Its loop has closed.
-                    task.get_loop().call_soon_threadsafe(task.cancel)
-
-    async def _run_on_loop(self, future: TaskFuture[Any]) -> None:
-        if self._limit is None:
-            return await future._run(AsyncHost())
-        if self._turns is None:
-            import asyncio
-
-            self._turns = asyncio.Semaphore(self._limit)
-        async with self._turns:
-            await future._run(AsyncHost())
+        if self._on_loop:
+            with suppress(RuntimeError):  # Its loop has closed.
+                self._on_loop.host.loop.call_soon_threadsafe(self._on_loop.cancel)
 
     def _call_worker(self) -> None:
         if self._queue and self._free and not self._is_calling:
@@ -197,3 +193,60 @@ class Workers:
                     return
                 future = self._take()
             self._run_taken(future)
+
+
+class _LoopWorkers:
+    """The async pieces of one caller. Only the thread of their event loop uses it."""
+
+    def __init__(self, limit: int | None) -> None:
+        import asyncio
+
+        self.host = AsyncHost()
+        self._current_task = partial(asyncio.current_task, self.host.loop)
+        self._turns = asyncio.Semaphore(limit) if limit else None
+        self._waiting: dict[TaskFuture[Any], bool] = {}  # In the order started.
+        self._running: dict[TaskFuture[Any], asyncio.Task[Any] | None] = {}
+        self._is_calling = False
+
+    def start(self, future: TaskFuture[Any]) -> None:
+        self._waiting[future] = True
+        if not self._is_calling:
+            self._is_calling = True
+            # Two turns of the loop from now, when the tasks of an `asyncio.gather` have taken theirs.
+            loop = self.host.loop
+            loop.call_soon(loop.call_soon, self._start_waiting)
+
+    def take(self, future: TaskFuture[Any]) -> bool:
+        """Whether the piece has yet to start, in which case the asker must `run` it."""
+        return running_loop() is self.host.loop and self._waiting.pop(future, False)
+
+    async def run(self, future: TaskFuture[Any]) -> None:
+        self._running[future] = self._current_task()
+        try:
+            if self._turns:
+                async with self._turns:
+                    await drive(future._run(self.host), future._context)
+            else:
+                await drive(future._run(self.host), future._context)
+        except BaseException:
+            future.cancel()  # It was waiting for its turn.
+            raise
+        finally:
+            del self._running[future]
+
+    def cancel(self) -> None:
+        for task in self._running.values():
+            if task:
+                task.cancel()
+
+    def _start_waiting(self) -> None:
+        self._is_calling = False
+        for future in self._waiting:
+            task = self._running[future] = self.host.loop.create_task(self.run(future))
+            # A task that is cancelled before its first step never runs its coroutine.
+            task.add_done_callback(partial(_cancel_unstarted, future))
+        self._waiting = {}
+
+
+def _cancel_unstarted(future: TaskFuture[Any], _: object) -> None:
+    future.cancel()

@@ -16,7 +16,7 @@ from sharedgraph.concurrency.host import Host
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.engine import chunks
 from sharedgraph.engine.context import NodeContext
-from sharedgraph.engine.labels import digest_arguments
+from sharedgraph.engine.labels import describe_arguments
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.subtasks import CalledTask, Subtask, SubtaskSpec, perform_subtask, rounds_of
 from sharedgraph.engine.task import raise_outcome
@@ -35,10 +35,10 @@ def start_task(
 ) -> "TaskFuture[Any]":
     """Start a task, and return at once. The action of `node` gets the pair of `args` and `kwargs`."""
     assert node.action
-    arguments = [fork(each) for each in args], {name: fork(each) for name, each in kwargs.items()}
+    arguments = list(map(fork, args)), kwargs and {name: fork(each) for name, each in kwargs.items()}
     may_run_again = context.run.committer or any(each.may_be_retried for each in context.task.lineage())
-    digest = digest_arguments(arguments) if may_run_again else ""
-    return start_subtask(context, SubtaskSpec(node.name, digest, None, node.action, arguments, node))
+    described = describe_arguments(*arguments) if may_run_again else ""
+    return start_subtask(context, SubtaskSpec(node.name, described, None, node.action, arguments, node))
 
 
 def start_subtask(context: NodeContext, spec: SubtaskSpec) -> "TaskFuture[Any]":
@@ -71,7 +71,7 @@ def _make_workers(context: NodeContext) -> "Workers":
 
 async def _work(run: Run, task: Subtask, host: Host) -> None:
     await perform_subtask(run, task, host)
-    if task.abandoned or (task.parent and task.parent.abandoned):
+    if task.parent and task.parent.abandoned:
         raise Stopped
     if task.status == "done" and run.committer and run.committer.eager:
         await run.save_tasks(host, [task])

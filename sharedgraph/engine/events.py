@@ -61,6 +61,22 @@ class _Span:
 _SPANS: ContextVar[Mapping["Events", _Span]] = ContextVar("sharedgraph_spans", default={})  # noqa: B039
 
 
+class _Inside:
+    """A block in which a span is its instrument's innermost."""
+
+    __slots__ = ("_inner", "_outer")
+
+    def __init__(self, events: "Events", span: _Span) -> None:
+        self._outer = _SPANS.get()
+        self._inner = {**self._outer, events: span}
+
+    def __enter__(self) -> None:
+        _SPANS.set(self._inner)
+
+    def __exit__(self, *_: object) -> None:
+        _SPANS.set(self._outer)
+
+
 class Events(Instrument):
     """Sends the events of one call, and of all that it calls, to a listener of the `events` mode.
 
@@ -91,7 +107,7 @@ class Events(Instrument):
         elif caller := CURRENT.get():
             span.metadata = {**caller.metadata, **span.metadata}
         self._start(span, _copy(run.input))
-        with self._inside(span):
+        with _Inside(self, span):
             yield
         if span is self._root:
             self._send(span, "on_chain_end", {"output": _copy(run.output())})
@@ -116,7 +132,7 @@ class Events(Instrument):
             node = self._nodes.get(task) or self._innermost()
             span = _Span("chain", "RunnableLambda", task.tags[1:], task.metadata, node)
             self._start(span, _copy(call.input))
-            with self._inside(span):
+            with _Inside(self, span):
                 yield
             self._end(span, call.result)
         elif task.is_subtask and not task.is_called:
@@ -124,7 +140,7 @@ class Events(Instrument):
         else:
             input = listed_arguments(call.input) if task.is_called else _copy(call.input)
             span = self._start_node(task, input)
-            with self._inside(span):
+            with _Inside(self, span):
                 yield
             span.output = call.result  # The node ends after its routers.
 
@@ -152,7 +168,7 @@ class Events(Instrument):
         span = self._span_in_task("tool", call.name, (), {})
         self._start(span, copy_value(call.args))
         try:
-            with self._inside(span):
+            with _Inside(self, span):
                 yield
         except (Exception, Paused) as error:
             text = "GraphInterrupt" if isinstance(error, Paused) else str(error)
@@ -171,15 +187,6 @@ class Events(Instrument):
 
     def _innermost(self) -> _Span | None:
         return _SPANS.get().get(self)
-
-    @contextmanager
-    def _inside(self, span: _Span) -> Iterator[None]:
-        outer = _SPANS.get()
-        _SPANS.set({**outer, self: span})
-        try:
-            yield
-        finally:
-            _SPANS.set(outer)
 
     def _span_in_task(self, kind: str, name: str, tags: Sequence[str], metadata: Mapping[str, Any]) -> _Span:
         context = require_context(name)
@@ -229,7 +236,7 @@ def _copy(value: Any) -> Any:
 
 def _as_taken(task: TaskView, output: Any) -> Any:
     """A node's output, whose messages have the ids that they have been given in the state."""
-    if isawaitable(output):
+    if type(output) is not dict and isawaitable(output):
         output = output.result()  # type: ignore[attr-defined]  # The future of a task that it called.
     if type(output) is not dict or task.is_subtask or task.run.program.is_entrypoint:
         return output

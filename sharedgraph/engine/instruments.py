@@ -129,6 +129,8 @@ class Instrument:
         return nullcontext()
 
 
+Block = Callable[[Instrument], AbstractContextManager[object]]
+
 PROCESS_INSTRUMENTS: list[Instrument] = []
 
 
@@ -145,15 +147,18 @@ def watching(instrument: Instrument) -> Iterator[None]:
 def instruments_of(config: Mapping[str, Any]) -> Sequence[Instrument]:
     """Those of the process, and then those of one call."""
     if "instruments" in config:
-        return [*PROCESS_INSTRUMENTS, *config["instruments"]]
+        own: Sequence[Instrument] = config["instruments"]
+        return [*PROCESS_INSTRUMENTS, *own] if PROCESS_INSTRUMENTS else own
     return PROCESS_INSTRUMENTS
 
 
-@contextmanager
-def around(
-    instruments: Sequence[Instrument], block: Callable[[Instrument], AbstractContextManager[object]]
-) -> Iterator[None]:
+def around(instruments: Sequence[Instrument], block: Block) -> AbstractContextManager[object]:
     """Enter each instrument's block, the first outermost."""
+    return block(instruments[0]) if len(instruments) == 1 else _around_each(instruments, block)
+
+
+@contextmanager
+def _around_each(instruments: Sequence[Instrument], block: Block) -> Iterator[None]:
     with ExitStack() as stack:
         for instrument in list(instruments):
             stack.enter_context(block(instrument))

@@ -5,13 +5,13 @@ sub-task is known by its place. An edit can move, drop or change sub-tasks. It e
 that a row is only for the very sub-task that wrote it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass, replace
 from inspect import isclass, isroutine
 from typing import Any, NamedTuple
 
 from sharedgraph.codec import encode
-from sharedgraph.engine.digests import digest, digest_value
+from sharedgraph.engine.digests import digest_value
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.isolation import ATOMS
 from sharedgraph.state.schema import is_model
@@ -48,19 +48,19 @@ def _canonical(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-def digest_arguments(arguments: Any) -> str:
+def describe_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """What tells one call of a task from another."""
-    return digest(ascii(_comparable(arguments)).encode())
+    return ascii((_comparable(args), kwargs and _comparable(kwargs)))
 
 
 def _comparable(value: Any) -> Any:
     """A value less what differs from one run of its caller to the next, such as new ids of messages."""
     if type(value) in ATOMS:
         return value
-    if isinstance(value, (list, tuple)):
-        return [_comparable(item) for item in value]
     if isinstance(value, dict):
-        return {ascii(name): _comparable(value[name]) for name in sorted(value, key=str)}
+        return {name: _comparable(value[name]) for name in sorted(value, key=str)}
+    if isinstance(value, (list, tuple)):
+        return list(map(_comparable, value))
     if isinstance(value, BaseMessage):
         # A field that is empty is absent once the message has been saved and loaded.
         fields = {name: item for name, item in vars(value).items() if item and name != "id"}

@@ -23,7 +23,7 @@ from sharedgraph.control import Command, Send
 from sharedgraph.engine import caching
 from sharedgraph.engine.attempts import perform
 from sharedgraph.engine.context import NodeContext
-from sharedgraph.engine.labels import Label, SavedRound, label_of, labelled, make_label
+from sharedgraph.engine.labels import Label, SavedRound, label_of, make_label
 from sharedgraph.engine.message_stream import stream_returned_messages
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.shared import hide_lazy_keys
@@ -38,7 +38,7 @@ from sharedgraph.state.handouts import Pending
 from sharedgraph.state.isolation import copy_value, fork
 from sharedgraph.storage.addresses import CALLED_ROUND, round_key, round_of, subtask_key, task_ns
 from sharedgraph.storage.cache import Cached
-from sharedgraph.storage.deltas import Ref, pack, read
+from sharedgraph.storage.deltas import pack, read
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import TaskRow
 
@@ -98,13 +98,14 @@ class Subtask(Task):
         self.pushed = pushed
         self._savable = savable
 
-    def _update(self) -> tuple[tuple[str, Ref], ...]:
-        """Its label with its value, and then what it has pushed."""
-        update = labelled(self.label, self._savable, f"a result in {self.node.label}")
-        return (*update, *[(key, pack(encode(message))[0]) for key, message in self.pushed])
+    def _encoded_value(self) -> bytes:
+        return encode(self._savable, f"a result in {self.node.label}")
 
     def _blank_row(self) -> TaskRow:
-        return TaskRow(self.position.ns, self.position.id, self.key, "due", self._update())
+        """Its update is its label with its value, and then what it has pushed."""
+        pushed = [(key, pack(encode(message))[0]) for key, message in self.pushed]
+        update = (str(self.label), pack(self._encoded_value())[0]), *pushed
+        return TaskRow(self.position.ns, self.position.id, self.key, "due", update)
 
 
 class CalledTask(Subtask):
@@ -117,7 +118,7 @@ class CalledTask(Subtask):
     def __init__(self, parent: Task, key: str, place: int, spec: SubtaskSpec) -> None:
         super().__init__(parent, key, place, spec)
         self.is_cached = False
-        self._encoded: tuple[tuple[str, Ref], ...] = ()
+        self._encoded = b""
 
     @property
     def ns(self) -> str:
@@ -141,10 +142,10 @@ class CalledTask(Subtask):
 
     def encode_now(self) -> None:
         """A result that cannot be saved then fails its own task, and not whichever pauses later."""
-        self._encoded = super()._update()
+        self._encoded = super()._encoded_value()
 
-    def _update(self) -> tuple[tuple[str, Ref], ...]:
-        return self._encoded or super()._update()
+    def _encoded_value(self) -> bytes:
+        return self._encoded or super()._encoded_value()
 
 
 def listed_arguments(arguments: Any) -> list[Any]:
@@ -212,7 +213,11 @@ class Rounds:
             place = len(self.called)
             called = self._take_earlier(spec, place) if self._earlier else None
             if called is None:
-                [called] = self._make(run, task, round_key(task.key, CALLED_ROUND), {place: spec})
+                round = round_key(task.key, CALLED_ROUND)
+                if task.position.rows:
+                    [called] = self._make(run, task, round, {place: spec})
+                else:
+                    called = self._new(task, round, place, spec, None)
                 self._keys.add(called.key)
             self.called.append(called)
             self.log.append(called)

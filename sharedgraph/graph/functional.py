@@ -92,8 +92,9 @@ class entrypoint:
         name = _checked_name(function, self._name, "An entrypoint")
         action = Action(function, f'Entrypoint "{name}"', _INJECTED)
         given = Key(INPUT, hint=_hint(action.hint, function))
-        result = Key(RESULT, hint=_result_hint(function))
-        state = Schema({INPUT: given, RESULT: result, PREVIOUS: Key(PREVIOUS)})
+        result_hint, saved_hint = _result_hints(function)
+        result = Key(RESULT, hint=result_hint)
+        state = Schema({INPUT: given, RESULT: result, PREVIOUS: Key(PREVIOUS, hint=saved_hint)})
         plan = Blueprint(state, Schema({INPUT: given}), Schema({RESULT: result}), self._context_schema)
         plan.nodes[name] = self._node(name, action, InputSchema(given))
         plan.edges += [(START, name), (name, END)]
@@ -233,8 +234,9 @@ def _hint(annotation: Any, function: Callable[..., Any]) -> Any:
     return resolve_hint(annotation, function) or Any
 
 
-def _result_hint(function: Callable[..., Any]) -> Any:
+def _result_hints(function: Callable[..., Any]) -> tuple[Any, ...]:
+    """The types of an entrypoint's result, and of what it saves."""
     hint = _hint(getattr(function, "__annotations__", {}).get("return"), function)
     if get_origin(hint) is Final:
-        return get_args(hint)[0]
-    return Any if hint is Final else hint
+        return get_args(hint)
+    return (Any, Any) if hint is Final else (hint, hint)

@@ -14,8 +14,9 @@ from sharedgraph.porting.importer import early_releases
 from sharedgraph.porting.importer.delta_channels import DeltaChannels
 from sharedgraph.porting.importer.ids import uuid5
 from sharedgraph.porting.importer.records import JsCheckpoint, JsValue, JsWrite, ThreadError
-from sharedgraph.porting.importer.steps import BRANCH, JOIN, SENDS, JsThread, Step
+from sharedgraph.porting.importer.steps import BRANCH, JOIN, SENDS, JsThread, Space, Step
 from sharedgraph.porting.js_values import UNDEFINED
+from sharedgraph.program.entrypoints import PREVIOUS
 from sharedgraph.program.model import Program
 from sharedgraph.storage.addresses import gate_name
 from sharedgraph.storage.deltas import Ref
@@ -32,9 +33,9 @@ def read_checkpoints(
     writes: Iterable[JsWrite],
 ) -> None:
     """Fill in `thread`. The checkpoints and their values come oldest first."""
-    if any("__previous__" in each.versions or END in each.versions for each in checkpoints):
-        raise ThreadError("It uses entrypoint(), and sharedgraph has only StateGraph.")
     thread.add_steps(early_releases.with_namespaces(checkpoints))
+    for space in thread.spaces.values():
+        _check_kind(space)
     early_releases.learn_names(thread)
     deltas = DeltaChannels(thread)
     for holders, channel, value in values:
@@ -51,8 +52,22 @@ def read_checkpoints(
     thread.attach_subgraphs()
 
 
+def _check_kind(space: Space) -> None:
+    """An entrypoint's thread cannot go on in a StateGraph, nor the other way round."""
+    channels = {channel for step in space.steps for channel in step.js.versions}
+    if space.program is None:
+        return
+    if space.program.is_entrypoint and not channels <= {START, END, PREVIOUS, SENDS}:
+        raise ThreadError("JS ran it as a StateGraph, but the port is an entrypoint().")
+    if not space.program.is_entrypoint and channels & {END, PREVIOUS}:
+        raise ThreadError("JS ran it as an entrypoint(), but the port is a StateGraph.")
+
+
 def _add_channel(thread: JsThread, steps: list[Step], channel: str, value: Any) -> None:
     program = steps[0].space.program
+    if program and program.is_entrypoint and channel != SENDS:
+        thread.add_value(steps, channel, value)
+        return
     if channel == SENDS:
         # From 0.4 to 1.4 this is a pair, of the Sends seen so far and those that are due.
         packets = value[1] if value and type(value[0]) is list else value
@@ -81,8 +96,11 @@ def _input(thread: JsThread, program: Program | None, given: Any) -> list[tuple[
 def _add_tasks(thread: JsThread, step: Step) -> None:
     channels = thread.channels
     program = step.space.program
-    step.last = [channels.node(program, name) for name in _last_nodes(step.js)]
     step.command = step.writes.pop(_COMMAND, None)
+    if program and program.is_entrypoint:
+        _add_entrypoint_task(thread, step, program.name)
+        return
+    step.last = [channels.node(program, name) for name in _last_nodes(step.js)]
     step.sends += step.control.get(SENDS, ())
     if step.js.format < 4 and step.parent and step.js.metadata["source"] != "input":
         # Before 0.4, Sends stay with the writes of the step that made them.
@@ -105,6 +123,20 @@ def _add_tasks(thread: JsThread, step: Step) -> None:
             thread.tasks[early_releases.caller_id(step.js, name)] = task
     for place, (node, _) in enumerate(step.sends):
         thread.add_task(step, node, _send_task_ids(step, channels.js_names[program, node], place), place)
+
+
+def _add_entrypoint_task(thread: JsThread, step: Step, node: str) -> None:
+    """An entrypoint is due for as long as its checkpoint holds its input."""
+    step.last = [node]
+    if START in step.values:
+        # Only a thread that has finished a call says what JS names it.
+        first, *rest = node.split("_")
+        renamed = [name for name, given in thread.channels.renames.given.items() if given == node]
+        names = [*step.space.steps[-1].js.seen, *renamed, node, first + "".join(map(str.title, rest))]
+        step.nodes.append(node)
+        thread.add_task(
+            step, node, (id for name in names for id in _node_task_ids(step, name, [START], range(1)))
+        )
 
 
 def _triggers(thread: JsThread, step: Step) -> dict[str, list[str]]:

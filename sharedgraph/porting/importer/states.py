@@ -18,6 +18,8 @@ from sharedgraph.porting.importer.tool_calls import is_tool_node, waiting_calls
 
 State: TypeAlias = dict[str, Any]
 
+_ENTRYPOINT = "It uses entrypoint(), whose input and saved value a server does not show. Import its database."
+
 
 def read_states(thread: JsThread, current: State, history: Callable[[str], list[State]]) -> None:
     """Fill in `thread` from its current state, with subgraphs, and each namespace's states, oldest first."""
@@ -62,7 +64,7 @@ def _checkpoint(ns: str, state: State) -> JsCheckpoint:
 def _values(state: State) -> dict[str, Any]:
     values = state["values"] or {}
     if type(values) is not dict:
-        raise ThreadError("It uses entrypoint(), and sharedgraph has only StateGraph.")
+        raise ThreadError(_ENTRYPOINT)
     return values
 
 
@@ -80,6 +82,8 @@ def _kept_namespaces(thread: JsThread, ns: str) -> list[str]:
 
 def _read_step(thread: JsThread, step: Step, state: State, current: State | None) -> None:
     program = step.space.program
+    if program and program.is_entrypoint:
+        raise ThreadError(_ENTRYPOINT)
     for name, value in _values(state).items():
         thread.add_value([step], name, value)
     to_run = Counter(current["next"] if current else ())
@@ -109,7 +113,7 @@ def _is_sent(task: dict[str, Any]) -> bool:
     if task["path"][0] != "__pregel_push":
         return False
     if type(task["path"][1]) is not int:
-        raise ThreadError("It is half way through a node that calls task(), which sharedgraph does not have.")
+        raise ThreadError("It is half way through a node that calls task(). Let JS finish that step.")
     return True
 
 

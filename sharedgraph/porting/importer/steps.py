@@ -13,6 +13,7 @@ from sharedgraph.control import END
 from sharedgraph.porting.importer.channels import Channels
 from sharedgraph.porting.importer.records import JsCheckpoint, JsWrite, ThreadError
 from sharedgraph.porting.js_values import UNDEFINED, from_js
+from sharedgraph.program.entrypoints import PREVIOUS
 from sharedgraph.program.model import Program
 from sharedgraph.storage.addresses import checkpoint_number, node_key, send_key
 from sharedgraph.storage.deltas import Ref
@@ -173,7 +174,7 @@ class JsThread:
             writes.goto.append(self.channels.node(program, channel.removeprefix(BRANCH)))
         elif channel == "__return__":
             writes.returned = True
-        elif not channel.startswith((BRANCH, JOIN, "__")):
+        elif channel in (END, PREVIOUS) or not channel.startswith((BRANCH, JOIN, "__")):
             key = self.channels.key(program, channel)
             if key.shared:
                 writes.shared.append((key.name, value))
