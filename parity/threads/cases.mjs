@@ -240,6 +240,13 @@ export const graphs = {
   delta_chat: () => graphs.chat(Annotation.Root({ messages: new lg.DeltaChannel(lg.messagesDeltaReducer) })),
   functional_task: () =>
     chain({ askUser: async () => ({ stepLog: [await lg.task("fetch", () => "got")(), interrupt("q")] }) }),
+  entrypoint_asking: () => {
+    const fetchPage = lg.task("fetchPage", (topic) => `page on ${topic}`);
+    const confirm = lg.task("confirm", (page) => interrupt(page));
+    const review = lg.task("review", async (topic) => confirm(await fetchPage(topic)));
+    const flow = async (topic) => [lg.getPreviousState() ?? null, await fetchPage("news"), await review(topic)];
+    return { compile: ({ checkpointer }) => lg.entrypoint({ name: "mainFlow", checkpointer }, flow) };
+  },
   entrypoint: () => ({ compile: ({ checkpointer }) => lg.entrypoint({ name: "main", checkpointer }, () => "out") }),
 };
 
@@ -346,5 +353,6 @@ export const threads = {
   7: ["line", [start], []],
   big_integer: ["big_integer", [start], [], { only: NEW }],
   functional_task: ["functional_task", [start], []],
+  entrypoint_asked: ["entrypoint_asking", [{ input: "tea" }, yes, { input: "figs" }], [], { only: NEW }],
   entrypoint: ["entrypoint", [start], []],
 };

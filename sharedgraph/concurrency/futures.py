@@ -52,6 +52,10 @@ class TaskFuture(Future[T]):
         self._before_blocking(timeout)
         return super().exception(timeout)
 
+    def cancel(self) -> bool:
+        """Keep the task from starting, or cancel it if it is async. A thread cannot be stopped."""
+        return super().cancel() or (not self.done() and self._workers.cancel_running(self))
+
     def __await__(self) -> Generator[Any, None, T]:
         yield from self._workers.wait_on_loop(self).__await__()
         return self.result()
@@ -160,12 +164,11 @@ class Workers:
         return [future for future in self.futures if not future.was_read]
 
     def cancel(self) -> None:
-        """Drop what has not started, and cancel what is async. A thread cannot be stopped."""
         for future in self.futures:
             future.cancel()
-        if self._on_loop:
-            with suppress(RuntimeError):  # Its loop has closed.
-                self._on_loop.host.loop.call_soon_threadsafe(self._on_loop.cancel)
+
+    def cancel_running(self, future: TaskFuture[Any]) -> bool:
+        return self._on_loop is not None and self._on_loop.cancel(future)
 
     def _call_worker(self) -> None:
         if self._queue and self._free and not self._is_calling:
@@ -196,7 +199,7 @@ class Workers:
 
 
 class _LoopWorkers:
-    """The async pieces of one caller. Only the thread of their event loop uses it."""
+    """The async pieces of one caller. They all run on one event loop."""
 
     def __init__(self, limit: int | None) -> None:
         import asyncio
@@ -234,10 +237,14 @@ class _LoopWorkers:
         finally:
             del self._running[future]
 
-    def cancel(self) -> None:
-        for task in self._running.values():
-            if task:
-                task.cancel()
+    def cancel(self, future: TaskFuture[Any]) -> bool:
+        """Cancel the asyncio task that is running a piece. Any thread may call this."""
+        task = self._running.get(future)
+        if task is None:
+            return False
+        with suppress(RuntimeError):  # Its loop has closed.
+            self.host.loop.call_soon_threadsafe(lambda: future.done() or task.cancel())
+        return True
 
     def _start_waiting(self) -> None:
         self._is_calling = False

@@ -40,6 +40,8 @@ def _whole_scope(run: Run) -> frozenset[tuple[str, str]]:
 def may_reuse(run: Run, task: Task) -> bool:
     """A person's answer is not to be reused, and the key does not cover a subgraph's shared entries."""
     progress = task.progress
+    if task.is_called and progress is None:
+        return True  # It has asked nothing and called nothing.
     if any(blob is None for _, _, blob in task.result.writes):
         return False  # It wrote an untracked key, which the cache would lose.
     return not (run.family.resume.answers or (progress and (progress.answers or progress.used_scope)))

@@ -111,7 +111,8 @@ class SavedRound:
         for row in sorted(rows, key=lambda row: int(label_of(row).place or 0), reverse=True):
             label = label_of(row)
             self._by_identity.setdefault(label[1:], []).append(row)
-            if not (row.status == "done" and is_called_key(row.key)):  # A later call may yet want it.
+            # A called task's result waits for the call with its arguments. An imported one has no arguments.
+            if not (row.status == "done" and label.name and is_called_key(row.key)):
                 self._by_place[label.place, label.kind] = row
 
     def take(self, labels: Sequence[Label], by_place: bool) -> list[TaskRow | None]:

@@ -19,9 +19,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sharedgraph.codec import decode, encode
 from sharedgraph.concurrency.host import Host
 from sharedgraph.concurrency.parallel import WorkGroup, perform_alone
+from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import Command, Send
 from sharedgraph.engine import caching
 from sharedgraph.engine.attempts import perform
+from sharedgraph.engine.clock import has_timed_out
 from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.labels import Label, SavedRound, label_of, make_label
 from sharedgraph.engine.message_stream import stream_returned_messages
@@ -295,7 +297,7 @@ def finished_within(tasks: Sequence[Task]) -> list[Task]:
 def _restore(run: Run, subtask: Subtask, row: TaskRow) -> None:
     if row.status != "done":
         subtask.restore(row, run.family.resume, run.shared.digest())
-    elif label_of(row).name == subtask.label.name:
+    elif label_of(row).name in (subtask.label.name, ""):
         (_, ref), *pushes = row.update
         pushed = [(key, decode(read(message))) for key, message in pushes]
         restored = partial(_restored, receipt=Notes.load(row.notes).receipt or None)
@@ -370,6 +372,8 @@ async def _settle(context: NodeContext, error: BaseException | None) -> None:
 
     `error` is what the task has raised itself, which comes first unless it is a pause.
     """
+    if has_timed_out():
+        raise Stopped  # The called tasks may by now be those of the next attempt.
     rounds = rounds_of(context.task)
     workers = rounds.workers
     called = rounds.called

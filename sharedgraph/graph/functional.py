@@ -97,6 +97,8 @@ class entrypoint:
         state = Schema({INPUT: given, RESULT: result, PREVIOUS: Key(PREVIOUS, hint=saved_hint)})
         plan = Blueprint(state, Schema({INPUT: given}), Schema({RESULT: result}), self._context_schema)
         plan.nodes[name] = self._node(name, action, InputSchema(given))
+        plan.own_retry.add(name)
+        plan.own_cache.add(name)
         plan.edges += [(START, name), (name, END)]
         program = self._compile(plan, name, unknown_keys="raise", config={})
         return CompiledStateGraph(replace(program, is_entrypoint=True))
@@ -136,6 +138,14 @@ class TaskFunction(Generic[P, T]):
             timeout=TimeoutPolicy.coerce(timeout),
         )
         self._node.label = f'task "{name}"'
+
+    @property
+    def name(self) -> str:
+        return self._node.name
+
+    @property
+    def result_hint(self) -> Any:
+        return _result_hints(self.func)[0]
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]:
         context = current_context()

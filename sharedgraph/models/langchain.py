@@ -4,6 +4,7 @@ Importing it lets LangChain take sharedgraph's messages, find a node's config, a
 """
 
 from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +14,15 @@ from langchain_core.tracers.context import register_configure_hook
 
 from sharedgraph import messages
 from sharedgraph.concurrency.host import BLOCKING, Host, run_sync
-from sharedgraph.engine import ModelCall, current_context
+from sharedgraph.engine import (
+    Instrument,
+    ModelCall,
+    around,
+    current_context,
+    current_instruments,
+    dispatch_custom_event,
+)
+from sharedgraph.messages import to_messages
 from sharedgraph.models.base import Audience, ChatModel
 from sharedgraph.models.chunks import AIMessageChunk, finished
 from sharedgraph.models.langchain_patches import install, to_langchain, to_langchain_config
@@ -92,6 +101,10 @@ async def _pieces(stream: AsyncIterator[Any]) -> AsyncIterator[AIMessageChunk]:
         yield _piece(theirs)
 
 
+def _token_watchers() -> list[Instrument]:
+    return [each for each in current_instruments() if each.wants_tokens]
+
+
 class _Tokens(BaseCallbackHandler):
     """Passes on the tokens of a model that a node calls itself. The `tap_` methods make `invoke` stream."""
 
@@ -99,15 +112,36 @@ class _Tokens(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self._audiences: dict[UUID, Audience] = {}
+        self._watched: dict[UUID, tuple[ModelCall, ExitStack]] = {}  # The calls that have events.
 
     def get(self) -> "_Tokens | None":
         """LangChain asks this, as it would a context variable, whether a call has a handler."""
         context = current_context()
-        return self if context and context.streams("messages") else None
+        return self if context and (context.streams("messages") or _token_watchers()) else None
 
-    def on_chat_model_start(self, *_: Any, run_id: UUID, tags: Any = None, **__: Any) -> None:
-        if STREAMED_BY_US not in (tags or ()):
-            self._audiences[run_id] = Audience({"tags": tags or ()}, None)
+    def on_chat_model_start(
+        self,
+        serialized: Any,
+        messages: Any,
+        *,
+        run_id: UUID,
+        tags: Any = None,
+        metadata: Any = None,
+        **given: Any,
+    ) -> None:
+        if STREAMED_BY_US in (tags or ()):
+            return
+        audience = self._audiences[run_id] = Audience({"tags": tags or ()}, None)
+        if instruments := _token_watchers():
+            call = ModelCall(None, to_messages(messages[0]), (), {}, stream=True, tags=tags or ())
+            call.name = given.get("name") or serialized.get("name")
+            call.metadata = {
+                name: value for name, value in (metadata or {}).items() if name.startswith("ls_")
+            }
+            audience.admit(instruments, call)
+            blocks = ExitStack()
+            blocks.enter_context(around(instruments, lambda each: each.model(call)))
+            self._watched[run_id] = call, blocks
 
     def on_llm_new_token(self, *_: Any, run_id: UUID, chunk: Any = None, **__: Any) -> None:
         if chunk and (audience := self._audiences.get(run_id)):
@@ -117,9 +151,19 @@ class _Tokens(BaseCallbackHandler):
         audience = self._audiences.pop(run_id, None)
         if audience and audience.chunks:
             response.generations[0][0].message.id = audience.chunks[0].id
+        if run_id in self._watched:
+            call, blocks = self._watched.pop(run_id)
+            call.reply = _reply(response.generations[0][0].message)
+            blocks.close()
 
-    def on_llm_error(self, *_: Any, run_id: UUID, **__: Any) -> None:
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._audiences.pop(run_id, None)
+        if run_id in self._watched:
+            _call, blocks = self._watched.pop(run_id)
+            blocks.__exit__(type(error), error, error.__traceback__)
+
+    def on_custom_event(self, name: str, data: Any, **_: Any) -> None:
+        dispatch_custom_event(name, data)
 
     def tap_output_iter(self, run_id: UUID, output: Any) -> Any:
         return output

@@ -21,7 +21,7 @@ from sharedgraph import (
     push_message,
     tool,
 )
-from tests.support import chain, side_by_side, thread
+from tests.support import Through, chain, side_by_side, thread
 
 
 def speak(state):
@@ -134,3 +134,18 @@ def test_mistakes_name_their_cause():
         graph.stream_events({}, include_names="push")
     with pytest.raises(ConfigError, match="inside a running node"):
         dispatch_custom_event("late", 1)
+
+
+@pytest.mark.parametrize("use_async", [False, True])
+def test_a_langchain_model_that_a_node_calls_has_events(use_async):
+    fakes = pytest.importorskip("langchain_core.language_models.fake_chat_models")
+    model = fakes.GenericFakeChatModel(messages=iter(["One two"])).with_config(tags=["final"])
+
+    async def talk(state):
+        return {"messages": [await model.ainvoke(state["messages"])]}
+
+    node = talk if use_async else lambda state: {"messages": [model.invoke(state["messages"])]}
+    graph = Through(chain(MessagesState, ("talk", node)), use_async)
+    start, *tokens, end = graph.stream_events({"messages": "Hi"}, include_tags=["final"])
+    assert (start["name"], start["metadata"]["langgraph_node"]) == ("GenericFakeChatModel", "talk")
+    assert "".join(each["data"]["chunk"].text for each in tokens) == end["data"]["output"].text == "One two"

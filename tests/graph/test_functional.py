@@ -425,3 +425,58 @@ def test_mistakes_name_their_cause():
     with pytest.raises(SerializationError, match='task "lock"'):
         flow.invoke(True, thread())
     assert flow.invoke(False, thread()) is False
+
+
+def test_an_attempt_that_timed_out_leaves_the_tasks_of_the_next_alone():
+    second_began = threading.Event()
+    first_ended = threading.Event()
+    attempts = itertools.count()
+
+    @task
+    def wait():
+        second_began.set()
+        assert first_ended.wait(WAIT)
+        return double(2).result()
+
+    @entrypoint(timeout=0.5, retry_policy=RetryPolicy(initial_interval=0.001, max_attempts=10))
+    def flow(_):
+        if next(attempts):
+            return wait().result()
+        assert second_began.wait(WAIT)
+        threading.Timer(0.02, first_ended.set).start()
+        return double(1)
+
+    assert flow.invoke(0) == 4
+
+
+def test_a_running_async_task_can_be_cancelled():
+    @task
+    async def hang(started):
+        started.set()
+        await asyncio.sleep(WAIT * 2)
+
+    @entrypoint()
+    async def flow(_):
+        started = asyncio.Event()
+        future = hang(started)
+        await started.wait()
+        return future.cancel()
+
+    assert asyncio.run(asyncio.wait_for(flow.ainvoke(0), WAIT))
+
+
+def test_a_resume_caches_only_the_tasks_that_took_no_answer():
+    log = []
+    work = logged(log, cache_policy=CachePolicy())
+    approve = task(lambda: ask("Sure?"), name="approve", cache_policy=CachePolicy())
+    flow = entrypoint(MemorySaver(), cache=MemoryCache())(lambda _: [approve().result(), work("a").result()])
+    for answer in ("yes", "no"):
+        flow.invoke(0, thread(answer))
+        assert flow.invoke(Command(resume=answer), thread(answer)) == [answer, "did a"]
+    assert log == ["a"]
+
+
+def test_an_entrypoint_may_be_cached():
+    counter = itertools.count()
+    flow = entrypoint(cache=MemoryCache(), cache_policy=CachePolicy())(lambda _: next(counter))
+    assert [flow.invoke(each) for each in "aba"] == [0, 1, 0]

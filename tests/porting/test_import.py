@@ -26,7 +26,10 @@ from sharedgraph import (
     SharedValue,
     SqliteSaver,
     SystemMessage,
+    entrypoint,
     import_js,
+    interrupt,
+    task,
 )
 from tests.support import service, thread
 
@@ -517,3 +520,46 @@ def test_wrong_arguments_are_named(js):
         import_js(js, line())
     with pytest.raises(ConfigError, match="list of ids"):
         import_js(js, compiled(line()), "finished")
+
+
+def test_an_entrypoint_goes_on_without_repeating_its_tasks(js, backend):
+    fetched = []
+
+    @task
+    def fetch_page(topic):
+        fetched.append(topic)
+        return "new page"
+
+    @task
+    def confirm(page):
+        return [page, interrupt(page)]
+
+    @task
+    def review(topic):
+        return confirm(fetch_page(topic).result())
+
+    @entrypoint(**backend)
+    def main_flow(topic, previous):
+        return [previous, fetch_page("news").result(), review(topic).result(), interrupt("Done?")]
+
+    report = import_js(js, main_flow, ["entrypoint_asked", "finished"])
+    assert (report.imported, list(report.failed)) == (["entrypoint_asked"], ["finished"])
+    config = thread("entrypoint_asked")
+    state = main_flow.get_state(config)
+    assert (state.next, [each.value for each in state.interrupts]) == (("main_flow",), ["page on figs"])
+    assert main_flow.invoke(Command(resume="fine"), config)["__interrupt__"][0].value == "Done?"
+    assert main_flow.invoke(Command(resume="done"), config) == [
+        [None, "page on news", "yes"],
+        "page on news",
+        ["page on figs", "fine"],
+        "done",
+    ]
+    assert not fetched
+
+
+@pytest.mark.parametrize("release", ["1.7.5", "0.3.12"])
+def test_a_node_goes_on_with_the_result_of_its_task(release, tmp_path):
+    fetch = task(lambda: "again", name="fetch")
+    graph = compiled(chain({"ask_user": lambda _: {"step_log": [fetch().result(), interrupt("q")]}}))
+    assert import_js(unpack(release, tmp_path), graph, ["functional_task"]).ok
+    assert graph.invoke(Command(resume="yes"), thread("functional_task"))["step_log"] == ["got", "yes"]

@@ -23,7 +23,7 @@ from sharedgraph.storage.deltas import Ref
 
 _COMMAND = "00000000-0000-0000-0000-000000000000"
 _NOT_NODES = ("__interrupt__", "__input__", "__snapshot_bumps__")
-_stringify = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+stringify = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 def read_checkpoints(
@@ -128,15 +128,22 @@ def _add_tasks(thread: JsThread, step: Step) -> None:
 def _add_entrypoint_task(thread: JsThread, step: Step, node: str) -> None:
     """An entrypoint is due for as long as its checkpoint holds its input."""
     step.last = [node]
-    if START in step.values:
-        # Only a thread that has finished a call says what JS names it.
-        first, *rest = node.split("_")
-        renamed = [name for name, given in thread.channels.renames.given.items() if given == node]
-        names = [*step.space.steps[-1].js.seen, *renamed, node, first + "".join(map(str.title, rest))]
-        step.nodes.append(node)
-        thread.add_task(
-            step, node, (id for name in names for id in _node_task_ids(step, name, [START], range(1)))
-        )
+    if START not in step.values:
+        return
+    step.nodes.append(node)
+    # Only a thread that has finished a call says what JS names it.
+    names = [*step.space.steps[-1].js.seen, *js_spellings(thread, node)]
+    ids = {id: name for name in names for id in _node_task_ids(step, name, [START], range(1))}
+    for id in ids.keys() & step.writes.keys():
+        thread.channels.js_names[step.space.program, node] = ids[id]
+    thread.add_task(step, node, ids)
+
+
+def js_spellings(thread: JsThread, name: str) -> list[str]:
+    """What JS may call an entrypoint or a task that the port has under this name."""
+    first, *rest = name.split("_")
+    renamed = [js for js, given in thread.channels.renames.given.items() if given == name]
+    return list(dict.fromkeys([*renamed, name, first + "".join(map(str.capitalize, rest))]))
 
 
 def _triggers(thread: JsThread, step: Step) -> dict[str, list[str]]:
@@ -231,4 +238,4 @@ def _early_task_ids(step: Step, name: str, triggers: list[str], places: Iterable
 
 def _task_id(step: Step, node: str, *parts: Any) -> str:
     js = step.js
-    return uuid5(js.id, _stringify([f"{js.ns}|{node}" if js.ns else node, *parts]))
+    return uuid5(js.id, stringify([f"{js.ns}|{node}" if js.ns else node, *parts]))

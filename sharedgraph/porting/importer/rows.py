@@ -12,6 +12,7 @@ from sharedgraph.agents.tool_node import identity, latest_turn, open_calls, sent
 from sharedgraph.codec import decode, encode
 from sharedgraph.control import START
 from sharedgraph.engine import TaskResult, is_answer_map, labelled, make_label
+from sharedgraph.porting.importer.called_tasks import called_task_rows
 from sharedgraph.porting.importer.delta_channels import COUNTERS
 from sharedgraph.porting.importer.items import Entry, read_entries
 from sharedgraph.porting.importer.records import ThreadError
@@ -144,12 +145,6 @@ class ThreadRows:
         if step in self._live:
             return checkpoint, rows
         self._live.add(step)
-        if any(writes.returned for writes in step.writes.values()):
-            raise ThreadError(
-                "It is half way through a node that calls task(), which sharedgraph does not have."
-            )
-        if any(writes.finished or writes.questions for writes in step.writes.values()):
-            raise ThreadError("Its last step has results of a task that is not due. Let JS finish that step.")
         for task in step.tasks:
             row = rows.get(task.key) or TaskRow(checkpoint.ns, step.id, task.key, "due")
             if row.status == "done":
@@ -157,8 +152,15 @@ class ThreadRows:
             else:
                 self._unfinished(task, row)
                 rows.update(self._tool_call(task, row))
+                rows.update({each.key: each for each in called_task_rows(self._thread, task, row)})
             if row.status != "due" or row.answers:
                 rows[task.key] = row
+        if any(writes.returned for writes in step.writes.values()):
+            raise ThreadError(
+                "It is half way through a task() that the port does not call. Let JS finish that step."
+            )
+        if any(writes.finished or writes.questions for writes in step.writes.values()):
+            raise ThreadError("Its last step has results of a task that is not due. Let JS finish that step.")
         if not rows and checkpoint.source == "loop" and (step.tasks or self._stops_after(step, checkpoint)):
             # JS leaves no mark at a breakpoint, and lets a resume continue whatever stopped between steps.
             rows[""] = TaskRow(checkpoint.ns, step.id, "", "paused")

@@ -37,6 +37,7 @@ class Writes:
     path: str = ""
     finished: bool = False
     returned: bool = False  # It is a task of the functional API.
+    result: Any = None  # What such a task returned.
     update: list[tuple[str, Ref]] = field(default_factory=list)
     shared: list[tuple[str, Any]] = field(default_factory=list)
     goto: list[str] = field(default_factory=list)
@@ -174,6 +175,7 @@ class JsThread:
             writes.goto.append(self.channels.node(program, channel.removeprefix(BRANCH)))
         elif channel == "__return__":
             writes.returned = True
+            writes.result = value
         elif channel in (END, PREVIOUS) or not channel.startswith((BRANCH, JOIN, "__")):
             key = self.channels.key(program, channel)
             if key.shared:
