@@ -4,7 +4,7 @@
 |---|---|
 | Run a graph, or edit its thread | `RunHandle`, with a `Listener` for its stream |
 | Read a thread | `Reader` |
-| Reach the run from a node, a model or a tool | `NodeContext`, and sub-tasks |
+| Reach the run from a node, a model or a tool | `NodeContext`, sub-tasks and `start_task` |
 | Watch runs | `Instrument` |
 | Write rows that a run can go on from, as the importer does | `TaskResult` and the labels |
 """
@@ -44,10 +44,11 @@ from sharedgraph.engine.labels import labelled, make_label
 from sharedgraph.engine.listeners import Listener
 from sharedgraph.engine.pushing import push_message
 from sharedgraph.engine.result import TaskResult
+from sharedgraph.engine.rounds import SubtaskSpec
 from sharedgraph.engine.runtime import ExecutionInfo, Runtime, ServerInfo, StreamWriter
 from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.engine.snapshots import Reader, StateSnapshot, TaskSnapshot, by_key
-from sharedgraph.engine.subtasks import SubtaskSpec, gather
+from sharedgraph.engine.subtasks import gather
 from sharedgraph.engine.views import RunView, TaskView
 
 __all__ = [

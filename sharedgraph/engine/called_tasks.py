@@ -17,8 +17,9 @@ from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.engine import chunks
 from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.labels import describe_arguments
+from sharedgraph.engine.rounds import CalledTask, Subtask, SubtaskSpec, rounds_of
 from sharedgraph.engine.run import Run
-from sharedgraph.engine.subtasks import CalledTask, Subtask, SubtaskSpec, perform_subtask, rounds_of
+from sharedgraph.engine.subtasks import perform_subtask
 from sharedgraph.engine.task import raise_outcome
 from sharedgraph.errors import ConfigError
 from sharedgraph.program.model import Node

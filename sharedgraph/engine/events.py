@@ -17,9 +17,9 @@ from sharedgraph.control import START, UNSET
 from sharedgraph.engine.context import CURRENT, require_context
 from sharedgraph.engine.instruments import FunctionCall, Instrument, ModelCall, ToolCall, instruments_of
 from sharedgraph.engine.listeners import Listener
+from sharedgraph.engine.rounds import listed_arguments
 from sharedgraph.engine.shared import hide_lazy_keys
 from sharedgraph.engine.signals import HandedUp, Paused
-from sharedgraph.engine.subtasks import listed_arguments
 from sharedgraph.engine.views import RunView, TaskView
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage

@@ -12,11 +12,11 @@ from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import INTERRUPT
 from sharedgraph.engine import chunks
 from sharedgraph.engine.nodes import perform_node, take_from_cache
+from sharedgraph.engine.rounds import finished_within
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.engine.step import Halt, complete_step, ending, fold
 from sharedgraph.engine.store_writes import commit_before_handoff
-from sharedgraph.engine.subtasks import finished_within
 from sharedgraph.engine.task import Task, raise_outcome
 from sharedgraph.engine.trail import debug_log
 from sharedgraph.errors import GraphDrained, GraphRecursionError, StorageError

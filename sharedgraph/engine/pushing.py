@@ -5,7 +5,7 @@ from typing import Any
 
 from sharedgraph.control import Command, Send
 from sharedgraph.engine.context import require_context
-from sharedgraph.engine.subtasks import pushed_by, rounds_of
+from sharedgraph.engine.rounds import pushed_by, rounds_of
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import InvalidUpdateError
 from sharedgraph.messages import BaseMessage, to_message

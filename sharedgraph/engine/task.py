@@ -58,7 +58,7 @@ class Progress:
         # What its own graphs wrote is no reason to call them again.
         left = self.notes.entries_left or self.notes.entries_seen
         self.calls = GraphCalls(self.notes.calls, strict=row is not None and left != entries)
-        self.rounds: Any = None  # Its sub-tasks, which `subtasks.py` keeps.
+        self.rounds: Any = None  # Its sub-tasks, which `rounds.py` keeps.
         self.early_answer: Ref | None = None
         self.passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
         self.used_scope = False  # A graph that it called has shared keys.
