@@ -20,7 +20,6 @@ Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]] 
 
 _UNSET: Any = object()
 _NONE: Mapping[str, SerializationError] = {}
-_NO_KEYS: Mapping[str, Key] = {}
 
 
 class Update(Protocol):
@@ -147,20 +146,22 @@ class State:
         new = State(self.values.copy(), None if self.blobs is None or preview else self.blobs.copy())
         writers: dict[str, Update] = {}
         reductions: dict[str, _Reductions] = {}
-        contested: Mapping[str, Key] = _NO_KEYS
+        contested: tuple[str, ...] = ()
         for update in updates:
             for name, value, blob in update.writes:
                 if keys[name].reducer is not None:
                     reductions.setdefault(name, []).append((update, value, blob))
                 elif name in writers:
-                    contested = {**contested, name: keys[name]}
+                    if name not in contested:
+                        contested += (name,)
                 else:
                     writers[name] = update
                     new.values[name] = value
                     if blob and new.blobs is not None:
                         new.blobs[name] = blob
-        for key in contested.values():
-            self._settle(new, key, updates)
+        if contested:
+            for name in contested:
+                self._settle(new, keys[name], updates)
         for name, items in reductions.items():
             key = keys[name]
             try:
