@@ -1,11 +1,11 @@
 """Gives sharedgraph and LangGraph Python one set of names, so that they run the very same workloads."""
 
 import os
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from importlib import import_module
 from typing import Annotated, TypedDict
 
-OPEN = ExitStack()  # Connections stay open until the process ends.
+OPEN = AsyncExitStack()  # Connections stay open until the process ends.
 
 
 class Sharedgraph:
@@ -23,6 +23,12 @@ class Sharedgraph:
             else self.PostgresSaver(os.environ["BENCH_POSTGRES"])
         )
 
+    async def open_saver(self, kind, is_async):
+        return self.saver(kind)
+
+    def store(self, kind):
+        return self.MemoryStore() if kind == "memory" else self.SqliteStore("threads.db")
+
     def model(self, reply):
         return self.ScriptedModel(reply)
 
@@ -36,6 +42,8 @@ class LangGraph:
             return import_module("langchain.agents").create_agent
         if name.endswith("Middleware"):
             return getattr(import_module("langchain.agents.middleware"), name)
+        if name == "ChatOpenAI":
+            return import_module("langchain_openai").ChatOpenAI
         if name == "tool":
             return import_module("langchain_core.tools").tool
         for module in (
@@ -55,6 +63,23 @@ class LangGraph:
         saver = OPEN.enter_context(module.PostgresSaver.from_conn_string(os.environ["BENCH_POSTGRES"]))
         saver.setup()
         return saver
+
+    async def open_saver(self, kind, is_async):
+        if kind == "memory" or not is_async:
+            return self.saver(kind)
+        cls = getattr(import_module(f"langgraph.checkpoint.{kind}.aio"), f"Async{kind.title()}Saver")
+        address = "threads.db" if kind == "sqlite" else os.environ["BENCH_POSTGRES"]
+        saver = await OPEN.enter_async_context(cls.from_conn_string(address))
+        await saver.setup()
+        return saver
+
+    def store(self, kind):
+        if kind == "memory":
+            return self.InMemoryStore()
+        opening = import_module("langgraph.store.sqlite").SqliteStore.from_conn_string("threads.db")
+        store = OPEN.enter_context(opening)
+        store.setup()
+        return store
 
     def model(self, reply):
         from langchain_core.language_models import BaseChatModel

@@ -1,84 +1,157 @@
-"""Turns measurements into a Markdown table and a chart."""
+"""Turns measurements into Markdown tables and a chart, and writes those into the docs."""
 
+import re
 from math import log10
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from benchmarks.workloads import WORKLOADS
 
-OTHERS = ("burr", "pydantic-graph")
+class Sample(NamedTuple):
+    cpu: float  # Milliseconds.
+    elapsed: float
+    megabytes: float
+
+
+class Column(NamedTuple):
+    """A column of ratios, each against the fastest of `peers`."""
+
+    title: str
+    peers: tuple[str, ...]
+    clock: str = "cpu"
 
 
 class Row(NamedTuple):
     name: str
     size: int
-    results: dict[str, tuple[float, float]]  # Milliseconds and peak megabytes, by library.
+    unit: str
+    results: dict[str, Sample]  # By library.
 
-    def ratio(self, *peers):
-        """How many times longer the fastest of these peers took, if any ran."""
-        times = [self.results[peer][0] for peer in peers if peer in self.results]
-        return min(times) / self.results["sharedgraph"][0] if times else None
+    @property
+    def ours(self):
+        return self.results["sharedgraph"]
+
+    def ratio(self, column):
+        """How many times longer the fastest of the column's peers took, if any ran."""
+        times = [getattr(self.results[peer], column.clock) for peer in column.peers if peer in self.results]
+        return min(times) / getattr(self.ours, column.clock) if times else None
+
+
+class Results(NamedTuple):
+    services: list[Row]
+    overhead: list[Row]
+    chats: list[list[Row]]  # For each saver, a turn on a short thread and on a long one.
+
+
+LANGGRAPH = Column("LangGraph Python", ("langgraph",))
+JS = Column("LangGraph.js", ("js",))
+SERVICE_COLUMNS = [
+    LANGGRAPH,
+    Column("The same, by elapsed time", ("langgraph",), "elapsed"),
+    Column("Pydantic AI", ("pydantic-ai",)),
+    Column("OpenAI Agents SDK", ("openai-agents",)),
+]
+OVERHEAD_COLUMNS = [
+    LANGGRAPH,
+    JS,
+    Column("Burr or pydantic-graph", ("burr", "pydantic-graph")),
+    Column("DeltaChannel", ("delta",)),
+]
 
 
 def _number(value):
-    return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 10 else f"{value:.0f}"
+    return f"{value:,.0f}" if value >= 9.95 else f"{value:.2g}"
 
 
 def _times(ratio):
     return "" if ratio is None else f"{_number(ratio)}x"
 
 
-def table(rows):
-    columns = [("langgraph",), ("js",), OTHERS, ("delta",)]
-    lines = [
-        "| Workload | Size | ms | LangGraph Python | LangGraph.js | "
-        "Burr or pydantic-graph | DeltaChannel | Peak MB: ours / LangGraph Python |",
-        "|---|---|--:|--:|--:|--:|--:|--:|",
-    ]
+def _mean(rows, column):
+    ratios = [ratio for row in rows if (ratio := row.ratio(column))]
+    return _times(geometric_mean(ratios)) if ratios else ""
+
+
+def _markdown(titles, lines, words):
+    """A table whose first columns hold `words`, and the others numbers."""
+    rule = ["---"] * words + ["--:"] * (len(titles) - words)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (titles, rule, *lines))
+
+
+def _ratios(rows, columns):
+    lines = []
     for row in rows:
-        memory = " / ".join(
-            _number(row.results[lib][1]) for lib in ("sharedgraph", "langgraph") if lib in row.results
-        )
-        cells = [row.name, f"{row.size:,} {WORKLOADS[row.name][2]}", _number(row.results["sharedgraph"][0])]
-        lines.append(f"| {' | '.join([*cells, *[_times(row.ratio(*peers)) for peers in columns], memory])} |")
-    ratios = [[ratio for row in rows if (ratio := row.ratio(*peers))] for peers in columns]
-    means = " | ".join(f"**{_times(geometric_mean(each))}**" if each else "" for each in ratios)
-    return "\n".join([*lines, f"| **Geometric mean** | | | {means} | |"])
+        peaks = [row.results[lib].megabytes for lib in ("sharedgraph", "langgraph") if lib in row.results]
+        ratios = [_times(row.ratio(column)) for column in columns]
+        memory = " / ".join(map(_number, peaks))
+        lines.append([row.name, f"{row.size:,} {row.unit}", _number(row.ours.cpu), *ratios, memory])
+    means = [_mean(rows, column) for column in columns]
+    lines.append(["**Geometric mean**", "", "", *[mean and f"**{mean}**" for mean in means], ""])
+    titles = [column.title for column in columns]
+    return _markdown(["Workload", "Size", "ms", *titles, "Peak MB: ours / LangGraph Python"], lines, 2)
+
+
+def _growth(chats):
+    lines = [
+        [short.name, _number(short.ours.cpu), _number(long.ours.cpu), _times(long.ours.cpu / short.ours.cpu)]
+        for short, long in chats
+    ]
+    sizes = [f"ms at {row.size:,} {row.unit}" for row in chats[0]]
+    return _markdown(["Workload", *sizes, "Growth"], lines, 1)
+
+
+def sections(results):
+    """The text of each part of the docs that holds figures, by the name that marks it there."""
+    texts = {}
+    if results.services:
+        texts["services"] = _ratios(results.services, SERVICE_COLUMNS)
+    if results.chats:
+        texts["chats"] = _growth(results.chats)
+    if results.overhead:
+        texts["overhead"] = _ratios(results.overhead, OVERHEAD_COLUMNS)
+    return texts
+
+
+def publish(results, root):
+    """Replace what stands between `<!-- name -->` and `<!-- end -->` in the docs, and draw the chart."""
+    texts = sections(results)
+    texts["headline"] = (
+        f"On work shaped like a service's, LangGraph Python takes {_mean(results.services, LANGGRAPH)} "
+        "as much CPU time.\n"
+        f"On the runtime's overhead alone it takes {_mean(results.overhead, LANGGRAPH)}, "
+        f"and LangGraph.js {_mean(results.overhead, JS)}."
+    )
+    for path in root / "README.md", root / "docs" / "performance.md":
+        page = path.read_text(encoding="utf-8")
+        for name, text in texts.items():
+            page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{text}\n\n\2", page)
+        path.write_text(page, encoding="utf-8")
+    (root / "docs" / "speed.svg").write_text(svg_chart(results.services), encoding="utf-8")
 
 
 def _usual(rows):
     first = {}
     for row in rows:
         first.setdefault(row.name, row)
-    return sorted(
-        [row for row in first.values() if row.ratio("langgraph")], key=lambda row: -row.ratio("langgraph")
-    )
-
-
-def text_chart(rows):
-    return "\n".join(
-        f"{row.name:>24} {'#' * round(20 * log10(row.ratio('langgraph')))} {_times(row.ratio('langgraph'))}"
-        for row in _usual(rows)
-    )
+    return sorted(first.values(), key=lambda row: -row.ratio(LANGGRAPH))
 
 
 def svg_chart(rows):
-    """Bars on a log scale: how many times faster than LangGraph Python, at each workload's usual size."""
+    """Bars on a log scale: how many times faster than LangGraph Python, at each service's usual size."""
     rows = _usual(rows)
-    bottom, scale = 40 + 20 * len(rows), 430 / log10(max(100, rows[0].ratio("langgraph")))
+    bottom, scale = 40 + 20 * len(rows), 410 / log10(max(100, rows[0].ratio(LANGGRAPH)))
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{bottom + 28}" '
         'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="180" y="24" font-weight="bold">Times faster than LangGraph Python (log scale)</text>',
+        '<text x="200" y="24" font-weight="bold">Times less CPU than LangGraph Python (log scale)</text>',
     ]
     for mark in (1, 10, 20, 100):
-        x = 180 + scale * log10(mark)
+        x = 200 + scale * log10(mark)
         parts.append(f'<path d="M{x:.0f} 36V{bottom}" stroke="#ccc"/>')
         parts.append(f'<text x="{x:.0f}" y="{bottom + 16}" text-anchor="middle" fill="#555">{mark}x</text>')
     for index, row in enumerate(rows):
-        y, width = 40 + 20 * index, max(1, scale * log10(row.ratio("langgraph")))
-        parts.append(f'<text x="172" y="{y + 12}" text-anchor="end">{row.name}</text>')
-        parts.append(f'<rect x="180" y="{y}" width="{width:.0f}" height="15" fill="#2b6cb0"/>')
-        parts.append(f'<text x="{186 + width:.0f}" y="{y + 12}">{_times(row.ratio("langgraph"))}</text>')
+        y, width = 40 + 20 * index, max(1, scale * log10(row.ratio(LANGGRAPH)))
+        parts.append(f'<text x="192" y="{y + 12}" text-anchor="end">{row.name}</text>')
+        parts.append(f'<rect x="200" y="{y}" width="{width:.0f}" height="15" fill="#2b6cb0"/>')
+        parts.append(f'<text x="{206 + width:.0f}" y="{y + 12}">{_times(row.ratio(LANGGRAPH))}</text>')
     return "\n".join([*parts, "</svg>\n"])

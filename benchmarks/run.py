@@ -2,39 +2,57 @@
 
     python -m benchmarks.run [WORKLOAD ...]
 
-The first run installs the peers into .venv-benchmarks. LangGraph.js is measured if Node is there, and
+The first run installs the peers into a venv of their own. LangGraph.js is measured if Node is there, and
 Postgres if SHAREDGRAPH_TEST_POSTGRES is the URL of a server on which databases may be created.
 """
 
 import argparse
 import os
+import resource
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from urllib.parse import urlsplit
 from uuid import uuid4
 
 from benchmarks import report
+from benchmarks.agent_peers import AGENT_PEERS
 from benchmarks.other_peers import PEERS
+from benchmarks.services import SERVICES
 from benchmarks.workloads import WORKLOADS
 
 HERE = Path(__file__).resolve().parent
-ENV = HERE.parent / ".venv-benchmarks"
+ENV = Path(os.environ.get("BENCH_VENV") or HERE.parent / ".venv-benchmarks")
 PYTHON = ENV / "bin" / "python"
 SERVER = os.environ.get("SHAREDGRAPH_TEST_POSTGRES")
-LIBRARIES = ["sharedgraph", "langgraph", "js", "delta", *PEERS]
+EVERYTHING = {**SERVICES, **WORKLOADS}
+# The workloads that each library can run.
+LIBRARIES = {
+    "sharedgraph": EVERYTHING,
+    "langgraph": EVERYTHING,
+    "js": WORKLOADS,
+    "delta": [name for name in WORKLOADS if "chat" in name],
+    **PEERS,
+    **AGENT_PEERS,
+}
+LONG_CHAT = 100  # Chats are also run at this many times their usual size, to show how a turn's cost grows.
+ENOUGH_SECONDS = 2  # A library that has been timed for this long gets no further round.
 
 
 def install(libraries):
-    if not (ENV / "installed").exists():
+    requirements = HERE / "requirements.txt"
+    installed = ENV / "requirements.txt"
+    if not installed.exists() or installed.read_bytes() != requirements.read_bytes():
         subprocess.run([sys.executable, "-m", "venv", ENV], check=True)
-        wanted = ["-e", f"{HERE.parent}[postgres]", "-r", HERE / "requirements.txt"]
+        wanted = ["-e", f"{HERE.parent}[openai,postgres,search]", "-r", requirements]
         subprocess.run([PYTHON, "-m", "pip", "install", "-q", *wanted], check=True)
-        (ENV / "installed").touch()
+        shutil.copy(requirements, installed)
     # pip has compiled the peers, and a cold start should not include compiling ours.
     subprocess.run([PYTHON, "-m", "compileall", "-q", HERE, HERE.parent / "sharedgraph"], check=True)
     if "js" in libraries:
@@ -57,65 +75,100 @@ def database():
         execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-def measure(library, name, size):
-    """Milliseconds and peak megabytes, from a fresh process in an empty folder."""
-    command = [PYTHON, "-m", "benchmarks.measure", library]
+@contextmanager
+def process(library, name, size):
+    """A fresh process in an empty folder. This gives the function that has it time a round."""
+    command = [PYTHON, "-m", "benchmarks.measure", library, name, str(size)]
     if library == "js":
-        command = ["node", "--max-old-space-size=12000", ENV / "js" / "measure.mjs"]
+        command = ["node", "--max-old-space-size=12000", ENV / "js" / "measure.mjs", name, str(size)]
     with (
         tempfile.TemporaryDirectory(dir=ENV) as folder,
         database() if "postgres" in name else nullcontext("") as url,
     ):
         env = {**os.environ, "PYTHONPATH": str(HERE.parent), "BENCH_POSTGRES": url}
-        start = perf_counter()
-        printed = subprocess.check_output([*command, name, str(size)], cwd=folder, env=env)
-        elapsed = (perf_counter() - start) * 1000
-    milliseconds, megabytes = map(float, printed.split()[-2:])
-    return elapsed if name == "cold_start" else milliseconds, megabytes
+        env.update(LANGSMITH_TRACING="false", OPENBLAS_NUM_THREADS="1")
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, cwd=folder, env=env, stdin=pipe, stdout=pipe, text=True) as child:
+
+            def answer():
+                return child.stdout.readline() or sys.exit(f"{name} failed on {library}.")
+
+            def one_round():
+                print(file=child.stdin, flush=True)
+                return report.Sample(*map(float, answer().split()))
+
+            answer()
+            yield one_round
 
 
-def compare(name, size, libraries, rounds):
+def cold_start(library, size):
+    def used():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    cpu = used()
+    start = perf_counter()
+    with process(library, "cold_start", size) as one_round:
+        megabytes = one_round().megabytes
+    return report.Sample((used() - cpu) * 1000, (perf_counter() - start) * 1000, megabytes)
+
+
+def compare(name, scale, libraries, rounds):
     """The libraries take turns, and the best round of each counts, to leave out a machine's slow spells."""
-    able = [
-        lib for lib in libraries if name in PEERS.get(lib, WORKLOADS) and (lib != "delta" or "chat" in name)
-    ]
-    samples = {library: [] for library in able}
-    for _ in range(rounds):
-        for library, found in samples.items():
-            if not found or found[0][0] < 3000:
-                found.append(measure(library, name, size))
-    return report.Row(
-        name, size, {lib: tuple(map(min, zip(*found, strict=True))) for lib, found in samples.items()}
-    )
+    _, usual, unit, *_ = EVERYTHING[name]
+    size = usual * scale
+    samples = {library: [] for library in libraries if name in LIBRARIES[library]}
+    spent = dict.fromkeys(samples, 0.0)
+    with ExitStack() as stack:
+        if name == "cold_start":
+            timers = {library: partial(cold_start, library, size) for library in samples}
+        else:
+            timers = {library: stack.enter_context(process(library, name, size)) for library in samples}
+        for _ in range(rounds):
+            for library, one_round in timers.items():
+                if spent[library] < ENOUGH_SECONDS:
+                    start = perf_counter()
+                    samples[library].append(one_round())
+                    spent[library] += perf_counter() - start
+    best = {library: report.Sample(*map(min, zip(*found, strict=True))) for library, found in samples.items()}
+    times = ", ".join(f"{library} {sample.cpu:.3f}" for library, sample in best.items())
+    print(f"{name} {size}: {times} ms", file=sys.stderr)
+    return report.Row(name, size, unit, best)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="a name, or a pattern: 'agent/*'")
     parser.add_argument("--scale", type=int, nargs="+", default=[1, 10], help="multiples of the usual size")
-    parser.add_argument("--peers", nargs="*", choices=LIBRARIES[1:], default=LIBRARIES[1:])
-    parser.add_argument("--rounds", type=int, default=3, help="processes for each measurement under 3 s")
-    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    parser.add_argument("--peers", nargs="*", choices=[*LIBRARIES][1:], default=[*LIBRARIES][1:])
+    parser.add_argument("--rounds", type=int, default=5, help="the most turns that each library gets")
+    parser.add_argument("--publish", action="store_true", help="write the figures into docs/ and the README")
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
-        parser.error(f"no such workload: {min(unknown)}")
-    libraries, names = ["sharedgraph", *args.peers], args.workloads or list(WORKLOADS)
+    names = [name for name in EVERYTHING if any(fnmatch(name, each) for each in args.workloads or ["*"])]
+    if not names:
+        parser.error(f"the workloads are {', '.join(EVERYTHING)}")
+    libraries = ["sharedgraph", *args.peers]
     if "js" in libraries and not shutil.which("npm"):
         print("Leaving out LangGraph.js: Node is not installed.", file=sys.stderr)
         libraries.remove("js")
-    if "chat_postgres" in names and not SERVER:
-        print("Leaving out chat_postgres: SHAREDGRAPH_TEST_POSTGRES is not set.", file=sys.stderr)
-        names.remove("chat_postgres")
+    if not SERVER:
+        print("Leaving out Postgres: SHAREDGRAPH_TEST_POSTGRES is not set.", file=sys.stderr)
+        names = [name for name in names if "postgres" not in name]
+    if args.publish and (len(names) < len(EVERYTHING) or len(libraries) < len(LIBRARIES)):
+        parser.error("--publish needs every workload and every peer")
     install(libraries)
-    rows = []
-    for name in names:
-        for scale in args.scale:
-            rows.append(compare(name, WORKLOADS[name][1] * scale, libraries, args.rounds))
-            times = ", ".join(f"{library} {ms:.3f}" for library, (ms, _) in rows[-1].results.items())
-            print(f"{name} {rows[-1].size}: {times} ms", file=sys.stderr)
-    print(report.table(rows), report.text_chart(rows), sep="\n\n")
-    if args.chart:
-        args.chart.write_text(report.svg_chart(rows), encoding="utf-8")
+    rows = [compare(name, scale, libraries, args.rounds) for name in names for scale in args.scale]
+    results = report.Results(
+        services=[row for row in rows if row.name in SERVICES],
+        overhead=[row for row in rows if row.name in WORKLOADS],
+        chats=[
+            [compare(name, scale, ["sharedgraph"], 4 * args.rounds) for scale in (1, LONG_CHAT)]
+            for name in names
+            if name.startswith("chat/")
+        ],
+    )
+    print(*report.sections(results).values(), sep="\n\n")
+    if args.publish:
+        report.publish(results, HERE.parent)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""The workloads. Each sets itself up for a library and a size, and returns the call to be timed.
+"""The workloads of bare overhead. Each sets itself up for a library and a size.
 
-That call checks its own result. Every setting is the library's default, but for the recursion limit.
+It returns the call to be timed, which checks its own result.
+Every setting is the library's default, but for the recursion limit.
 """
 
 import operator
@@ -333,16 +334,16 @@ WORKLOADS = {
     "fan_out": (fan_out, 400, "sends"),
     "fan_out_async": (partial(fan_out, use_async=True), 400, "sends"),
     "pause_and_resume": (pause_and_resume, 1, "subgraphs"),
-    "chat_memory": (partial(chat, saver="memory"), 100, "turns"),
-    "chat_sqlite": (partial(chat, saver="sqlite"), 100, "turns"),
-    "chat_postgres": (partial(chat, saver="postgres"), 100, "turns"),
+    "chat_memory": (partial(chat, saver="memory"), 20, "turns"),
+    "chat_sqlite": (partial(chat, saver="sqlite"), 20, "turns"),
+    "chat_postgres": (partial(chat, saver="postgres"), 20, "turns"),
     "agent": (agent, 5, "tool calls"),
     "agent_middleware": (agent_with_middleware, 5, "tool calls"),
     "tokens": (tokens, 200, "tokens"),
     "events": (events, 12, "nodes"),
     "functional": (functional, 20, "tasks"),
     "functional_async": (functional_async, 20, "tasks"),
-    "facts": (facts, 5000, "users"),
+    "facts": (facts, 500, "users"),
     "pydantic_state": (pydantic_state, 12, "nodes"),
     "large_value": (large_value, 500, "rows"),
     "history": (history, 100, "steps"),

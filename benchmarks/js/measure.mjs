@@ -1,13 +1,14 @@
-// The workloads of workloads.py on LangGraph.js. Times one, and prints `milliseconds megabytes`.
+// The workloads of workloads.py on LangGraph.js. Times one, as measure.py does.
 // JS has one way to call a graph, so the sync and async forms of a workload are the same here.
 import assert from "node:assert/strict";
 import { randomBytes, randomInt, randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
+import { createInterface } from "node:readline";
 import { AIMessage, AIMessageChunk } from "@langchain/core/messages";
 import * as lg from "@langchain/langgraph";
 
 setMaxListeners(0);
-const SECONDS = 2; // Longer than Python gets, so that the JIT is warm.
+const ROUND_SECONDS = 0.4; // Longer than Python gets, so that the JIT is warm.
 const UNLIMITED = { recursionLimit: 1_000_000 };
 const Count = lg.Annotation.Root({ n: lg.Annotation() });
 const addOne = (state) => ({ n: state.n + 1 });
@@ -192,15 +193,25 @@ const WORKLOADS = {
 
 const [name, size] = process.argv.slice(2);
 const run = await WORKLOADS[name](Number(size));
-const times = [];
-let [peak, spent] = [0, 0];
-while (!times.length || (name !== "cold_start" && times[0] < 3000 && (times.length < 4 || spent < SECONDS * 1000))) {
-  const start = performance.now();
-  await run();
-  times.push(performance.now() - start);
-  if (peak) spent += times.at(-1);
-  peak ||= process.resourceUsage().maxRSS / 1024;
+function cpuTime() {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1000;
 }
-const warm = (times.length > 1 ? times.slice(1) : times).sort((a, b) => a - b);
-console.log(warm[warm.length >> 1], peak);
+
+async function oneRound(seconds) {
+  const [cpu, wall] = [[], []];
+  const end = performance.now() + seconds * 1000;
+  do {
+    const [cpuBefore, before] = [cpuTime(), performance.now()];
+    await run();
+    wall.push(performance.now() - before);
+    cpu.push(cpuTime() - cpuBefore);
+  } while (performance.now() < end);
+  return [cpu, wall].map((times) => times.sort((a, b) => a - b)[times.length >> 1]);
+}
+
+console.log("ready");
+for await (const _ of createInterface({ input: process.stdin })) {
+  console.log(...(await oneRound(name === "cold_start" ? 0 : ROUND_SECONDS)), process.resourceUsage().maxRSS / 1024);
+}
 process.exit();
