@@ -124,7 +124,7 @@ class _QuickWalk:
     def _flatten_tagged(self, value: Any, room: int) -> Any:
         cls: Any = type(value)
         if form := types.form_of(cls):
-            if form.tag == types.AS_DICT.tag:
+            if form.tag == types.PLAIN:
                 return self.flatten(form.dump(value), room + 1)
             self.size += len(form.tag) + 13
             return {"$": form.tag, "v": self.flatten(form.dump(value), room + 1 - form.nests)}

@@ -22,7 +22,7 @@ class Form(NamedTuple):
     nests: bool = False  # Counts as a level of its own, so that a dump that never ends is caught.
 
 
-AS_DICT = Form("", lambda mapping: dict(dict.items(mapping)), dict)
+PLAIN = ""  # The tag of a form that leaves no trace.
 
 _by_class: dict[type, Form] = {}
 _loaders: dict[str, Callable[[Any], Any]] = {
@@ -51,9 +51,9 @@ def add_form(cls: type, form: Form) -> None:
     _loaders[form.tag] = form.load
 
 
-def add_dict_form(cls: type, items: Callable[[Any], dict[Any, Any]] = AS_DICT.dump) -> None:
-    """Have a mapping saved as a plain dict, since it stands for nothing more."""
-    _by_class[cls] = AS_DICT._replace(dump=items)
+def add_plain_form(cls: type, dump: Callable[[Any], Any]) -> None:
+    """Have an instance saved as the plain value that `dump` gives, since it stands for nothing more."""
+    _by_class[cls] = Form(PLAIN, dump, lambda value: value)
 
 
 def form_of(cls: type) -> Form | None:

@@ -58,7 +58,7 @@ async def prepare(run: Run, saved: Saved | None, scope: dict[str, str] | None = 
         run.move_to(run.position.starting(State.load(program.keys, {} if run.committer else None)))
         return
     checkpoint, rows = saved
-    state = State.load(program.keys, checkpoint.values, program.upgrade)
+    state = State.load(program.keys, checkpoint.values, program.upgrade, for_run=True)
     if run.shared.lent:
         state = _with_placeholders(run, state)
     sends = tuple([load_packet(name, ref) for name, ref in checkpoint.sends]) if checkpoint.sends else ()
@@ -77,7 +77,7 @@ def _with_placeholders(run: Run, state: State) -> State:
     for name in run.shared.lent:
         lent = state.blobs.pop(_LENT + name, None)
         if lent and type(state.values.get(name)) is dict:
-            texts = decode(lent[1])
+            texts = decode(bytes(lent[1]))
             replaced[name] = {
                 entry: Placeholder() if run.shared.lent[name].was(entry, item, texts.get(entry)) else item
                 for entry, item in state.values[name].items()

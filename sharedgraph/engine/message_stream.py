@@ -8,14 +8,18 @@ from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.metadata import task_tags
 from sharedgraph.engine.task import Task
 from sharedgraph.messages import BaseMessage
+from sharedgraph.state.conversations import MessageList, message_ids
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.reducers import new_id
 
 
 def note_given_messages(context: NodeContext) -> None:
     """A message that a node was given is not new, even if the node hands it back."""
-    given = messages_in(_given_values(context.task).values())
-    context.run.family.streamed.update([message.id for message in given])
+    for value in _given_values(context.task).values():
+        if type(value) is MessageList:
+            context.run.family.streamed.update(message_ids(value))
+        else:
+            context.run.family.streamed.update([message.id for message in messages_in([value])])
 
 
 def stream_written_messages(context: NodeContext) -> None:

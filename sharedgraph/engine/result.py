@@ -67,7 +67,7 @@ class TaskResult:
         result = cls(label, cached=True)
         for name, ref in row.update:
             blob = _blob(ref)
-            value = decode(blob[1], f'an update to "{name}"')
+            value = decode(bytes(blob[1]), f'an update to "{name}"')
             result.writes.append((name, value, blob))
             result.shown.append((name, value))
         result.shared = load_shared(row)

@@ -12,7 +12,7 @@ from copy import copy, deepcopy
 from enum import Enum
 from typing import Any
 
-from sharedgraph.codec.types import add_dict_form, form_of
+from sharedgraph.codec.types import add_plain_form, form_of
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.schema import is_model
 
@@ -54,9 +54,13 @@ def _copy_tuple(items: Any) -> Any:
     return tuple.__new__(type(items), _copy_list(items))
 
 
-def _copy_message(message: BaseMessage) -> BaseMessage:
+def copy_message(message: BaseMessage) -> BaseMessage:
     copied = _new(type(message))
-    copied.__dict__ = _copy_dict(message.__dict__)
+    fields = message.__dict__
+    copied.__dict__ = fields.copy()
+    for name, item in fields.items():
+        if type(item) is not str:
+            copied.__dict__[name] = copy_value(item)
     return copied
 
 
@@ -117,9 +121,13 @@ class _Copiers(dict[type, Callable[[Any], Any]]):
         return self[cls]
 
 
+def add_copier(cls: type, copier: Callable[[Any], Any]) -> None:
+    _COPIERS[cls] = copier
+
+
 def _choose_copier(cls: type) -> Callable[[Any], Any]:
     if issubclass(cls, BaseMessage):
-        return _copy_message
+        return copy_message
     if is_model(cls):
         return _model_copier(cls)
     if dataclasses.is_dataclass(cls):
@@ -251,4 +259,4 @@ _COPIERS = _Copiers(
         StateView: lambda view: _copy_dict(dict(dict.items(view))),
     }
 )
-add_dict_form(StateView)
+add_plain_form(StateView, lambda view: dict(dict.items(view)))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from sharedgraph.codec import decode
-from sharedgraph.codec.types import add_dict_form
+from sharedgraph.codec.types import add_plain_form
 from sharedgraph.concurrency.pool import STORAGE_THREADS
 from sharedgraph.state.entries import Edits, Entries
 from sharedgraph.state.isolation import copy_value
@@ -234,4 +234,4 @@ def _warn_if_on_loop(entries: LazyEntries) -> None:
         )
 
 
-add_dict_form(SharedEntries, dict)
+add_plain_form(SharedEntries, dict)

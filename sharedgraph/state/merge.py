@@ -10,10 +10,12 @@ from typing import Any, Protocol, TypeAlias
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
+from sharedgraph.state import conversations
+from sharedgraph.state.conversations import MessageList
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
-from sharedgraph.storage.deltas import Blob, Ref, extend, pack, read
+from sharedgraph.storage.deltas import Blob, Delta, Ref, Unread, extend, pack
 
 Write: TypeAlias = tuple[str, Any, Blob | None]  # A key, its update, and that encoded if there is a saver.
 Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]]  # See `validate.py`.
@@ -68,14 +70,16 @@ class State:
         keys: Mapping[str, Key],
         refs: Mapping[str, Ref] | None,
         upgrade: Callable[[str, dict[str, Any]], Any] | None = None,
+        for_run: bool = False,
     ) -> "State":
         """Saved values, and defaults for the rest. A key that is no longer declared is carried along.
 
-        `upgrade(name, values)` gives a saved value in the type that its key has now.
+        `upgrade(name, values)` gives a saved value in the type that its key has now. `for_run` keeps a long
+        conversation decoded for the next run, unless a class has to validate all of it anyway.
         """
         blobs: dict[str, Blob] = {}
         for name, ref in refs.items() if refs else ():
-            blobs[name] = ref, ref if type(ref) is bytes else read(ref)
+            blobs[name] = ref, ref if type(ref) is bytes else Unread(ref)
         state = cls({}, None if refs is None else blobs)
         for name, key in keys.items():
             for former in key.aliases if name not in blobs else ():
@@ -86,8 +90,13 @@ class State:
                 if key.default:
                     state.values[name] = key.default()
             elif name in blobs and not key.shared:
+                ref, data = blobs[name]
+                what = f'the key "{name}"'
                 try:
-                    state.values[name] = decode(blobs[name][1], f'the key "{name}"')
+                    if key.holds_messages and for_run and not upgrade and isinstance(ref, Delta):
+                        state.values[name], blobs[name] = conversations.load(ref, what)
+                    else:
+                        state.values[name] = decode(bytes(data), what)
                 except SerializationError as error:
                     state._give_up_on(name, error)
             elif key.default:
@@ -167,6 +176,8 @@ class State:
             try:
                 if not ((key.joins_lists or key.holds_messages) and self._append(new, key, items)):
                     new._set(name, self._reduce(key, items, preview))
+                    if key.holds_messages and self.blobs and name in self.blobs:
+                        conversations.forget(self.blobs[name][0])
             except SerializationError as error:
                 raise Rejected(error, [update for update, _, _ in items]) from None
         if self.unreadable:
@@ -217,7 +228,7 @@ class State:
         """Take the short way if the step only adds to a list, and say whether it did."""
         name = key.name
         left = self.values.get(name)
-        if type(left) is not list:
+        if type(left) is not list and type(left) is not MessageList:
             return False
         added: list[Any] = []
         for _, value, _ in items:
@@ -226,11 +237,12 @@ class State:
             added += value
         saved = self.blobs[name] if self.blobs else None
         lists = [blob for _, _, blob in items if blob]
+        if key.holds_messages and type(left) is MessageList and saved:
+            return _continue_conversation(new, name, left, saved, added, lists)
         if not key.holds_messages or only_adds(left, added):
             new._set(name, left + added, extend(saved, lists) if saved and new.blobs else None)
             return True
-        # A subgraph hands back the whole conversation, with its own messages at the end.
-        if saved and len(lists) == 1 and lists[0][1].startswith(saved[1][:-1]) and only_adds([], added):
+        if saved and _hands_back(lists, saved) and only_adds([], added):
             new._set(name, added, lists[0])
             return True
         return False
@@ -316,6 +328,28 @@ class State:
             )
             failure.__cause__ = cause
             raise Rejected(failure, culprits) from None
+
+
+def _hands_back(lists: list[Blob], saved: Blob) -> bool:
+    """Whether a step wrote the whole list with more items at its end, as a subgraph does."""
+    if len(lists) != 1 or len(lists[0][1]) < len(saved[1]):
+        return False
+    return bytes(lists[0][1]).startswith(bytes(saved[1])[:-1])
+
+
+def _continue_conversation(
+    new: State, name: str, left: MessageList, saved: Blob, added: list[Any], lists: list[Blob]
+) -> bool:
+    """`State._append`, for a conversation that stays decoded between runs."""
+    is_whole = _hands_back(lists, saved)
+    longer = conversations.appended(left, added[len(left) :] if is_whole else added)
+    if longer is None:
+        return False
+    new.values[name] = longer
+    if new.blobs:
+        new.blobs[name] = lists[0] if is_whole else extend(saved, lists)
+        conversations.keep(longer, new.blobs[name], instead_of=saved[0])
+    return True
 
 
 def _conflict(name: str, writers: list[Update]) -> Rejected:

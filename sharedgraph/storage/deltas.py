@@ -48,7 +48,27 @@ class Delta:
 
 
 Ref: TypeAlias = bytes | Delta  # A short value stands in its row as it is.
-Blob: TypeAlias = tuple[Ref, bytes]  # A stored value, with the bytes that it reads as.
+
+
+class Unread:
+    """The bytes of a long value, which are put together only if `bytes` is called on this."""
+
+    __slots__ = ("_data", "_ref", "_size")
+
+    def __init__(self, ref: Ref, size: int = 0) -> None:
+        self._ref = ref
+        self._size = size
+        self._data = b""
+
+    def __len__(self) -> int:
+        return self._size or len(bytes(self))
+
+    def __bytes__(self) -> bytes:
+        self._data = self._data or read(self._ref)
+        return self._data
+
+
+Blob: TypeAlias = tuple[Ref, bytes | Unread]  # A stored value, with the bytes that it reads as.
 
 # The bytes of a few lists that grew lately, which the next turn would otherwise put together again.
 _tips: WeakKeyDictionary[Delta, bytes] = WeakKeyDictionary()
@@ -79,14 +99,15 @@ def pack(data: bytes, like: Blob | None = None) -> Blob:
     if len(data) <= _INLINE_BYTES:
         return data, data
     if like is not None:
-        base, old = like
+        base = like[0]
+        old = bytes(like[1])
         if data == old:
             return like
         if isinstance(base, Delta) and len(data) > _WORTH_COMPARING:
             edits: list[Edit] = []
             _compare(old, 0, len(old), data, 0, len(data), edits, 8)
             if sum(len(new) for _, _, new in edits) < len(data) * 0.75:
-                return _link(base, len(old), tuple(edits), data)
+                return _settled(_link(base, len(old), tuple(edits)), data)
     return Delta(None, ((0, 0, data),), len(data)), data
 
 
@@ -98,7 +119,7 @@ def extend(left: Blob, lists: list[Blob]) -> Blob:
     base, old = left
     if old == b"[]" and len(lists) == 1:
         return lists[0]
-    added = [data for _, data in lists if data != b"[]"]
+    added = [bytes(data) for _, data in lists if data != b"[]"]
     if not added:
         return left
     # Each list trades its brackets for a comma, which the first items of all do not need.
@@ -108,10 +129,14 @@ def extend(left: Blob, lists: list[Blob]) -> Blob:
     if old != b"[]":
         items = b"," + items
     end = len(old) - 1
+    if isinstance(old, Unread):
+        assert isinstance(base, Delta)
+        link = _link(base, len(old), ((end, end, items),))
+        return _settled(link, Unread(link, size))
     data = b"".join((memoryview(old)[:end], items, b"]"))
     if not isinstance(base, Delta):
         return pack(data)
-    tip, _ = blob = _link(base, len(old), ((end, end, items),), data)
+    tip, _ = blob = _settled(_link(base, len(old), ((end, end, items),)), data)
     if len(data) in _TIP_BYTES and isinstance(tip, Delta):
         if _tips.pop(base, None) is None and len(_tips) >= _TIPS:
             _tips.clear()
@@ -119,11 +144,16 @@ def extend(left: Blob, lists: list[Blob]) -> Blob:
     return blob
 
 
-def _link(base: Delta, base_size: int, edits: tuple[Edit, ...], data: bytes) -> Blob:
+def _link(base: Delta, base_size: int, edits: tuple[Edit, ...]) -> Delta:
     cost = base.cost
     for _, end, new in edits:
         cost += _LINK_COST + len(new) + (base_size - end) // 64  # An edit moves the bytes behind it.
-    return pack(data) if cost > 3 * len(data) else (Delta(base, edits, cost), data)
+    return Delta(base, edits, cost)
+
+
+def _settled(link: Delta, data: bytes | Unread) -> Blob:
+    """The value that ends with `link`, stored whole if its chain has become too costly to read."""
+    return pack(bytes(data)) if link.cost > 3 * len(data) else (link, data)
 
 
 def _compare(old: bytes, a: int, b: int, new: bytes, c: int, d: int, edits: list[Edit], depth: int) -> None:

@@ -65,12 +65,12 @@ class Channels:
     def _appended(self, key: Key, latest: _Converted, source: bytes, value: Any) -> Blob | None:
         old, blob = latest
         if not (
-            source[:1] == old[:1] == blob[1][:1] == b"["
+            source[:1] == old[:1] == bytes(blob[1])[:1] == b"["
             and source.startswith(old[_LIST_HEADER:], _LIST_HEADER)
         ):
             return None
         tail = self._convert(key, value[int.from_bytes(old[1:_LIST_HEADER], "little") :])
-        sound = tail[1][:1] == b"[" and self.misfits.keys().isdisjoint(
+        sound = bytes(tail[1])[:1] == b"[" and self.misfits.keys().isdisjoint(
             [(key.name, blob[0]), (key.name, tail[0])]
         )
         return extend(blob, [tail]) if sound else None

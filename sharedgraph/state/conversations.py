@@ -1,0 +1,276 @@
+"""Lets a turn on a long conversation pay only for the messages that it reads.
+
+The messages of recent threads stay decoded between runs, each thread's in a `_Transcript`. Invariants:
+
+- A transcript's messages never leave this file. Everyone else, the engine too, holds a `MessageList`,
+  which gives out copies. So no edit can reach history or the next run.
+- A transcript only grows, so the lists of several checkpoints can share one.
+- C code, such as pydantic's, reads a list's slots without calling its methods. So an unread slot holds
+  a stand-in, which turns into a copy if it is ever touched. Later lists then get new stand-ins.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from sharedgraph.codec import decode
+from sharedgraph.codec.types import add_plain_form
+from sharedgraph.messages import BaseMessage, RemoveMessage
+from sharedgraph.state.isolation import add_copier, copy_message, copy_value
+from sharedgraph.storage.deltas import Blob, Delta, Ref, Unread, read
+
+_LONG = 32  # Fewer messages are as quickly decoded and copied.
+_KEPT_BYTES = 32 << 20  # As they are encoded.
+
+_get_slot = list.__getitem__
+_get_field = object.__getattribute__
+_set_field = object.__setattr__
+
+
+class _StandIn(BaseMessage):
+    """What fills an unread slot. Any use turns it into a copy of its message."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_touch(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(_touch(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(_touch(self), name)
+
+    def __eq__(self, other: object) -> bool:
+        return _touch(self) == other
+
+    def __repr__(self) -> str:
+        return repr(_touch(self))
+
+
+def _stand_ins(messages: list[BaseMessage], touched: list[bool]) -> list[BaseMessage]:
+    made: list[BaseMessage] = []
+    for message in messages:
+        stand_in = object.__new__(_StandIn)
+        _set_field(stand_in, "_stands_for", (message, touched))
+        made.append(stand_in)
+    return made
+
+
+def _touch(stand_in: BaseMessage) -> BaseMessage:
+    with _lock:
+        if type(stand_in) is _StandIn:
+            message, touched = _get_field(stand_in, "_stands_for")
+            touched[:] = [True]
+            _set_field(stand_in, "__dict__", vars(copy_message(message)))
+            _set_field(stand_in, "__class__", type(message))
+    return stand_in
+
+
+class _Transcript:
+    """The messages of one thread, with the place of each id."""
+
+    __slots__ = ("_stand_ins", "_touched", "messages", "places")
+
+    def __init__(self, messages: list[BaseMessage]) -> None:
+        self.messages: list[BaseMessage] = []
+        self.places: dict[str | None, int] = {}
+        self._stand_ins: list[BaseMessage] = []
+        self._touched: list[bool] = []  # The stand-ins share it, and fill it when one has become a message.
+        self._add(messages)
+
+    def _add(self, messages: list[BaseMessage]) -> None:
+        for index, message in enumerate(messages, len(self.messages)):
+            self.places.setdefault(message.id, index)
+        self.messages += messages
+        self._stand_ins += _stand_ins(messages, self._touched)
+
+    def first(self, count: int) -> "MessageList":
+        with _lock:
+            if self._touched:
+                self._touched = []
+                self._stand_ins = _stand_ins(self.messages, self._touched)
+            listed = MessageList(self._stand_ins)
+        list.__delitem__(listed, slice(count, None))
+        listed._transcript = self
+        listed._count = count
+        listed._read = set()
+        return listed
+
+    def continued(self, count: int, added: list[BaseMessage]) -> "MessageList":
+        """The first `count` messages and then `added`. A fork of the thread gets a transcript of its own."""
+        with _lock:
+            transcript = self if count == len(self.messages) else _Transcript(self.messages[:count])
+            transcript._add(copy_value(added))
+        return transcript.first(count + len(added))
+
+
+class MessageList(list[Any]):
+    """A list of messages that copies each from a transcript when it is first read.
+
+    Adding to its end is left to `list`. Any method that would move or compare its slots reads them all.
+    """
+
+    _transcript: _Transcript
+    _count = 0  # So many of its first slots stand for the transcript's messages,
+    _read: set[int]  # but for these, which have their copies.
+
+    def __getitem__(self, where: Any) -> Any:
+        found = _get_slot(self, where)
+        if not self._count:
+            return found
+        places = range(len(self))[where]
+        self._copy_in(places if isinstance(places, range) else [places])
+        return _get_slot(self, where)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._read_all()
+        return list.__iter__(self)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return (self[index] for index in reversed(range(len(self))) if index < len(self))
+
+    def __radd__(self, other: Any) -> Any:
+        self._read_all()
+        return NotImplemented  # The other list can now read the slots itself.
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy or a pickle of it is a plain list."""
+        return list, (), None, iter(self)
+
+    def _copy_in(self, places: Iterable[int]) -> None:
+        with _lock:
+            for index in places:
+                if index < self._count and index not in self._read:
+                    list.__setitem__(self, index, copy_message(self._transcript.messages[index]))
+                    self._read.add(index)
+
+    def _read_all(self) -> None:
+        if self._count:
+            with _lock:
+                originals = self._transcript.messages[: self._count]
+                copies = list(map(copy_message, originals))
+                for index in self._read if copies else ():
+                    copies[index] = _get_slot(self, index)
+                list.__setitem__(self, slice(len(copies)), copies)
+                self._count = 0
+
+
+def _reading_all(method: Callable[..., Any]) -> Callable[..., Any]:
+    def read_and_call(*args: Any, **options: Any) -> Any:
+        for each in args:
+            if type(each) is MessageList:
+                each._read_all()
+        return method(*args, **options)
+
+    return read_and_call
+
+
+for _name in (
+    *("__add__", "__iadd__", "__mul__", "__rmul__", "__imul__", "__setitem__", "__delitem__"),
+    *("__contains__", "__eq__", "__ne__", "__repr__"),
+    *("clear", "copy", "count", "extend", "index", "insert", "pop", "remove", "reverse", "sort"),
+):
+    setattr(MessageList, _name, _reading_all(getattr(list, _name)))
+
+
+def _copy_list(listed: MessageList) -> list[Any]:
+    with _lock:
+        count = listed._count
+        if not count:
+            return list(map(copy_value, listed))
+        copied = listed._transcript.first(count)
+        copied._read.update(listed._read)
+    for index in copied._read:
+        list.__setitem__(copied, index, copy_value(_get_slot(listed, index)))
+    list.extend(copied, map(copy_value, _get_slot(listed, slice(count, None))))
+    return copied
+
+
+add_copier(MessageList, _copy_list)
+add_copier(_StandIn, lambda stand_in: copy_message(_touch(stand_in)))
+add_plain_form(MessageList, list)
+add_plain_form(_StandIn, _touch)
+
+
+def message_ids(listed: MessageList) -> list[str | None]:
+    """The ids of its messages, without a copy of each."""
+    with _lock:
+        if listed._count == len(listed) and not listed._read:
+            return [message.id for message in listed._transcript.messages[: listed._count]]
+    return [message.id for message in listed if isinstance(message, BaseMessage)]
+
+
+# The functions below take the state's own list, which nobody has edited.
+
+
+def appended(own: MessageList, added: list[BaseMessage]) -> MessageList | None:
+    """`own + added`, unless `add_messages` would do more than that."""
+    places = own._transcript.places
+    count = len(own)
+    ids = {message.id for message in added if not isinstance(message, RemoveMessage)}
+    if len(ids) < len(added) or any(places.get(id, count) < count for id in ids):
+        return None
+    return own._transcript.continued(count, added)
+
+
+# For the latest value of each recent thread: its transcript, its length, and its size in bytes.
+_recent: WeakKeyDictionary[Delta, tuple[_Transcript, int, int]] = WeakKeyDictionary()
+_added_bytes = 0  # Since `_recent` was last cut down to size.
+_lock = threading.RLock()
+
+
+def _unlock_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _recent.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+def load(ref: Delta, what: str) -> tuple[Any, Blob]:
+    """The stored value of a key that holds messages. It is a `MessageList` if it is a long conversation."""
+    if known := _recent.get(ref):
+        transcript, count, size = known
+        return transcript.first(count), (ref, Unread(ref, size))
+    data = read(ref)
+    value = decode(data, what)
+    is_long = type(value) is list and len(value) >= _LONG
+    if not (is_long and all(isinstance(message, BaseMessage) and message.id for message in value)):
+        return value, (ref, data)
+    own = _Transcript(value).first(len(value))
+    blob = ref, Unread(ref, len(data))
+    keep(own, blob, instead_of=ref)
+    return own, blob
+
+
+def keep(own: MessageList, blob: Blob, instead_of: Ref) -> None:
+    """Keep a conversation decoded, in place of the value that it continues."""
+    global _added_bytes
+    ref, data = blob
+    if not (isinstance(ref, Delta) and isinstance(instead_of, Delta)):
+        return
+    with _lock:
+        _, _, replaced = _recent.pop(instead_of, (None, 0, 0))
+        _added_bytes += len(data) - replaced
+        if _added_bytes > _KEPT_BYTES // 8:
+            _added_bytes = 0
+            _drop_the_oldest()
+        _recent[ref] = own._transcript, len(own), len(data)
+
+
+def forget(ref: Ref) -> None:
+    """The thread has gone on with a value that does not continue this one."""
+    if isinstance(ref, Delta):
+        with _lock:
+            _recent.pop(ref, None)
+
+
+def _drop_the_oldest() -> None:
+    room = _KEPT_BYTES
+    for ref, (_, _, size) in reversed(list(_recent.items())):
+        room -= size
+        if room < 0:
+            del _recent[ref]

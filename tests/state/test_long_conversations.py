@@ -1,0 +1,166 @@
+"""A long conversation stays decoded between runs, and still no edit reaches history or another run."""
+
+import copy
+import json
+import pickle
+from typing import Any
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from sharedgraph import (
+    START,
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    MemorySaver,
+    MessagesState,
+    RemoveMessage,
+    SqliteSaver,
+    StateGraph,
+)
+from tests.support import thread
+
+LENGTH = 60
+
+
+class Untyped(BaseModel):
+    messages: list[Any]
+
+
+class Typed(BaseModel):
+    messages: list[AnyMessage]
+
+
+def opening():
+    call = {"name": "look", "args": {"at": ["sky"]}, "id": "call"}
+    return [AIMessage(f"text {n}", id=f"m{n}", tool_calls=[call]) for n in range(LENGTH)]
+
+
+def talking(node=lambda state: None, saver=None):
+    graph = StateGraph(MessagesState).add_node("talk", node).add_edge(START, "talk")
+    graph = graph.compile(checkpointer=saver or MemorySaver())
+    graph.update_state(thread(), {"messages": opening()})
+    return graph
+
+
+def say(graph, id, config=None):
+    return graph.invoke({"messages": [HumanMessage(id, id=id)]}, config or thread())["messages"]
+
+
+def spoil(message):
+    message.content = "spoiled"
+    message.tool_calls[0]["args"]["at"].append("spoiled")
+
+
+def placed_in_a_list(messages):
+    other = [None]
+    other[:1] = messages
+    return other[0]
+
+
+WAYS_TO_THE_FIRST = {
+    "index": lambda messages: messages[0],
+    "slice": lambda messages: messages[:2][0],
+    "loop": lambda messages: next(iter(messages)),
+    "reversed": lambda messages: list(reversed(messages))[-1],
+    "pop": lambda messages: messages.pop(0),
+    "added to": lambda messages: ([None] + messages)[1],  # noqa: RUF005
+    "copy": lambda messages: copy.copy(messages)[0],
+    "slice assignment": placed_in_a_list,
+    "untyped pydantic": lambda messages: Untyped(messages=messages).messages[0],
+    "typed pydantic": lambda messages: Typed(messages=messages).messages[0],
+    "list's own method": lambda messages: list.__getitem__(messages, 0),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_THE_FIRST)
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_an_edit_by_a_node_or_a_caller_reaches_nothing_else(way, on_disk, tmp_path):
+    first_of = WAYS_TO_THE_FIRST[way]
+    seen = []
+
+    def talk(state):
+        first = first_of(state["messages"])
+        seen.append(copy.deepcopy(first))
+        spoil(first)
+
+    graph = talking(talk, SqliteSaver(tmp_path / "threads.db") if on_disk else None)
+    earlier = say(graph, "a")
+    spoil(first_of(say(graph, "b")))
+    assert say(graph, "c")[:LENGTH] == earlier[:LENGTH] == opening()
+    assert seen == opening()[:1] * 3
+    assert all(each.values["messages"][:LENGTH] == opening() for each in graph.get_state_history(thread()))
+
+
+def test_a_state_that_pydantic_reads_gives_no_way_into_the_next_run():
+    graph = talking(lambda state: spoil(Untyped.model_validate(state).messages[0]))
+    say(graph, "a")
+    assert say(graph, "b")[:LENGTH] == opening()
+
+
+def test_what_a_turn_added_can_be_edited_by_its_caller():
+    graph = talking()
+    say(graph, "a")[-1].content = "spoiled"
+    assert say(graph, "b")[-2].content == "a"
+
+
+def test_it_is_written_out_as_a_plain_list_would_be():
+    expected = [*opening(), HumanMessage("a", id="a")]
+    writers = [
+        repr,
+        lambda messages: pickle.loads(pickle.dumps(messages)),
+        lambda messages: json.dumps(messages, default=dict),
+        lambda messages: Untyped(messages=messages).model_dump_json(),
+        lambda messages: Typed(messages=messages).model_dump_json(),
+    ]
+    for write in writers:
+        assert write(say(talking(), "a")) == write(expected)
+
+
+def test_forks_replacements_and_removals_see_only_their_own_past():
+    graph = talking()
+    say(graph, "a")
+    fork = graph.get_state(thread()).config
+    say(graph, "b")
+    say(graph, "c")
+    assert [each.id for each in say(graph, "c", fork)[LENGTH:]] == ["a", "c"]
+    graph.invoke({"messages": [HumanMessage("again", id="a"), RemoveMessage("m0")]}, thread())
+    messages = say(graph, "b")
+    assert [each.content for each in messages[LENGTH - 2 :]] == [f"text {LENGTH - 1}", "again", "c", "b"]
+    assert messages == graph.get_state(thread()).values["messages"]
+
+
+def test_old_messages_that_a_node_hands_back_are_not_streamed():
+    graph = talking(lambda state: {"messages": [*state["messages"], AIMessage("new")]})
+    chunks = graph.stream({"messages": ["hi"]}, thread(), stream_mode="messages")
+    assert [message.content for message, _ in chunks] == ["new"]
+
+
+STEPS = [
+    lambda messages, at: setattr(messages[at], "content", "edited"),
+    lambda messages, at: [setattr(each, "name", "sliced") for each in messages[at::-7]],
+    lambda messages, at: messages.append(HumanMessage("appended")),
+    lambda messages, at: messages.insert(at, HumanMessage("inserted")),
+    lambda messages, at: messages.__setitem__(at, HumanMessage("set")),
+    lambda messages, at: messages.__delitem__(at),
+    lambda messages, at: messages.sort(key=lambda each: each.content),
+    lambda messages, at: messages.reverse(),
+    lambda messages, at: messages.index(messages[at]),
+    lambda messages, at: next(reversed(messages)),
+]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(-40, 40)), max_size=5))
+def test_it_behaves_as_a_list_and_can_be_saved_as_it_then_is(steps):
+    graph = talking()
+    messages = say(graph, "a")
+    plain = [*opening(), HumanMessage("a", id="a")]
+    for step, at in steps:
+        assert step(messages, at) == step(plain, at)
+    saved = graph.invoke({"messages": messages}, thread("other"))["messages"]
+    assert [(each.content, each.name) for each in saved] == [(each.content, each.name) for each in plain]
+    assert messages == plain
