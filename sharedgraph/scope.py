@@ -110,8 +110,8 @@ def check_owner(
         if named.get(key, value) != value:
             # The owner is left out, because this message may reach the caller who was refused.
             raise ScopeMismatchError(
-                f'Thread "{thread_id}" does not belong to {key} "{named[key]}". Use another thread_id, '
-                "or compile with thread_owner=() if threads are meant to be shared."
+                f'Thread "{thread_id}" does not belong to {key} "{named[key]}". Use another thread_id. '
+                "To share it, compile with thread_owner=() and call saver.clear_owner(thread_id)."
             )
     return named
 

@@ -32,7 +32,7 @@ def _whole_scope(run: Run) -> frozenset[tuple[str, str]]:
     pairs = set(session.owner.items())
     for each in run.lineage():
         pairs.update(each.shared.scope.items())
-        if session.call.program.thread_owner is None:
+        if session.call.program.thread_owner != ():
             pairs.update(read_user(each.call.configurable, each.call.context).items())
     return frozenset(pairs)
 

@@ -11,16 +11,16 @@ twice and an answer from being misused:
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from sharedgraph.codec import encode
+from sharedgraph.codec import decode, encode
 from sharedgraph.engine.digests import digest
 from sharedgraph.engine.labels import label_of, void, without_place
 from sharedgraph.engine.position import Position
-from sharedgraph.engine.result import TaskResult
+from sharedgraph.engine.result import TaskResult, dump_shared, load_shared
 from sharedgraph.program.model import Frontier, Program
 from sharedgraph.program.schedule import list_tasks
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.addresses import node_task_of, send_index, send_key, task_id, task_ns
-from sharedgraph.storage.deltas import read
+from sharedgraph.storage.deltas import Ref, pack, read
 from sharedgraph.storage.notes import CallNote, Notes
 from sharedgraph.storage.rows import TaskRow
 
@@ -64,8 +64,12 @@ def carried(
                 rows[new] = replace(_outvoted(program, row, edit), checkpoint=checkpoint, key=new)
             continue
         notes = Notes.load(row.notes)
-        if row.notes is None and any(each.scope_keys for each in node.subgraphs):
-            # The row is from a release that did not record whether the subgraph wrote.
+        paused_in_a_call = row.status == "paused" and not row.asked
+        may_have_written = any(each.scope_keys for each in node.subgraphs) or (
+            program.shared and paused_in_a_call
+        )
+        if row.notes is None and may_have_written:
+            # The row is from a release that did not record whether a graph that it called wrote.
             ns = task_ns(position.ns, node.name, task_id(position.origin, old))
             notes.calls = [CallNote(ns, wrote_shared=True)]
         notes = _what_outlives(row, notes)
@@ -93,7 +97,9 @@ def put_off(rows: Mapping[str, TaskRow], finished: Iterable[str], checkpoint: in
 def _what_outlives(row: TaskRow, notes: Notes) -> Notes:
     kept = Notes(notes.entries_seen, notes.entries_left, unanswered=notes.unanswered)
     kept.reads_seen = notes.reads_seen
-    if notes.entries_seen and row.asked:
+    kept.answered_before = notes.answered_before
+    if row.asked and (notes.entries_seen or notes.reads_seen or row.answers):
+        kept.answered_before = len(row.answers)
         kept.unanswered = digest(read(dict(row.questions)[row.asked]))
     if any(call.wrote_shared for call in notes.calls):
         kept.calls = notes.calls
@@ -126,7 +132,27 @@ def _with_edit(notes: Notes, edit: TaskResult) -> Notes:
 
 def _outvoted(program: Program, row: TaskRow, edit: TaskResult) -> TaskRow:
     """A finished task's row, less the writes that would undo an edit which was made after it."""
-    replaced = {
-        name for name, value, _ in edit.writes if not program.keys[name].reducer or type(value) is Overwrite
-    }
-    return replace(row, update=tuple(pair for pair in row.update if pair[0] not in replaced))
+    update = row.update
+    for name, value, _ in edit.writes:
+        key = program.keys[name]
+        if not key.reducer or type(value) is Overwrite:
+            update = tuple(pair for pair in update if pair[0] != name)
+        elif key.holds_messages:
+            ids = {message.id for message in value}
+            update = tuple((each, _without(ref, ids) if each == name else ref) for each, ref in update)
+    shared = load_shared(row)
+    for edited in edit.shared:
+        is_reduced = program.keys[edited.key].entry_reducer is not None
+        for write in shared:
+            for entry, data in edited.edits.items() if write.namespace == edited.namespace else ():
+                if data is None or not is_reduced:
+                    write.edits.pop(entry, None)
+    return replace(row, update=update, shared=dump_shared([write for write in shared if write.edits]))
+
+
+def _without(ref: Ref, ids: set[str]) -> Ref:
+    """A saved update of messages, less those that an edit has since replaced or removed."""
+    messages = decode(read(ref))
+    if type(messages) is not list or ids.isdisjoint(message.id for message in messages):
+        return ref
+    return pack(encode([message for message in messages if message.id not in ids]))[0]

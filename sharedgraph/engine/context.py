@@ -138,8 +138,9 @@ class NodeContext:
         is_new_subtask = task.is_subtask and not (task.progress and task.progress.row)
         node = task.parent.need_progress().answers if is_new_subtask and task.parent else None
         place = run.family.session.thread_id, task.ns
-        tracks = bool(run.shared.entries or run.shared.lent)
-        answers = task.need_progress().answers
+        progress = task.need_progress()
+        tracks = bool(run.shared.entries or run.shared.lent or progress.reads)
+        answers = progress.answers
         if response_schema is None:
             return answers.ask(value, task.node.label, place, tracks, node)
         described, read_answer = read_response_schema(response_schema)

@@ -2,15 +2,23 @@
 
 A node that runs again calls its graphs again. A call goes on with the earlier one that had the same input,
 wherever that came in the order. Failing that it takes the next in order, as in JS, since an input may hold
-a timestamp. But if the node's shared entries have changed, it may be about something else, and starts
-afresh.
+a timestamp. It starts afresh instead if it may be about something else:
+
+- Someone else has changed the node's shared entries (`strict`).
+- An edit or the node's own graphs have changed what it sees, and it shows signs of taking another way:
+  it calls another graph, it names another entry, or it has passed over an earlier call or answer.
+
+For example, a node calls `pay` for each of a user's bills, and `pay` deletes the bill. After a pause the
+node's first call is for the second bill. That must not get the result of the call for the first.
 """
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from types import CodeType
 from typing import Any
 
-from sharedgraph.engine.digests import digest_value
+from sharedgraph.engine.digests import digest, digest_value
+from sharedgraph.program.model import Node, Program
 from sharedgraph.storage.addresses import call_ns
 from sharedgraph.storage.notes import CallNote
 
@@ -18,20 +26,32 @@ _CLAIMING = threading.Lock()
 
 
 class Inputs:
-    """The input of one call, key by key. It is only digested if it has to be saved or compared."""
+    """What one call is made with. It is only digested if it has to be saved or compared.
 
-    __slots__ = ("_digests", "_values")
+    `subjects` are the keys whose value is the name of a shared entry. `entries` is as in `CallNote`.
+    """
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    __slots__ = ("_digests", "_graph", "_values", "entries", "subjects")
+
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        graph: Program | list[str],
+        entries: str = "",
+        subjects: Collection[str] = (),
+    ) -> None:
         self._values = values
+        self._graph = graph
         self._digests: dict[str, str] | None = None
+        self.entries = entries
+        self.subjects = subjects
 
     @classmethod
-    def from_digests(cls, digests: dict[str, str] | None) -> "Inputs | None":
-        if digests is None:
+    def from_note(cls, note: CallNote) -> "Inputs | None":
+        if note.inputs is None:
             return None
-        inputs = cls({})
-        inputs._digests = digests
+        inputs = cls({}, note.graph, note.entries)
+        inputs._digests = note.inputs
         return inputs
 
     def digests(self) -> dict[str, str]:
@@ -39,20 +59,54 @@ class Inputs:
             self._digests = {name: digest_value(value) for name, value in self._values.items()}
         return self._digests
 
+    def graph(self) -> list[str]:
+        if isinstance(self._graph, Program):
+            name = self._graph.name
+            self._graph = [_digest_node(name, node) for node in self._graph.nodes.values() if node.action]
+        return self._graph
+
+    def is_for_the_graph_of(self, other: "Inputs") -> bool:
+        """One node in common is enough, since a deploy may have changed the others."""
+        return not set(self.graph()).isdisjoint(other.graph())
+
+    def has_the_subjects_of(self, other: "Inputs") -> bool:
+        return all(self.digests()[name] == other.digests().get(name) for name in self.subjects)
+
+
+def _digest_node(graph_name: str, node: Node) -> str:
+    """A node is known by its name and its function's. A lambda has none, so its constants stand in."""
+    assert node.action
+    source = node.action.source
+    names: list[Any] = [graph_name, node.name, getattr(source, "__name__", "")]
+    if names[-1] == "<lambda>":
+        names += [each for each in source.__code__.co_consts if not isinstance(each, (CodeType, frozenset))]
+    return digest(ascii(names).encode())[:8]
+
 
 class GraphCall:
     """One call of a graph, across the attempts of the task that makes it. The fields are a `CallNote`'s."""
 
-    __slots__ = ("_given", "_noted", "began_here", "edits_seen", "held", "is_saved", "ns", "wrote_shared")
+    __slots__ = (
+        "_given",
+        "_noted",
+        "began_here",
+        "edits_seen",
+        "held",
+        "is_saved",
+        "ns",
+        "receipts",
+        "wrote_shared",
+    )
 
     def __init__(self, ns: str, note: CallNote | None = None) -> None:
         self.ns = ns
         self.edits_seen = note.edits_seen if note else 0
         self.wrote_shared = note.wrote_shared if note else False
         self.held = note.held if note else False
+        self.receipts = note.receipts if note else ""
         self.is_saved = note is not None  # An earlier attempt made it, so it may have checkpoints.
         self.began_here = False  # It began in this process and has written no shared value.
-        self._noted = Inputs.from_digests(note.inputs) if note else None  # What the graph has.
+        self._noted = Inputs.from_note(note) if note else None  # What the graph has.
         self._given: Inputs | None = None  # What the present attempt gives it.
 
     @property
@@ -64,12 +118,20 @@ class GraphCall:
         """Whether it is a subgraph that is the node, and has had no edit and written nothing."""
         return not (self._noted or self._given or self.edits_seen or self.wrote_shared)
 
+    @property
+    def has_other_entries(self) -> bool:
+        """Whether it is now given other shared entries than it was, or is made for another user."""
+        return bool(self._noted and self._given and self._noted.entries != self._given.entries)
+
     def changed_inputs(self) -> set[str] | None:
         """The keys whose input differs from that of the saved call, or None if that is not recorded."""
         if self._noted is None or self._given is None:
             return None
         noted = self._noted.digests()
         return {name for name, digest in self._given.digests().items() if digest != noted.get(name)}
+
+    def was_given(self, name: str, value: Any) -> bool:
+        return self._noted is None or self._noted.digests().get(name) in (None, digest_value(value))
 
     def catch_up(self, edits: int) -> None:
         """Note that the graph now has this attempt's inputs, and that many of its caller's edits."""
@@ -84,9 +146,18 @@ class GraphCall:
         self.wrote_shared = True
         self.began_here = False
 
+    def note(self, held: bool) -> CallNote:
+        note = CallNote(self.ns, None, self.edits_seen, self.wrote_shared, self.held or held)
+        note.receipts = self.receipts
+        if inputs := self._noted or self._given:
+            note.inputs = inputs.digests()
+            note.graph = inputs.graph()
+            note.entries = inputs.entries
+        return note
+
 
 class GraphCalls:
-    """The graphs that one task has called. `strict` says that its shared entries have changed since."""
+    """The graphs that one task has called. `strict` says that others have changed its entries since."""
 
     __slots__ = ("_earlier", "_made", "_strict")
 
@@ -98,11 +169,12 @@ class GraphCalls:
     def __len__(self) -> int:
         return len(self._made) + len(self._earlier)
 
-    def claim(self, task_ns: str, given: Mapping[str, Any] | None, in_order: bool = False) -> GraphCall:
+    def claim(self, task_ns: str, inputs: Inputs | None, in_order: bool, sees_changes: bool) -> GraphCall:
         """The task's next call. A graph that keeps its state is known only by its place `in_order`."""
-        inputs = None if given is None else Inputs(given)
         with _CLAIMING:
-            call = self._find(inputs, in_order) if self._earlier else None
+            call = None
+            if self._earlier:
+                call = self._earlier[0] if in_order or inputs is None else self._find(inputs, sees_changes)
             if call:
                 self._earlier.remove(call)
             else:
@@ -129,19 +201,32 @@ class GraphCalls:
     def set_strict(self, strict: bool) -> None:
         self._strict = strict
 
+    def hold_earlier(self) -> None:
+        """The task has taken another way, so its saved calls are only for the same input."""
+        for call in self._earlier:
+            call.held = call.held or call._noted is not None
+
     def is_for_other_input(self, call: GraphCall) -> bool:
         return self._strict and bool(call.changed_inputs())
 
-    def _find(self, inputs: Inputs | None, in_order: bool) -> GraphCall | None:
+    def _find(self, inputs: Inputs, sees_changes: bool) -> GraphCall | None:
         first = self._earlier[0]
-        if in_order or inputs is None:
+        if len(self._earlier) == 1 and not (sees_changes or first.held):
             return first
-        if len(self._earlier) == 1 and not (self._strict or first.held):
-            return first
-        for each in self._earlier:
+        fitting = self._earlier
+        if sees_changes:
+            fitting = [each for each in fitting if not each._noted or inputs.is_for_the_graph_of(each._noted)]
+        for each in fitting:
             if each._noted and each._noted.digests() == inputs.digests():
+                for passed in self._earlier[: self._earlier.index(each)] if sees_changes else ():
+                    passed.held = True
                 return each
-        return None if first.held or (self._strict and first._noted) else first
+        if not fitting or fitting[0].held:
+            return None
+        noted = fitting[0]._noted
+        if noted and sees_changes and (self._strict or not inputs.has_the_subjects_of(noted)):
+            return None
+        return fitting[0]
 
     def _free_ns(self, task_ns: str) -> str:
         taken = {each.ns for each in self._made + self._earlier}
@@ -161,13 +246,4 @@ class GraphCalls:
         calls = self._made + self._earlier
         if len(calls) == 1 and calls[0].is_plain:
             return []
-        return [
-            CallNote(
-                call.ns,
-                inputs.digests() if (inputs := call._noted or call._given) else None,
-                call.edits_seen,
-                call.wrote_shared,
-                call.held or (self._strict and place >= len(self._made)),
-            )
-            for place, call in enumerate(calls)
-        ]
+        return [call.note(held=self._strict and place >= len(self._made)) for place, call in enumerate(calls)]

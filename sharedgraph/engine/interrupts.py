@@ -146,7 +146,7 @@ class _Answer(NamedTuple):
 class Answers:
     """The answers of one task. `strict` says that its shared entries have changed since it paused."""
 
-    __slots__ = ("_early", "_for_subtask", "_open", "_strict", "_used", "_waiting")
+    __slots__ = ("_early", "_for_subtask", "_open", "_strict", "_used", "_waiting", "passed_over")
 
     def __init__(self) -> None:
         self._used: list[_Answer] = []
@@ -155,6 +155,7 @@ class Answers:
         self._open: tuple[str | None, str, int] | None = None  # Its unanswered interrupt: id, digest, index.
         self._early: Ref | None = None
         self._for_subtask: list[tuple[Ref, Ref]] = []
+        self.passed_over = False  # It has skipped an interrupt that it raised last time.
 
     def __bool__(self) -> bool:
         return bool(self._used or self._waiting)
@@ -168,7 +169,7 @@ class Answers:
             self._waiting.append(_Answer(ref, question, held=index >= placed))
         asked = dict(row.questions).get(row.asked) if row.asked else None
         if asked is None:
-            self._open = None, notes.unanswered, placed
+            self._open = None, notes.unanswered, placed or notes.answered_before
             return
         question = digest(read(asked)) if tracks else ""
         answer = resume.take(row.asked) if row.status == "paused" else None
@@ -218,14 +219,14 @@ class Answers:
         """
         what = f"the interrupt of {asker}"
         saved = value if response_schema is None else Interrupt(value, "", response_schema)
-        data = encode(saved, what) if tracks else None
+        id, asked, asked_at = self._open or (None, "", 0)
+        data = encode(saved, what) if tracks or asked else None
         question = digest(data) if data else ""
         answer = self._take(question) or self._take_early(question) or (node and node._hand_down(value))
         if answer:
             self._used.append(answer._replace(held=False))
             return decode(read(answer.ref), "the answer to an interrupt")
         index = len(self._used)
-        id, asked, asked_at = self._open or (None, "", 0)
         if id is None or (asked != question if self._strict else asked_at != index):
             # With the value in it, an id that a client still holds cannot come to mean another interrupt.
             id = digest(ascii((*place, index, question) if tracks else (*place, index)).encode())
@@ -239,13 +240,16 @@ class Answers:
             return waiting.pop(0)
         for index, answer in enumerate(waiting):
             if question and answer.question == question:
+                self.passed_over = self.passed_over or index > 0
                 return waiting.pop(index)
         return None
 
     def _take_early(self, question: str) -> _Answer | None:
         early = self._early
-        _, asked, _ = self._open or (None, "", 0)
-        if early is None or (self._strict and asked not in ("", question)):
+        _, asked, asked_at = self._open or (None, "", 0)
+        # An edit starts a task again, so its first interrupt need not be the one that was open.
+        may_be_another = self._strict or asked_at != len(self._used)
+        if early is None or (may_be_another and asked not in ("", question)):
             return None
         self._early = None
         return _Answer(early, question)

@@ -11,6 +11,7 @@ from sharedgraph.concurrency.parallel import WorkGroup, perform_alone
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import INTERRUPT
 from sharedgraph.engine import chunks
+from sharedgraph.engine.handoffs import hand_up, sent_beside_handoff
 from sharedgraph.engine.nodes import perform_node, take_from_cache
 from sharedgraph.engine.rounds import finished_within
 from sharedgraph.engine.run import Run
@@ -19,6 +20,7 @@ from sharedgraph.engine.step import Halt, complete_step, ending, fold
 from sharedgraph.engine.store_writes import commit_before_handoff
 from sharedgraph.engine.task import Task, raise_outcome
 from sharedgraph.engine.trail import debug_log
+from sharedgraph.engine.updates import keys_written
 from sharedgraph.errors import GraphDrained, GraphRecursionError, StorageError
 from sharedgraph.state.merge import Rejected
 
@@ -78,8 +80,8 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
         if log:
             log.debug("%s: paused, with %d open interrupts", run.step_name, len(pause.open))
         return await _pause(run, pause)
-    except Handoff:
-        await _hand_off(run)
+    except Handoff as handoff:
+        await _hand_off(run, handoff)
         raise
     except BaseException:
         await _give_up(run)
@@ -247,9 +249,11 @@ async def _pause(run: Run, pause: Paused) -> dict[str, Any]:
     return {**run.output(state), INTERRUPT: pause.interrupts}
 
 
-async def _hand_off(run: Run) -> None:
-    """The graph ends here, but what its finished nodes and tools wrote to the store must not be lost."""
+async def _hand_off(run: Run, handoff: Handoff) -> None:
+    """The graph ends here, but its finished tools' results and all its shared writes must not be lost."""
     try:
+        if results := sent_beside_handoff(run):
+            handoff.commands += hand_up(run, results, keys_written(run, handoff.commands, "a handoff"))
         await commit_before_handoff(run)
     except Rejected as rejected:
         raise rejected.error from rejected.error.__cause__

@@ -6,6 +6,8 @@ From then on its answers and saved calls are only for the same interrupt or inpu
 
 What its own graphs wrote is no reason to call them again. So the row also has each read without those
 entries, and a digest of what they wrote.
+
+A called graph that saves nothing runs again with its caller, so what it loads counts as the caller's read.
 """
 
 from collections import Counter
@@ -24,14 +26,28 @@ _UNKNOWN = ""  # The row was saved before a reducer had made the entry.
 class Reads:
     """The reads of one task. `saved` are the notes of its row, if an earlier call left one."""
 
-    __slots__ = ("_at_start", "_left", "_made", "_saved", "_seen", "_written", "by_others", "changed")
+    __slots__ = (
+        "_at_start",
+        "_left",
+        "_made",
+        "_saved",
+        "_seen",
+        "_written",
+        "by_others",
+        "changed",
+        "of_graphs",
+    )
 
     def __init__(self, saved: Notes | None, changed: bool, by_others: bool) -> None:
         self._saved = saved
         self._at_start = changed, by_others  # As its eager keys have it.
         self._left = frozenset(saved.reads_left if saved else ())
         self._written: list[Change] = []
+        self.of_graphs = False  # What the graphs that it calls read counts too.
         self.rewind()
+
+    def include_graphs(self) -> None:
+        self.of_graphs = True
 
     def rewind(self) -> None:
         self._made: list[tuple[Namespace, Read]] = []

@@ -194,9 +194,13 @@ class Run:
         program = self.call.program
         task.restore(row, self.family.resume, self.shared.digest())
         # A result that names a key or a node which the graph has since lost is worked out again.
-        keys = [name for name, *_ in (*row.update, *row.shared)]
+        # So is one for a key that has become shared, or is shared no longer.
+        keys = {name: False for name, _ in row.update} | {name: True for name, _, _ in row.shared}
         nodes = [*row.goto, *[name for name, _ in row.sends]]
-        fits = program.keys.keys() >= set(keys) and program.nodes.keys() >= set(nodes)
+        fits = program.nodes.keys() >= set(nodes) and all(
+            name in program.keys and bool(program.keys[name].shared) == is_shared
+            for name, is_shared in keys.items()
+        )
         if fits and (row.status == "done" or task.node.action is None):
             task.set_result(self.load_result(task.node.label, row))
             if row.status == "done":

@@ -163,6 +163,12 @@ class SharedState:
             self._digest = _digest_entries([*self.entries.values(), *self.lent.values()])
         return self._digest
 
+    def digest_of(self, names: Iterable[str]) -> str:
+        return _digest_entries([entries for name in names if (entries := self.of(name))])
+
+    def has_entry(self, name: str) -> bool:
+        return any(name in entries.stored for entries in (*self.entries.values(), *self.lent.values()))
+
     def digest_of_latest(self) -> str:
         """`digest`, with what subgraphs have written since."""
         visible = [*self.entries.values(), *self.lent.values()]

@@ -15,11 +15,14 @@ from typing import Any
 from sharedgraph.codec import decode
 from sharedgraph.control import Command
 from sharedgraph.engine.call import Call
+from sharedgraph.engine.digests import digest_value
 from sharedgraph.engine.edits import amend
+from sharedgraph.engine.graph_calls import Inputs
 from sharedgraph.engine.loading import load_newest, load_target, prepare
 from sharedgraph.engine.loop import loop
 from sharedgraph.engine.position import Position
 from sharedgraph.engine.run import Run
+from sharedgraph.engine.shared import SharedState
 from sharedgraph.engine.start import resume_from_checkpoint, start_on_input
 from sharedgraph.engine.task import Task
 from sharedgraph.engine.updates import UpdateReader, update_pairs
@@ -27,6 +30,7 @@ from sharedgraph.errors import ConfigError, GraphRecursionError
 from sharedgraph.program.entrypoints import INPUT
 from sharedgraph.program.model import Program
 from sharedgraph.program.schedule import due
+from sharedgraph.state.handouts import has_placeholders
 from sharedgraph.state.isolation import StateView, copy_value
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.rows import Checkpoint, Saved
@@ -47,8 +51,9 @@ def nest(call: Call, given: Any, parent: Run, caller: Task, is_node: bool) -> tu
         and (caller.sent or not is_node)
         and not (given is None or isinstance(given, Command))
     ):
-        given, inputs = _recorded_input(program, given, parent)
-    graph_call = caller.need_progress().calls.claim(caller.ns, inputs, in_order=program.saver is True)
+        given, values = _recorded_input(program, given, parent)
+        inputs = _describe(call, values, parent.shared)
+    graph_call = caller.need_progress().claim_call(caller.ns, inputs, in_order=program.saver is True)
     return Run(call, parent, caller, graph_call), given
 
 
@@ -61,6 +66,16 @@ def _recorded_input(program: Program, given: Any, parent: Run) -> tuple[Any, dic
     own = parent.shared.capture(given if type(given) is StateView else dict(given), {})
     inputs = {name: own[name] for name in own if name in program.input.keys and not program.keys[name].shared}
     return parent.shared.expose(own), inputs
+
+
+def _describe(call: Call, values: dict[str, Any], outer: SharedState) -> Inputs:
+    program = call.program
+    if not (outer.entries or outer.lent or program.scope_keys):
+        return Inputs(values, program)
+    lent = [name for name, value in values.items() if has_placeholders(value)]
+    entries = digest_value([call.scope(program.scope_keys), outer.digest_of(lent)])
+    subjects = [name for name, value in values.items() if type(value) is str and outer.has_entry(value)]
+    return Inputs(values, program, entries, subjects)
 
 
 async def start_subgraph(run: Run, given: Any) -> dict[str, Any]:
@@ -82,7 +97,7 @@ async def start_subgraph(run: Run, given: Any) -> dict[str, Any]:
     if graph_call.is_saved or caller.position.resumed:
         saved, stale = await load_target(run, await load_newest(run))
         if saved and not graph_call.began_here:
-            if _can_take_edits(run):
+            if _can_take_edits(run) and not _is_outdated(run, saved[0]):
                 return await _go_on(run, saved, stale, given)
             run.start_over(progress.calls.start_over(graph_call, caller.ns))
             _enter_namespace(run)
@@ -105,6 +120,8 @@ async def _start_afresh(run: Run, saved: Saved | None, given: Any) -> dict[str, 
     assert run.caller and run.graph_call
     run.graph_call.begin(edits=len(run.caller.need_progress().notes.edits))
     await prepare(run, saved)
+    if run.shared.entries and run.committer is None and run.family.session.is_held:
+        _count_as_reads_of_callers(run)
     return await start_on_input(run, given)
 
 
@@ -123,6 +140,18 @@ async def _go_on(run: Run, saved: Saved, stale: bool, given: Any) -> dict[str, A
         await _take_edits(run, checkpoint, given)
     progress = run.caller.need_progress()
     return await resume_from_checkpoint(run, stale, progress.early_answer, progress.answers.has_early)
+
+
+def _is_outdated(run: Run, saved: Checkpoint) -> bool:
+    """Whether a finished call worked its result out from other entries. One that wrote must not run twice."""
+    assert run.caller and run.graph_call
+    call = run.graph_call
+    is_strict = run.caller.need_progress().calls.strict
+    return is_strict and call.has_other_entries and not (call.wrote_shared or _has_work(run, saved))
+
+
+def _has_work(run: Run, saved: Checkpoint) -> bool:
+    return bool(saved.sends or due(run.call.program, saved.nodes, saved.gates))
 
 
 def _new_edits(run: Run) -> list[list[str]]:
@@ -157,13 +186,19 @@ async def _take_edits(run: Run, saved: Checkpoint, given: Any) -> None:
         outer = run.parent.call.program.keys.get(name)
         if key.reducer and outer and outer.reducer:
             update += [(name, decode(text.encode())) for edited, text in edits if edited == name]
-        elif not key.shared:
+        elif not key.shared and (_has_work(run, saved) or _only_hands_back(run, name)):
             update.append((name, Overwrite(given[name])))
     run.graph_call.catch_up(edits=len(run.caller.need_progress().notes.edits))
     if update:
         edit = UpdateReader(run, "an edit of the calling graph").read(Command(update=update))
         run.committer.hold_callers(run.rows_of_callers)  # In one commit, so that the edit arrives once.
         await amend(run, saved, edit, run.state_after(edit), run.position.frontier)
+
+
+def _only_hands_back(run: Run, name: str) -> bool:
+    """Whether a finished graph left this key as it got it. If not, a new input is not its result."""
+    assert run.graph_call
+    return run.graph_call.was_given(name, run.position.state.values.get(name))
 
 
 async def _start_lasting(run: Run, given: Any) -> dict[str, Any]:
@@ -208,7 +243,7 @@ def _is_this_call(run: Run, newest: Checkpoint) -> bool:
     if newest.parents == run.position.parents or run.graph_call.wrote_shared:
         return True
     edited = above.source == "update" and above.resumed and not run.family.targets.replay_before
-    return edited and bool(newest.sends or due(run.call.program, newest.nodes, newest.gates))
+    return edited and _has_work(run, newest)
 
 
 async def _start_unsaved(run: Run, given: Any) -> dict[str, Any]:
@@ -228,3 +263,15 @@ async def _start_unsaved(run: Run, given: Any) -> dict[str, Any]:
                 del runs[other_ns]
         runs[ns] = run
     return await _start_afresh(run, None, given)
+
+
+def _count_as_reads_of_callers(run: Run) -> None:
+    """An unsaved graph runs again with its callers, whose questions may then be about other entries."""
+    for each in run.lineage():
+        if each.caller is None or each.committer or each.parent is None:
+            break
+        progress = each.caller.need_progress()
+        progress.need_reads().include_graphs()
+        for name, entries in run.shared.entries.items():
+            if name not in run.shared.lazy and not each.parent.shared.of(name):
+                progress.add_read(entries.namespace, list(entries.stored.items()))

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from sharedgraph.engine.clock import has_timed_out
-from sharedgraph.engine.graph_calls import GraphCalls
+from sharedgraph.engine.graph_calls import GraphCall, GraphCalls, Inputs
 from sharedgraph.engine.interrupts import Answers, Resume
 from sharedgraph.engine.position import Position
 from sharedgraph.engine.reads import Reads
@@ -65,17 +65,28 @@ class Progress:
         self.wrote_shared = False  # A graph that it called has changed the store.
         self.from_edit = False  # An edit brought it, so no graph that it calls has been called by it before.
         self.pause: Paused | None = None
-        self.reads: Reads | None = None  # Those of lazy shared keys.
+        self.reads: Reads | None = None  # Those of lazy shared keys, and of graphs that save nothing.
 
     @property
     def entries_changed(self) -> bool:
         return self.answers.strict
+
+    def claim_call(self, task_ns: str, inputs: Inputs | None, in_order: bool) -> GraphCall:
+        if self.answers.passed_over:
+            self.calls.hold_earlier()
+        sees_changes = self.answers.strict or self.calls.strict or bool(self.notes.edits)
+        return self.calls.claim(task_ns, inputs, in_order, sees_changes)
 
     def need_reads(self) -> Reads:
         with _MAKING_PROGRESS:
             saved = self.notes if self.row else None
             self.reads = self.reads or Reads(saved, self.answers.strict, self.calls.strict)
         return self.reads
+
+    def add_read(self, namespace: Namespace, read: Read) -> None:
+        reads = self.need_reads()
+        reads.add(namespace, read)
+        self.set_strict(reads.changed, reads.by_others)
 
     def set_strict(self, answers: bool, calls: bool) -> None:
         self.answers.set_strict(answers)
@@ -194,7 +205,9 @@ class Task:
         """Take over what an earlier call saved of it, less its result."""
         progress = self.progress = Progress(row, entries)
         changed = progress.notes.entries_seen != entries
-        progress.answers.restore(row, progress.notes, resume, changed, tracks=bool(entries))
+        progress.answers.restore(
+            row, progress.notes, resume, changed, tracks=bool(entries or progress.notes.reads_seen)
+        )
         if progress.notes.handled and self.node.error_handler:
             self.node = self.node.error_handler
         # It may be about something that a task around it has read.
@@ -207,10 +220,16 @@ class Task:
         """Its code has read a lazy shared key. A sub-task reads through the state of its node."""
         subtask = RUNNING_SUBTASK.get()
         task = subtask if subtask and self in subtask.lineage() else self
-        progress = task.need_progress()
-        reads = progress.need_reads()
-        reads.add(namespace, read)
-        progress.set_strict(reads.changed, reads.by_others)
+        task.need_progress().add_read(namespace, read)
+        # A graph that saves nothing reads afresh for each attempt of its caller.
+        for above in task.lineage():
+            if (
+                above is not task
+                and above.progress
+                and above.progress.reads
+                and above.progress.reads.of_graphs
+            ):
+                above.progress.add_read(namespace, read)
 
     def hand_to_error_handler(self) -> None:
         """Become the task of its node's error handler. The answers and calls so far were the node's own."""

@@ -7,6 +7,7 @@ from typing import Any
 from sharedgraph.codec import encode
 from sharedgraph.control import END, START, UNSET, Command, Send, TimeoutPolicy
 from sharedgraph.engine.digests import digest_value
+from sharedgraph.engine.handoffs import hand_up
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.shared import unread_items
@@ -232,24 +233,18 @@ class UpdateReader:
             raise InvalidUpdateError(f"{label} returned a Command for the parent graph, but there is none.")
 
     def _hand_up(self, commands: list[Command[Any]]) -> list[Command[Any]]:
-        """The commands for the parent, and after them what came beside them, such as other tools' results.
-
-        This graph ends here, so those would otherwise be lost. Its shared writes stay with its task.
-        """
-        run = self._run
-        assert run.parent
+        """The commands for the parent, and after them what the node returned beside them."""
         if self._task:
             self._task.set_result(self.result)
-        keys = run.parent.call.program.keys
-        label = self.result.label
-        taken = {name for each in commands for name, _ in update_pairs(each.update, keys, label, True)}
-        beside = [
-            (name, run.shared.expose({name: value})[name])
-            for name, value, _ in self.result.writes
-            if name in keys and (keys[name].reducer or keys[name].shared or name not in taken)
-        ]
         handed = [replace(command, graph=None) for command in commands]
-        return [*handed, Command(update=beside)] if beside else handed
+        return handed + hand_up(self._run, [self.result], keys_written(self._run, handed, self.result.label))
+
+
+def keys_written(run: Run, commands: Iterable[Command[Any]], writer: str) -> set[str]:
+    """The keys of the parent graph that these commands write."""
+    assert run.parent
+    keys = run.parent.call.program.keys
+    return {name for command in commands for name, _ in update_pairs(command.update, keys, writer, True)}
 
 
 def update_pairs(

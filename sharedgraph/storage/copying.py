@@ -2,6 +2,8 @@
 
 A finished task's shared writes wait in its row until its step is complete. When the thread is copied, that
 row gets a receipt's name, in both threads. Whichever completes the step first makes the writes.
+
+A subgraph that saves nothing runs again in the copy. Its call notes where the first thread's receipts are.
 """
 
 from collections.abc import Sequence
@@ -16,21 +18,31 @@ from sharedgraph.storage.store import Receipt
 _PENDING_TAG = b'{"$":"pending"'
 
 
-def with_receipts(thread_id: str, rows: Sequence[Row]) -> list[TaskRow]:
-    """The rows that hold pending shared writes and have no receipt yet, each with one."""
+def needs_receipts(rows: Sequence[Row]) -> bool:
+    return bool(with_receipts(Receipt("", "", 0), rows))
+
+
+def with_receipts(own: Receipt, rows: Sequence[Row]) -> list[TaskRow]:
+    """The rows that need a receipt and have none yet, each with one. `own` is the thread's, for no step."""
     changed = []
     for row in rows:
-        if isinstance(row, TaskRow) and _has_pending_writes(row):
-            notes = Notes.load(row.notes)
-            if not notes.receipt:
-                notes.receipt = encode([thread_id, f"copy|{row.ns}|{row.checkpoint}|{row.key}"]).decode()
-                changed.append(replace(row, notes=notes.dump()))
+        if not isinstance(row, TaskRow) or not (row.notes or _has_pending_writes(row)):
+            continue
+        notes = Notes.load(row.notes)
+        before = notes.dump()
+        if _has_pending_writes(row) and not notes.receipt:
+            notes.receipt = encode([own.thread_id, f"copy|{row.ns}|{row.checkpoint}|{row.key}"]).decode()
+        for call in notes.calls:
+            if call.wrote_shared and not call.receipts:
+                call.receipts = encode([own.thread_id, own.ns]).decode()
+        if notes.dump() != before:
+            changed.append(replace(row, notes=notes.dump()))
     return changed
 
 
-def shared_receipt(name: str) -> Receipt:
-    thread_id, ns = decode(name.encode())
-    return Receipt(thread_id, ns, 0)
+def shared_receipt(name: str, ns: str = "", step: int = 0) -> Receipt:
+    thread_id, prefix = decode(name.encode())
+    return Receipt(thread_id, prefix + ns, step)
 
 
 def _has_pending_writes(row: TaskRow) -> bool:

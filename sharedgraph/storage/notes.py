@@ -14,6 +14,9 @@ class CallNote:
     edits_seen: int = 0  # How many of the task's `edits` have reached it.
     wrote_shared: bool = False
     held: bool = False  # It has lost its place, and is only for a call with the same inputs.
+    graph: list[str] = field(default_factory=list)  # A digest for each node of the graph.
+    entries: str = ""  # A digest of its scope, and of the shared entries in its input.
+    receipts: str = ""  # Set in a thread that was copied: the first thread's, where its receipts are.
 
 
 @dataclass(slots=True)
@@ -27,7 +30,8 @@ class Notes:
     own_writes: dict[str, str] = field(default_factory=dict)  # Digests of those entries' names and values.
     answered: list[str] = field(default_factory=list)  # A digest of the interrupt of each of its answers.
     held: int = 0  # How many answers at the end have lost their place, and are only for the same interrupt.
-    unanswered: str = ""  # A digest of the interrupt that was open when the thread was edited.
+    unanswered: str = ""  # A digest of the interrupt that was open when the thread was edited,
+    answered_before: int = 0  # and how many answers the task had had by then.
     calls: list[CallNote] = field(default_factory=list)
     edits: list[list[str]] = field(default_factory=list)  # A key and its encoded update, for the graphs.
     receipt: str = ""  # Set if a copy of the thread has its shared writes pending too.

@@ -19,7 +19,7 @@ from sharedgraph.errors import (
 from sharedgraph.scope import read_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
-from sharedgraph.storage.copying import with_receipts
+from sharedgraph.storage.copying import needs_receipts, with_receipts
 from sharedgraph.storage.items import name_of
 from sharedgraph.storage.pruning import detached, pruned
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved
@@ -144,9 +144,9 @@ class BaseSaver(Closing, ABC):
         """Make a new thread with the history and the owner of another."""
         source = name_of(source_thread_id, "A thread_id")
         rows = self.rows(source)
-        if with_receipts(source, rows):
+        if needs_receipts(rows):
             with self.hold(source) as lease:
-                self.commit(lease, with_receipts(source, self.rows(source)))
+                self.commit(lease, with_receipts(lease.receipt("", 0), self.rows(source)))
                 rows = self.rows(source)
         rows = [row for row in rows if not isinstance(row, RunRow)]
         if not rows:
@@ -166,6 +166,12 @@ class BaseSaver(Closing, ABC):
                 raise CheckpointNotFoundError(f'There is no thread "{lease.thread_id}" to give an owner.')
             self.commit(lease, [OwnerRow({**lease.owner, **owner})], last=True)
 
+    def clear_owner(self, thread_id: object, *, busy_timeout: float = BUSY_TIMEOUT) -> None:
+        """Make a thread nobody's, such as a group chat that its first user has come to own."""
+        with self.hold(thread_id, busy_timeout) as lease:
+            if lease.owner:
+                self.commit(lease, [OwnerRow({})], last=True)
+
     def prune(self, thread_id: object, *, keep: int = 1, busy_timeout: float = BUSY_TIMEOUT) -> int:
         """Remove all but a thread's newest `keep` checkpoints, and say how many went. It can still go on."""
         if type(keep) is not int or keep < 1:
@@ -181,6 +187,7 @@ class BaseSaver(Closing, ABC):
     adelete_thread = awaitable(delete_thread, waits=True)
     acopy_thread = awaitable(copy_thread, waits=True)
     aset_owner = awaitable(set_owner, waits=True)
+    aclear_owner = awaitable(clear_owner, waits=True)
     aprune = awaitable(prune, waits=True)
 
 
