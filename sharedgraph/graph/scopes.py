@@ -7,7 +7,7 @@ from typing import Any
 from sharedgraph.codec import decode
 from sharedgraph.errors import ConfigError, MissingScopeError, nearest
 from sharedgraph.program.model import Program
-from sharedgraph.scope import USER_KEYS, read_scope, scope_of, spellings, user_of
+from sharedgraph.scope import read_scope, scope_of, spellings, user_of
 from sharedgraph.state.entry_cache import drop_copies
 from sharedgraph.state.handouts import without_placeholders
 from sharedgraph.storage.addresses import checkpoint_text, task_name
@@ -156,7 +156,10 @@ def _scope(program: Program, given: Mapping[str, Any]) -> dict[str, str]:
     scope = read_scope(given, given, None)
     if not scope:
         raise MissingScopeError('Name the scope, such as user_id="1".')
-    known = (*program.owner_keys, *USER_KEYS)  # A server keeps a user's threads on any graph.
+    known = program.owner_keys
+    saver = program.saver
+    if isinstance(saver, SqlSaver) and (saver.listings.of_scope(scope) or saver.assistants.of_scope(scope)):
+        return scope  # A server keeps a user's threads on any graph.
     for key in scope:
         # A misspelt key would find nothing, and pass for a user who has been forgotten.
         if key not in known and not _in_use(program, key):

@@ -146,3 +146,115 @@ def test_a_tool_call_does_not_inherit_the_answer_of_the_one_in_its_place(backend
     graph.invoke({}, ANN)
     store.delete(BILLS, "$5")
     assert asked(graph.invoke(Command(resume=True), ANN)) == ["Sure?"]
+
+
+@pytest.mark.parametrize(("asks", "named"), [("before", "bill {}"), ("inside", "bill {}"), ("after", "{}")])
+def test_a_loop_whose_calls_delete_their_entries_makes_each_call(asks, named, backend, store):
+    store.put(BILLS, "$7", {"due": True})
+    paid = []
+
+    def settle(state):
+        if asks == "inside":
+            interrupt(state["x"])
+        paid.append(state["x"].removeprefix("bill "))
+        return {"bills": {paid[-1]: None}}
+
+    pay = chain(State, settle)
+
+    def pay_all(state):
+        for bill in state["bills"]:
+            if asks == "before":
+                interrupt(bill)
+            pay.invoke({"x": named.format(bill)})
+            if asks == "after":
+                interrupt(bill)
+
+    graph = chain(State, pay_all, **backend)
+    result = graph.invoke({}, ANN)
+    while asked(result):
+        result = graph.invoke(Command(resume=True), ANN)
+    assert paid == ["$5", "$5000", "$7"]
+
+
+@pytest.mark.parametrize("changed_by", ["its own call", "another thread", "an edit"])
+def test_a_graph_does_not_get_the_saved_result_of_another(changed_by, backend):
+    def onboard(state):
+        return {"x": "welcome", "bills": {"plan": {}} if changed_by == "its own call" else {}}
+
+    def order(state):
+        return {"x": "ordered"}
+
+    def serve(state):
+        is_known = state["bills"] or state.get("x")
+        said = chain(State, order if is_known else onboard).invoke({"x": "tea"})["x"]
+        interrupt("?")
+        return {"paid": [said]}
+
+    graph = chain(State, serve, **backend)
+    graph.invoke({}, ANN)
+    if changed_by == "another thread":
+        backend["store"].put(BILLS, "plan", {})
+    update = {"x": "known"} if changed_by == "an edit" else None
+    assert graph.invoke(Command(resume=True, update=update), ANN)["paid"] == ["ordered"]
+
+
+def test_a_call_that_is_given_the_entries_is_made_again_with_the_new_ones(backend, store):
+    class Plain(TypedDict, total=False):
+        x: Any
+        bills: dict
+
+    first = chain(Plain, ("first", lambda state: {"x": next(iter(state["bills"]))}))
+    graph = chain(
+        State,
+        ("pay", lambda state: {"x": interrupt(first.invoke({"bills": state["bills"]})["x"])}),
+        **backend,
+    )
+    assert asked(graph.invoke({}, ANN)) == ["$5"]
+    store.delete(BILLS, "$5")
+    assert asked(graph.invoke(Command(resume=True), ANN)) == ["$5000"]
+
+
+def test_in_a_group_chat_a_saved_call_does_not_bring_one_users_entries_to_the_next(backend, store):
+    reader = chain(State, ("read", lambda state: {"x": list(state["bills"])}))
+
+    def save(state):
+        mine = reader.invoke({})["x"]
+        interrupt("Save?")
+        return {"x": mine}
+
+    graph = chain(State, save, thread_owner=(), **backend)
+    graph.invoke({}, ANN)
+    assert graph.invoke(Command(resume=True), thread(user_id="bob"))["x"] == []
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("deleted", [False, True])
+def test_what_an_unsaved_graph_reads_counts_for_its_caller(lazy, deleted, backend, store):
+    class Plain(TypedDict, total=False):
+        x: Any
+
+    class Bills(Plain):
+        bills: Annotated[dict, SharedValue.on("user_id", lazy=lazy)]
+
+    drafts = count()
+    first = chain(Bills, ("first", lambda state: {"x": next(iter(state["bills"]))}), checkpointer=False)
+    graph = chain(
+        Plain, ("pay", lambda state: {"x": interrupt([first.invoke({})["x"], next(drafts)])}), **backend
+    )
+    graph.invoke({}, ANN)
+    if deleted:
+        store.delete(BILLS, "$5")
+    assert asked(graph.invoke(Command(resume=True), ANN)) == ([["$5000", 1]] if deleted else [])
+
+
+def test_after_an_edit_the_answer_to_a_second_question_does_not_go_to_the_first(backend):
+    def close(state):
+        return {"messages": f"{interrupt('Delete the account?')}, {interrupt('Send a receipt?')}"}
+
+    graph = chain(MessagesState, close, **backend)
+    graph.invoke({"messages": "close it"}, ANN)
+    graph.invoke(Command(resume=False), ANN)
+    graph.update_state(ANN, {"messages": "wait"})
+    assert asked(graph.invoke(Command(resume=True), ANN)) == ["Delete the account?"]
+    graph.invoke(Command(resume=False), ANN)
+    assert graph.invoke(Command(resume=True), ANN)["messages"][-1].text == "False, True"

@@ -16,10 +16,11 @@ from sharedgraph import (
     InvalidGraphError,
     Overwrite,
     SerializationError,
+    SharedValue,
     StateGraph,
     interrupt,
 )
-from tests.support import chain, thread
+from tests.support import chain, side_by_side, thread
 
 
 class State(TypedDict, total=False):
@@ -145,3 +146,21 @@ def test_values_that_no_longer_load_can_be_replaced_one_by_one(backend, monkeypa
             call()
     graph.update_state(thread(), {"log": Overwrite(["new"])})
     assert graph.invoke({"log": []}, thread()) == {"x": "new", "log": ["new"]}
+
+
+def test_a_pending_write_to_a_key_that_has_become_shared_lands(backend):
+    class Before(TypedDict):
+        todo: dict
+
+    class After(TypedDict):
+        todo: Annotated[dict, SharedValue.on("user_id")]
+
+    def plan(state):
+        return {"todo": {"a": {"done": False}}}
+
+    def wait(state):
+        interrupt("?")
+
+    side_by_side(Before, plan, wait, **backend).invoke({}, thread(user_id="ann"))
+    side_by_side(After, plan, wait, **backend).invoke(Command(resume=True), thread(user_id="ann"))
+    assert backend["store"].get(("scoped", "user_id", "todo", "ann"), "a").value == {"done": False}

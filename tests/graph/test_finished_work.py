@@ -11,11 +11,14 @@ from sharedgraph import (
     AgentState,
     AIMessage,
     Command,
+    HumanMessage,
+    RemoveMessage,
     ScriptedModel,
     Send,
     SharedValue,
     StateGraph,
     ToolMessage,
+    ToolNode,
     ToolRuntime,
     create_agent,
     interrupt,
@@ -212,3 +215,85 @@ def test_a_paused_thread_and_its_copies_make_a_pending_write_once(pending, resum
     for name in resumed:
         assert "__interrupt__" not in graph.invoke(Command(resume="yes"), thread(name, user_id="ann"))
         assert charges(backend) == 1
+
+
+@tool
+def leave_quietly() -> Command:
+    """Hand over without any message."""
+    return Command(graph=Command.PARENT, goto="desk")
+
+
+@pytest.mark.parametrize("sent", [False, True])
+def test_a_result_beside_a_handoff_comes_with_its_call(sent, backend):
+    def route(state):
+        return [Send("tools", call) for call in state["messages"][-1].tool_calls] if sent else "tools"
+
+    calls = [{"name": name, "args": {}, "id": name} for name in ("remember", "leave_quietly")]
+    builder = StateGraph(Chat).add_node("model", lambda state: {"messages": AIMessage(tool_calls=calls)})
+    builder.add_node(ToolNode([remember, leave_quietly])).add_edge(START, "model")
+    agent = builder.add_conditional_edges("model", route).compile()
+    graph = chain(Chat, ("agent", agent), ("desk", lambda state: None), **backend)
+    messages = graph.invoke({"messages": "hi"}, ANN)["messages"]
+    assert [(each.type, each.text) for each in messages] == [("human", "hi"), ("ai", ""), ("tool", "saved")]
+    assert charges(backend) == 1
+
+
+def wait(state):
+    interrupt("?")
+
+
+@pytest.mark.parametrize(
+    ("edit", "texts"), [(AIMessage("polite", id="b"), ["hi", "polite"]), (RemoveMessage("a"), ["rude"])]
+)
+def test_a_finished_sibling_does_not_undo_an_edit_of_a_message(edit, texts, backend):
+    def reply(state):
+        return {"messages": [*state["messages"], AIMessage("rude", id="b")]}
+
+    graph = side_by_side(Chat, reply, wait, **backend)
+    graph.invoke({"messages": HumanMessage("hi", id="a")}, ANN)
+    result = graph.invoke(Command(resume=True, update={"messages": edit}), ANN)
+    assert [each.text for each in result["messages"]] == texts
+
+
+def test_a_finished_sibling_does_not_undo_an_edit_of_an_entry(backend):
+    class Bills(State):
+        bills: Annotated[dict, SharedValue.on("user_id")]
+
+    def file(state):
+        return {**ONE, "bills": {"a": {"usd": 5000}, "b": {"usd": 1}}}
+
+    graph = side_by_side(Bills, file, wait, **backend)
+    graph.invoke({}, ANN)
+    graph.invoke(Command(resume=True, update={**ONE, "bills": {"a": {"usd": 5}}}), ANN)
+    bills = backend["store"].search(("scoped", "user_id", "bills", "ann"))
+    assert ({each.key: each.value["usd"] for each in bills}, charges(backend)) == ({"a": 5, "b": 1}, 2)
+
+
+def test_an_edit_does_not_put_raw_input_in_the_place_of_a_finished_calls_result(backend):
+    redact = chain(State, ("redact", lambda state: {"x": state["x"].replace("4111", "****")}))
+
+    def publish(state):
+        safe = redact.invoke({"x": state["x"]})["x"]
+        interrupt(safe)
+        return {"log": [safe]}
+
+    graph = chain(State, publish, **backend)
+    graph.invoke({"x": "crad 4111"}, ANN)
+    assert graph.invoke(Command(resume=True, update={"x": "card 4111"}), ANN)["log"] == ["crad ****"]
+
+
+def test_a_copy_does_not_repeat_the_write_of_an_unsaved_graph_but_makes_its_later_ones(backend):
+    meter = chain(State, charge, checkpointer=False)
+
+    def work(state):
+        meter.invoke({})
+        interrupt("?")
+        meter.invoke({})
+
+    graph = chain(State, work, **backend)
+    graph.invoke({}, ANN)
+    backend["checkpointer"].copy_thread("t", "copy")
+    graph.invoke(Command(resume=True), thread("copy", user_id="ann"))
+    assert charges(backend) == 2
+    graph.invoke(Command(resume=True), ANN)
+    assert charges(backend) == 3

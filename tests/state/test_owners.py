@@ -119,14 +119,25 @@ def test_export_and_forget_find_the_users_threads_on_any_graph(stored_as, backen
     assert [each.thread_id for each in backend["checkpointer"].list_threads()] == ["bob"]
 
 
-@pytest.mark.parametrize(("thread_owner", "answers"), [(None, "abab"), ((), "aaaa")])
+@pytest.mark.parametrize(("thread_owner", "answers"), [(None, "abab"), (("org_id",), "abab"), ((), "aaaa")])
 def test_the_cache_follows_the_same_rule(thread_owner, answers):
     def who(state, config):
         return {"messages": config["configurable"]["user_id"]}
 
     builder = StateGraph(MessagesState).add_node(who, cache_policy=CachePolicy()).add_edge(START, "who")
     graph = builder.compile(cache=MemoryCache(), thread_owner=thread_owner)
-    assert "".join(texts(graph.invoke({}, thread(user_id=user)))[0] for user in "abab") == answers
+    results = [graph.invoke({}, thread(user_id=user, org_id="acme")) for user in "abab"]
+    assert "".join(texts(result)[0] for result in results) == answers
+
+
+def test_a_group_chat_that_its_first_user_came_to_own_can_be_opened(backend):
+    chain(MessagesState, listen, **backend).invoke({"messages": "one"}, thread(user_id="ann"))
+    group = chain(MessagesState, listen, thread_owner=(), **backend)
+    with pytest.raises(ScopeMismatchError, match="clear_owner"):
+        group.invoke({"messages": "two"}, thread(user_id="bob"))
+    backend["checkpointer"].clear_owner("t")
+    assert texts(group.invoke({"messages": "two"}, thread(user_id="bob"))) == ["one", "two"]
+    assert backend["checkpointer"].list_threads(user_id="ann") == []
 
 
 def test_a_called_graph_cannot_bring_a_scope_key_of_its_own(backend):
