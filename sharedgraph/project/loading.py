@@ -104,10 +104,11 @@ class Project:
         return options
 
     def _embedder(self, embed: str) -> Any:
-        if embed.startswith("openai:"):
-            from sharedgraph.models.embeddings import OpenAIEmbeddings
+        from sharedgraph.models.providers import init_embeddings
+        from sharedgraph.models.services import SERVICES
 
-            return OpenAIEmbeddings(embed.removeprefix("openai:"))
+        if embed.partition(":")[0] in SERVICES:
+            return init_embeddings(embed)
         return self.load(embed)
 
     def load(self, target: str) -> Any:

@@ -53,7 +53,7 @@ class HttpSettings(BaseModel):
 
 
 class IndexSettings(BaseModel):
-    """Semantic search. `embed` is `openai:MODEL`, or the path of a function or an embeddings object."""
+    """Semantic search. `embed` is `provider:model`, or the path of a function or an embeddings object."""
 
     embed: str
     dims: int

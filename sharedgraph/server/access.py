@@ -11,6 +11,8 @@ from functools import partial
 from typing import Any
 
 from sharedgraph.concurrency.host import AsyncHost, call_user
+from sharedgraph.engine import Instrument, Resources
+from sharedgraph.errors import ScopeMismatchError
 from sharedgraph.program.model import Program
 from sharedgraph.scope import USER_KEYS, id_text, scope_of, user_of
 from sharedgraph.server.auth import Auth, AuthContext, Handler, User
@@ -20,6 +22,9 @@ from sharedgraph.storage.sql.run_records import RunRecord
 
 SERVER_KEYS = ("thread_id", "run_id", "assistant_id", "graph_id")
 """The keys of `configurable` that the server sets for each run."""
+
+USER_KEY = "langgraph_auth_user"
+"""The key of `configurable` that has the authenticated user."""
 
 Filter = Callable[[Mapping[str, Any]], bool]  # Tests a thread's or an assistant's metadata.
 
@@ -125,6 +130,23 @@ class Caller:
                 raise HttpError(
                     403, f'This graph needs "{key}", which authentication did not give this user.'
                 )
+
+
+class CalledGraphGuard(Instrument):
+    """Keeps a client's value from a scope key that only a graph which a node calls declares.
+
+    The server cannot see such a key beforehand. The engine refuses it, except under `thread_owner=`.
+    """
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        configurable = config["configurable"]
+        named = {*configurable, *(config.get("context") or ())}
+        self._untrusted = named.difference(Caller(user=User(configurable[USER_KEY])).scope, SERVER_KEYS)
+
+    def resources(self, program: Program, resources: Resources, nested: bool) -> Resources:
+        if keys := self._untrusted.intersection(program.declared_keys):
+            raise ScopeMismatchError(f'"{min(keys)}" is a scope key, which only authentication may give.')
+        return resources
 
 
 async def call_handler(handler: Handler, **arguments: Any) -> Any:

@@ -12,10 +12,9 @@ from sharedgraph.program.config import POSITION
 from sharedgraph.program.model import Program
 from sharedgraph.project.loading import Graph
 from sharedgraph.project.wire import Wire
-from sharedgraph.server.access import SERVER_KEYS
+from sharedgraph.server.access import SERVER_KEYS, USER_KEY
 from sharedgraph.server.bodies import Config
 from sharedgraph.server.request import ApiRequest, checked
-from sharedgraph.server.runner import USER_KEY
 from sharedgraph.state.schema import is_model
 from sharedgraph.storage.sql.assistants import Assistant
 

@@ -11,13 +11,12 @@ from sharedgraph.project.wire import Wire, to_json
 from sharedgraph.runs.queue import Runs
 from sharedgraph.runs.reporting import Publish, Reporter
 from sharedgraph.runs.runner import Prepared, Runner
+from sharedgraph.server.access import USER_KEY, CalledGraphGuard
 from sharedgraph.server.auth import User
 from sharedgraph.server.run_stream import RunEncoder
 from sharedgraph.server.thread_stream import ThreadEncoder
 from sharedgraph.storage.sql.run_records import Request, RunRecord
 from sharedgraph.storage.store import BaseStore
-
-USER_KEY = "langgraph_auth_user"
 
 
 class Details(TypedDict):
@@ -46,6 +45,8 @@ class ServedRunner(Runner):
         wire = Wire(self.name, graph.program, self.source.translation)
         reporter = _ServedReporter(record, publish, wire, request.input)
         config = {**with_user(request.config), "stream_mode": reporter.modes, "subgraphs": reporter.subgraphs}
+        if USER_KEY in config["configurable"] and graph.program.thread_owner is not None:
+            config["instruments"] = [CalledGraphGuard(config)]
         return Prepared(graph, config, reporter)
 
 

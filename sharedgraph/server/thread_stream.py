@@ -183,7 +183,12 @@ async def read_run_events(runs: Runs, record: RunRecord, wanted: Subscription) -
         if not (kind.startswith(_PREFIX) and seq > wanted.since and _is_wanted(wanted, channel, namespace)):
             return b""
         name = channel.partition(":")[0].encode()
-        return b'event: %s\ndata: {"event_id":"%d","seq":%d,%s\nid: %d\n\n' % (name, seq, seq, data[1:], seq)
+        event_id = b"%d" % seq
+        if channel == "lifecycle" and not namespace:
+            # From an id of this form the hook learns whose end it is, and ignores those that are replayed.
+            event_id = f"synth:{record.submission.id}:{seq}".encode()
+        fields = b'{"event_id":"%s","seq":%d,%s' % (event_id, seq, data[1:])
+        return b"event: %s\ndata: %s\nid: %s\n\n" % (name, fields, event_id)
 
     with runs.follow(record, AsyncHost()) as follower:
         try:

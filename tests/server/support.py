@@ -13,7 +13,7 @@ import httpx
 from benchmarks.load_servers import Service, wait_until
 
 APP = Path(__file__).parent / "app"
-GRAPHS = ("chat", "nested", "steps", "counter", "team", "made_for")
+GRAPHS = ("chat", "nested", "steps", "counter", "team", "hiding", "made_for")
 DONE = ["in", "first", "second", "third"]
 
 # Leases last ten seconds, which a test of recovery need not sit through.

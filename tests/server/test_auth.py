@@ -161,6 +161,13 @@ def test_a_scope_key_that_authentication_lacks_is_refused(server):
     assert loner.status("POST /runs", assistant_id="team", config={"configurable": {"org_id": "acme"}}) == 403
 
 
+def test_nor_can_a_client_set_the_scope_key_of_a_graph_that_a_node_calls(bob):
+    for settings in {"config": {"configurable": {"project_id": "1"}}}, {"context": {"project_id": "1"}}:
+        assert (
+            "only authentication" in bob.run(bob.thread(), "hiding", {}, **settings)["__error__"]["message"]
+        )
+
+
 def test_entries_that_all_users_share_are_the_graphs_alone(ann, bob):
     ann.run(ann.thread(), "team", {})
     thread = bob.thread()
@@ -174,6 +181,8 @@ def test_entries_that_all_users_share_are_the_graphs_alone(ann, bob):
     for body in {"input": tips}, {"command": {"update": tips}}, {"command": {"update": [*tips.items()]}}:
         assert bob.status(f"POST {thread}/runs", assistant_id="team", **body) == 403
     assert bob.status(f"POST {thread}/state", values=tips) == 403
+    assert bob.status(f"POST {thread}/state", values=[*tips.items()]) == 422
+    assert "__error__" in bob.run(thread, "team", [*tips.items()])
 
 
 def test_the_store_shows_only_ones_own_entries(ann, bob):

@@ -127,6 +127,21 @@ def look(state, config, runtime):
 team = chain(Team, look, context=Who).compile()
 
 
+class Files(Log):
+    files: Annotated[dict[str, dict], SharedValue.on("project_id")]
+
+
+def list_files(state):
+    return {"log": list(state["files"])}
+
+
+def call_hidden(state):
+    return chain(Files, list_files).compile().invoke({})
+
+
+hiding = chain(Log, call_hidden).compile(thread_owner=("user_id",))
+
+
 async def made_for(config):
     """A factory, whose graph says whom it was made for."""
     user = config["configurable"].get("user_id")

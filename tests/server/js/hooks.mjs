@@ -3,7 +3,7 @@ import { deepEqual, equal, match, ok } from "node:assert/strict";
 import { test } from "node:test";
 import { useStream as useRunStream } from "@langchain/langgraph-sdk/react";
 import { useStream as useThreadStream } from "@langchain/react";
-import { createElement } from "react";
+import { createElement, useEffect } from "react";
 import { create } from "react-test-renderer";
 import { DONE, client, connection, human, newGate, newThread, textsOf, until } from "./support.mjs";
 
@@ -37,11 +37,13 @@ class Page {
     page.threadId = threadId ?? (await newThread());
     function Component() {
       page.stream = hook.use({ ...connection, ...hook.options, ...options, assistantId, threadId: page.threadId });
+      // A hook's first effects drop what was submitted before them.
+      useEffect(() => void (page.mounted = true), []);
       return page.stream.messages.length;
     }
     page.close = create(createElement(Component)).unmount;
     context.after(page.close);
-    await page.rests(() => {});
+    await page.rests(() => ok(page.mounted));
     return page;
   }
 
