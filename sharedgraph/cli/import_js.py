@@ -126,10 +126,12 @@ def _load_port(args: argparse.Namespace, closing: ExitStack) -> tuple[Any, Any]:
 def _open_storage(
     database: str, store_options: dict[str, Any], dry_run: bool, closing: ExitStack
 ) -> dict[str, Any]:
+    from tempfile import TemporaryDirectory
+
     backend = "Postgres" if "://" in database else "Sqlite"
     if dry_run and backend == "Sqlite" and not os.path.exists(database):
         # Opening the file would make it.
-        return {"checkpointer": sharedgraph.MemorySaver(), "store": sharedgraph.MemoryStore()}
+        database = os.path.join(closing.enter_context(TemporaryDirectory()), "empty.db")
     saver = closing.enter_context(getattr(sharedgraph, f"{backend}Saver")(database))
     store = closing.enter_context(getattr(sharedgraph, f"{backend}Store")(database, **store_options))
     return {"checkpointer": saver, "store": store}

@@ -6,7 +6,8 @@ import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
@@ -16,7 +17,7 @@ from parity.threads import dev_server, graphs
 from parity.threads.dev_server import API_KEY, leave_thread, thread_id
 from sharedgraph import ConfigError, ScopeMismatchError, SharedGraphError, SqliteSaver, import_js
 from sharedgraph.cli import main
-from sharedgraph.porting.importer.sources.opening import open_source
+from sharedgraph.storage.sql.listings import Listing
 from tests.porting.test_import_parity import RECORDED, assert_goes_on_like, assert_looks_like, in_memory
 from tests.support import service, thread
 
@@ -82,7 +83,7 @@ def fill(client, folder):
     edits = [{"update": {"topicName": str(number)}, "as": "thirdStep"} for number in range(MANY)]
     leave_thread(client, "long", "line", [START, *edits])
     for number in range(MANY):
-        leave_thread(client, f"unused {number}", None, [])
+        leave_thread(client, f"unused {number}", None, [], {"user_id": "cy"})
         item = {
             "namespace": [f"user_{number or 10}", "facts"] if number < 2 else ["facts", f"user_{number % 2}"],
             "key": str(number),
@@ -90,7 +91,7 @@ def fill(client, folder):
         }
         client.put("/store/items", json=item).raise_for_status()
     settings = {"graph_id": "line", "assistant_id": thread_id("terse"), "context": {"tone": "terse"}}
-    client.post("/assistants", json=settings).raise_for_status()
+    client.post("/assistants", json={**settings, "metadata": {"owner": "ann"}}).raise_for_status()
     client.patch(f"/assistants/{thread_id('terse')}", json={"name": "Terse"}).raise_for_status()
 
 
@@ -168,7 +169,7 @@ def test_everything_is_paged_through(load):
     assert len(list(graph.get_state_history(thread(thread_id("long"))))) == 5 + MANY
     assert report.ok and report.items == MANY
     assert graph.store.get(("facts", "user_1"), "7").value == {"n": 7}
-    assert "has had no run" in str(report) and "Not imported: 1 assistant." in report.notes
+    assert "need a SQLite or Postgres saver" in str(report)
     assert ("history of finished subgraphs" in str(report)) == (load.kind == "url")
 
 
@@ -206,18 +207,60 @@ def test_owners_come_from_runs_and_on_request_from_thread_metadata(load):
         graph.get_state(thread(thread_id("owned"), team="bob"))
 
 
-def test_assistants_and_thread_metadata_are_read(places):
-    for source, headers in [(places["folder"], {}), (places["url"], {"x-api-key": API_KEY})]:
-        with closing(open_source(source, "public", headers)) as opened:
-            [made] = [each for each in opened.assistants() if not each.is_default]
-            owned = opened.threads()[thread_id("owned")]
-        assert (made.assistant_id, made.name, made.context) == (
-            thread_id("terse"),
-            "Terse",
-            {"tone": "terse"},
-        )
-        assert sorted(each.version for each in made.versions) == [1, 2]
-        assert (owned.metadata["owner"], owned.graph_id, owned.status) == ("ann", "routed", "idle")
+@pytest.fixture
+def saver(tmp_path):
+    with SqliteSaver(tmp_path / "port.db") as saver:
+        yield saver
+
+
+def test_assistants_keep_their_ids_and_versions_and_the_ports_changes(load, saver):
+    graph = graphs.port("line", checkpointer=saver)
+    options = {"items": False, "owner_from_metadata": {"user_id": "owner"}, "allow_unowned": True}
+    assert load(graph, "finished", dry_run=True, **options).assistants == 1
+    assert load(graphs.port("routed", checkpointer=saver), "owned", **options).assistants == 0
+    assert saver.assistants.all() == []
+
+    assert "with auth hides" in str(load(graph, "finished", items=False))
+    assert "0 threads, 1 assistant and" in str(load(graph, "finished", **options))
+    [made] = saver.assistants.all()
+    assert (made.id, made.user, made.version) == (thread_id("terse"), "ann", 2)
+    assert (made.current.name, made.current.context) == ("Terse", {"tone": "terse"})
+    assert [each.version for each in made.versions] == [1, 2]
+
+    first, second = made.versions
+    for versions, written, fails in [
+        ([first], 1, False),  # Only JS has changed it.
+        ([first, second, replace(second, version=3)], 0, False),
+        ([first, replace(second, created=1)], 0, True),
+    ]:
+        ports = replace(made, versions=versions, version=1)
+        saver.assistants.update(made.id, lambda _, ports=ports: ports)
+        report = load(graph, "finished", **options)
+        assert (report.assistants, bool(report.failed_assistants)) == (written, fails)
+        assert saver.assistants.get(made.id) == (made if written else ports)
+
+
+def test_threads_keep_their_metadata_even_without_a_run(load, saver):
+    graph = graphs.port("routed", checkpointer=saver)
+    options = {"items": False, "owner_from_metadata": {"user_id": "user_id"}}
+    assert len(load(graph, "labelled", "unused 1", dry_run=True, **options).imported) == 2
+    assert list(saver.listings.search()) == []
+    assert len(load(graph, "labelled", "unused 1", **options).imported) == 2
+    unused, owned = saver.listings.search("cy")
+    assert (unused.thread_id, unused.saved) == (thread_id("unused 1"), False)
+    assert (owned.listing.metadata["user_id"], owned.listing.metadata["graph_id"]) == ("cy", "routed")
+
+    saver.listings.update_metadata(owned.listing, {"graph_id": "edited"})
+    assert len(load(graph, "labelled", "unused 1", **options).unchanged) == 2
+    assert saver.listings.get(owned.thread_id).listing.metadata["graph_id"] == "edited"
+
+
+def test_an_empty_thread_that_another_user_made_in_the_port_is_not_filled(load, saver):
+    for id in ("finished", "unused 1"):
+        saver.listings.add(Listing(thread_id(id), user="eve"))
+    report = load(graphs.port("line", checkpointer=saver), "finished", "unused 1", items=False)
+    assert ["is another one" in reason for reason in report.failed.values()] == [True, True]
+    assert [(each.saved, each.listing.metadata) for each in saver.listings.search("eve")] == [(False, {})] * 2
 
 
 def test_the_command_takes_its_key_from_the_environment(places, tmp_path, monkeypatch, capsys):

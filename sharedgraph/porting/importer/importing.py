@@ -1,7 +1,7 @@
 """`import_js`: copies the threads and store items that LangGraph.js saved into a graph's saver and store."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -9,10 +9,11 @@ from typing import Any
 
 from sharedgraph.errors import ConfigError, SharedGraphError
 from sharedgraph.graph.compiled import CompiledStateGraph
+from sharedgraph.porting.importer.catalog import Catalog
 from sharedgraph.porting.importer.channels import Channels
 from sharedgraph.porting.importer.items import Entry, LatestEntries, copy_item, read_item, shared_keys
-from sharedgraph.porting.importer.owners import Owners, Ownership
-from sharedgraph.porting.importer.records import SourceError, ThreadError, ThreadRecord
+from sharedgraph.porting.importer.owners import SET_BY_SERVER, Owners, Ownership, user_in
+from sharedgraph.porting.importer.records import AssistantRecord, SourceError, ThreadError, ThreadRecord
 from sharedgraph.porting.importer.report import ImportReport
 from sharedgraph.porting.importer.rows import ThreadRows
 from sharedgraph.porting.importer.saving import has_version, save
@@ -20,10 +21,10 @@ from sharedgraph.porting.importer.sources.base import Source
 from sharedgraph.porting.importer.sources.opening import open_source
 from sharedgraph.porting.importer.steps import JsThread
 from sharedgraph.porting.renames import Renames
-from sharedgraph.porting.wording import count_of
 from sharedgraph.project.translation import Translation
 from sharedgraph.scope import id_text
 from sharedgraph.storage.saver import BaseSaver
+from sharedgraph.storage.sql.saver import SqlSaver
 
 _MOST_NOTES = 100
 
@@ -48,7 +49,7 @@ def import_js(
     """Copy `threads` (by default all) and store items from LangGraph.js. The source is only read.
 
     It is a SQLite file, a Postgres URL, a `.langgraph_api` folder, or the URL of an Agent Server, which is
-    sent `api_key` and `headers`. `graph_id` picks the threads of one of a server's graphs.
+    sent `api_key` and `headers`. `graph_id` picks the threads and assistants of one of a server's graphs.
 
     `owners` maps a thread id to its scope, such as `{"user_id": "1"}`, or is a function of the id and the
     thread's values. `owner_from_metadata={"user_id": "owner"}` takes it from a server's thread metadata
@@ -72,7 +73,9 @@ def import_js(
     with closing(open_source(source, schema, headers)) as opened, closing(LatestEntries()) as entries:
         if (graph_id or owner_from_metadata) and not opened.is_server:
             raise ConfigError("Only a server or its .langgraph_api folder has graph ids and thread metadata.")
-        job = _Import(opened, graph, saver, renames, ownership, items, ImportReport(dry_run=dry_run))
+        catalog = Catalog(saver, dry_run) if opened.is_server and isinstance(saver, SqlSaver) else None
+        report = ImportReport(dry_run=dry_run)
+        job = _Import(opened, graph, saver, catalog, renames, ownership, items, report)
         records = job.choose_threads(threads, graph_id)
         job.check_store()
         for done, (thread_id, record) in enumerate(records.items(), 1):
@@ -82,9 +85,12 @@ def import_js(
         if threads is not None and any(entries.changes()):
             job.note("Shared entries come from these threads alone. Import all of a user's threads together.")
         job.copy_items(entries)
+        if catalog:
+            graph_ids = {graph_id, *[record.graph_id for record in records.values()]}
+            job.copy_assistants(catalog, {str(each) for each in graph_ids if each})
         if opened.is_server:
             job.note_what_stays_behind()
-        return job.report
+        return report
 
 
 def _ownership(
@@ -108,6 +114,7 @@ class _Import:
     source: Source
     graph: CompiledStateGraph[Any, Any]
     saver: BaseSaver
+    catalog: Catalog | None  # If the source is a server, and the saver can hold what one keeps.
     renames: Renames
     ownership: Ownership
     items: bool
@@ -154,13 +161,13 @@ class _Import:
     def _copy_thread(self, thread_id: str, record: ThreadRecord) -> list[Entry]:
         version = self._version(thread_id, record)
         if version and has_version(self.saver, thread_id, version):
-            self.report.unchanged.append(thread_id)
+            self._finish(thread_id, record, is_new=False)
             return []
         thread = JsThread(self.graph.program, Channels(thread_id, self.renames))
         with _blaming_the_thread():
             self.source.read(record.thread_id, thread)
             if not thread.steps and record.is_unused:
-                self.note("A thread that has had no run has nothing to import, and is left out.")
+                self._copy_unused(thread_id, record)
                 return []
             if "" not in thread.spaces:
                 raise ThreadError("The source has no checkpoint of this thread.")
@@ -173,11 +180,21 @@ class _Import:
             raise ThreadError(str(error)) from error
         if extra := sorted(owner.keys() - set(thread.root.owner_keys)):
             self.note(f"The graph does not declare the owner keys {extra}, but runs must now name them.")
-        if save(self.saver, thread_id, rows, owner, version, self.report.dry_run):
-            self.report.imported.append(thread_id)
-        else:
-            self.report.unchanged.append(thread_id)
+        if self.catalog:
+            self.catalog.check_id_is_free(record)
+        is_new = save(self.saver, thread_id, rows, owner, version, self.report.dry_run)
+        self._finish(thread_id, record, is_new)
         return entries
+
+    def _finish(self, thread_id: str, record: ThreadRecord, is_new: bool) -> None:
+        if self.catalog and record.created_at:
+            self.catalog.copy_listing(record)
+        self.report.count(thread_id, is_new)
+
+    def _copy_unused(self, thread_id: str, record: ThreadRecord) -> None:
+        if self.catalog:
+            user = user_in(self.ownership.given(thread_id, record, {}))
+            self.report.count(thread_id, self.catalog.copy_unused(record, user))
 
     def _version(self, thread_id: str, record: ThreadRecord) -> str | None:
         """A digest of the source's thread and of what the caller says about it, if one can be had quickly."""
@@ -194,7 +211,7 @@ class _Import:
         """A server mixes each run's config and headers, API keys and all, into its checkpoints' metadata."""
         if not self.source.is_server:
             return None
-        return {*(record.metadata or ()), "graph_id", "assistant_id", "run_id"}
+        return {*(record.metadata or ()), *SET_BY_SERVER}
 
     def copy_items(self, entries: LatestEntries) -> None:
         store = self.graph.store
@@ -214,20 +231,37 @@ class _Import:
             report.failed_items["the rest of the store"] = str(error)
         report.items += sum(copy_item(store, change, report.dry_run) for change in entries.changes())
 
-    def note_what_stays_behind(self) -> None:
-        """Say what a server has besides the threads and items that were copied."""
-        self.report.notes += self.source.notes
-        self.report.notes.append(
-            "Thread metadata, runs and crons are not imported. Checkpoints keep only the metadata that "
-            "their thread has too, because a server mixes API keys into the rest."
-        )
+    def copy_assistants(self, catalog: Catalog, graph_ids: Collection[str]) -> None:
+        """Copy those of these graphs, or all if there are none."""
         try:
-            assistants = [each for each in self.source.assistants() if not each.is_default]
+            for record in self.source.assistants():
+                if not graph_ids or record.graph_id in graph_ids:
+                    self._copy_assistant(catalog, record)
         except ThreadError as error:
-            self.report.notes.append(f"The assistants could not be read. {error}")
+            self.report.failed_assistants["the rest"] = str(error)
+
+    def _copy_assistant(self, catalog: Catalog, record: AssistantRecord) -> None:
+        if record.is_default:  # The port's server makes it too, with the same id.
+            if (record.config or {}).get("configurable") or record.context:
+                self.note(f'The settings of the default assistant of "{record.graph_id}" are not imported.')
             return
-        if assistants:
-            self.report.notes.append(f"Not imported: {count_of(len(assistants), 'assistant')}.")
+        try:
+            user = user_in(self.ownership.in_metadata(record.metadata or {}))
+            self.report.assistants += catalog.copy_assistant(record, user)
+        except SharedGraphError as error:
+            self.report.failed_assistants[record.assistant_id] = str(error)
+            return
+        if user is None:
+            self.note("A server with auth hides assistants that have no user. See --owner-from-metadata.")
+
+    def note_what_stays_behind(self) -> None:
+        self.report.notes += self.source.notes
+        self.report.notes.append("Runs and crons are not imported.")
+        if self.catalog is None:
+            self.report.notes.append(
+                "Assistants, thread metadata and threads that have had no run need a SQLite or Postgres "
+                "saver, and are left out."
+            )
 
 
 @contextmanager

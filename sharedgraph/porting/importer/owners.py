@@ -7,11 +7,13 @@ from typing import Any, TypeAlias
 from sharedgraph.codec import decode
 from sharedgraph.porting.importer.records import ThreadError, ThreadRecord
 from sharedgraph.porting.importer.steps import JsThread
-from sharedgraph.scope import USER_KEYS, id_text, read_scope
+from sharedgraph.scope import USER_KEYS, id_text, read_scope, user_of
 from sharedgraph.storage.deltas import Ref, read
 
 Scope: TypeAlias = Mapping[str, Any]
 Owners: TypeAlias = Mapping[Any, Scope] | Callable[[str, dict[str, Any]], Scope | None]
+
+SET_BY_SERVER = ("graph_id", "assistant_id", "run_id")  # In the metadata of each run.
 
 
 @dataclass
@@ -32,12 +34,15 @@ class Ownership:
         elif self.owners:
             given = self.owners.get(thread_id)
         else:
-            metadata = record.metadata or {}
-            given = {key: metadata.get(name) for key, name in self.from_metadata.items()}
-            given = {key: value for key, value in given.items() if value not in (None, "")}
+            given = self.in_metadata(record.metadata or {})
         if given is not None and not isinstance(given, Mapping):
             raise ThreadError(f'An owner is a dict such as {{"user_id": "1"}}, not {given!r}.')
         return given or {}
+
+    def in_metadata(self, metadata: Mapping[str, Any]) -> Scope:
+        """What the metadata of a thread or an assistant says, of the keys that the caller has asked for."""
+        given = {key: metadata.get(name) for key, name in self.from_metadata.items()}
+        return {key: value for key, value in given.items() if value not in (None, "")}
 
     def find(
         self, thread: JsThread, record: ThreadRecord, given: Scope
@@ -52,7 +57,8 @@ class Ownership:
         scope = read_scope(given, given, None)
         keys = (*keys, *scope)
         # A server copies a thread's metadata to its runs. Clients edit that, so it counts only on request.
-        in_metadata = {renames.find(name, keys) for name in record.metadata or ()}
+        labels = [name for name in record.metadata or () if name not in SET_BY_SERVER]
+        in_metadata = {renames.find(name, keys) for name in labels}
         named = _named_by_runs(thread, keys)
         for key, ids in named.items():
             ids.discard("")
@@ -72,6 +78,10 @@ class Ownership:
         if program.thread_owner is None:
             return scope, scope
         return scope, {key: value for key, value in scope.items() if key in program.required_keys}
+
+
+def user_in(given: Scope) -> str | None:
+    return user_of(read_scope(given, given, None))
 
 
 def _named_by_runs(thread: JsThread, keys: tuple[str, ...]) -> dict[str, set[str]]:

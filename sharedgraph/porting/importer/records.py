@@ -43,7 +43,7 @@ class ThreadRecord(BaseModel):
         return self.created_at is not None and "assistant_id" not in (self.metadata or {})
 
 
-class AssistantVersion(BaseModel):
+class VersionRecord(BaseModel):
     """The settings that a server's assistant had at one time."""
 
     assistant_id: str
@@ -57,11 +57,11 @@ class AssistantVersion(BaseModel):
     created_at: AwareDatetime
 
 
-class AssistantRecord(AssistantVersion):
+class AssistantRecord(VersionRecord):
     """A server's assistant as it is now, with all of its versions."""
 
     updated_at: AwareDatetime
-    versions: list[AssistantVersion] = []
+    versions: list[VersionRecord] = []
 
     @property
     def is_default(self) -> bool:

@@ -198,6 +198,17 @@ class ListingTable:
                 merged = {**current.metadata, **metadata}
                 self._write(transaction, replace(current, metadata=merged, updated=now()))
 
+    def catch_up(self, listing: Listing) -> None:
+        """List a thread as an import finds it. Where its metadata is here already, the later change wins."""
+        thread = slot(listing.thread_id)
+        with self._database.transaction() as transaction:
+            current = self._locked(transaction, thread) or replace(listing, updated=0)
+            older, newer = sorted([listing, current], key=lambda each: each.updated)
+            metadata = {**older.metadata, **newer.metadata}
+            user = current.user or listing.user
+            self.delete_thread(transaction, thread)
+            self._write(transaction, replace(current, metadata=metadata, user=user, updated=newer.updated))
+
     def delete_thread(self, transaction: Transaction, thread: bytes) -> None:
         """Delete a listing, as part of the transaction that deletes its thread."""
         self._database.erase(transaction, "listings", "thread = ?", thread)
