@@ -105,6 +105,11 @@ const remembering = () =>
   );
 
 // Each entry is a builder, or a builder and options for `compile`.
+// These are made when called, because the first releases lack them.
+const charge = (item) => lg.task("chargeCard", (what) => enter(`charge ${what}`).then(() => `paid ${what}`))(item);
+const confirm = () => lg.task("confirm", async () => [await charge("post"), interrupt("sure?"), interrupt("really?")])();
+const workflow = (run) => ({ compile: ({ checkpointer }) => lg.entrypoint({ name: "mainFlow", checkpointer }, run) });
+
 export const graphs = {
   line,
   stop_before: () => [line(), { interruptBefore: ["secondStep"] }],
@@ -239,15 +244,31 @@ export const graphs = {
   },
   delta_chat: () => graphs.chat(Annotation.Root({ messages: new lg.DeltaChannel(lg.messagesDeltaReducer) })),
   functional_task: () =>
-    chain({ askUser: async () => ({ stepLog: [await lg.task("fetch", () => "got")(), interrupt("q")] }) }),
-  entrypoint_asking: () => {
+    chain({ askUser: async () => ({ stepLog: [await charge("fee"), interrupt("q")] }) }),
+  sent_tasks: () =>
+    build({ doWork: async ({ topicName }) => ({ stepLog: [await charge(topicName), interrupt(topicName)] }) }, [
+      [START, () => ["x", "y"].map((topicName) => new Send("doWork", { topicName }))],
+    ]),
+  entrypoint: () => workflow(({ topicName }) => ({ stepLog: [topicName] })),
+  nested_tasks: () => {
     const fetchPage = lg.task("fetchPage", (topic) => `page on ${topic}`);
     const confirm = lg.task("confirm", (page) => interrupt(page));
     const review = lg.task("review", async (topic) => confirm(await fetchPage(topic)));
-    const flow = async (topic) => [lg.getPreviousState() ?? null, await fetchPage("news"), await review(topic)];
-    return { compile: ({ checkpointer }) => lg.entrypoint({ name: "mainFlow", checkpointer }, flow) };
+    return workflow(async (topic) => [lg.getPreviousState() ?? null, await fetchPage("news"), await review(topic)]);
   },
-  entrypoint: () => ({ compile: ({ checkpointer }) => lg.entrypoint({ name: "main", checkpointer }, () => "out") }),
+  checkout: () =>
+    workflow(async ({ topicName }) => {
+      const orders = (lg.getPreviousState() ?? 0) + 1;
+      const receipts = await Promise.all([charge(topicName), charge("tax")]);
+      await lg.task("logIt", () => void world.ran.push("log"))();
+      const stepLog = [orders, ...receipts, interrupt("ship?"), await confirm()];
+      return lg.entrypoint.final({ value: { stepLog }, save: orders });
+    }),
+  task_with_graph: () => {
+    const inner = graphs.ask_once().compile();
+    const consult = lg.task("consult", () => inner.invoke({ topicName: "t" }));
+    return workflow(async () => ({ stepLog: [await charge("fee"), ...(await consult()).stepLog] }));
+  },
 };
 
 const start = { input: { topicName: "t" } };
@@ -339,6 +360,15 @@ export const threads = {
   create_agent_asking: ["new_agent", [hello], [byId("yes"), { resume: "no" }], { only: NEW }],
   create_agent_half_answered: ["new_agent", [hello, byId("yes")], [{ resume: "no" }], { only: NEW }],
   create_agent_finished: ["new_agent", [hello, byId("yes"), { resume: "no" }], [{ update: { messages: [] } }], { only: NEW }],
+  functional_task: ["functional_task", [start], [yes]],
+  sent_tasks: ["sent_tasks", [start], [{ answer: { 0: "a", 1: "b" } }], { only: NEW }],
+  entrypoint: ["entrypoint", [start, start], [start]],
+  entrypoint_asked: ["checkout", [start], [yes, yes, yes, start]],
+  entrypoint_task_asked: ["checkout", [start, yes, { resume: "sure" }], [yes]],
+  entrypoint_finished: ["checkout", [start, yes, yes, yes], [start, yes, yes, yes]],
+  entrypoint_second_turn: ["checkout", [start, yes, yes, yes, start], [yes, yes, yes]],
+  entrypoint_failed: ["checkout", [{ ...start, broken: ["charge tax"] }], [go, yes]],
+  entrypoint_in_a_graph: ["task_with_graph", [start], [yes]],
   shared_finished: ["remembering", [about("tea"), about("milk")], [about("milk")], { only: OLD, user: "ann" }],
   shared_deleted: ["remembering", [about("-tea"), about("rice")], [about("figs")], { only: OLD, user: "ann" }],
   shared_asked: ["remembering", [about("ask")], [yes], { only: OLD, user: "bob" }],
@@ -351,8 +381,6 @@ export const threads = {
   typed: ["typed", [start], []],
   shared_nested: ["nested_remembering", [about("ask")], [], { only: OLD, user: "flo" }],
   7: ["line", [start], []],
+  nested_tasks: ["nested_tasks", [{ input: "tea" }, yes, { input: "figs" }], [], { only: NEW }],
   big_integer: ["big_integer", [start], [], { only: NEW }],
-  functional_task: ["functional_task", [start], []],
-  entrypoint_asked: ["entrypoint_asking", [{ input: "tea" }, yes, { input: "figs" }], [], { only: NEW }],
-  entrypoint: ["entrypoint", [start], []],
 };

@@ -18,7 +18,9 @@ from sharedgraph import (
     StateGraph,
     ToolMessage,
     create_agent,
+    entrypoint,
     interrupt,
+    task,
     tool,
 )
 
@@ -222,6 +224,59 @@ def remembering(shared=None):
 
 
 # Each gives a builder, or a builder and options for `compile`.
+@task
+def charge_card(what):
+    ran.append(f"charge {what}")
+    return f"paid {what}"
+
+
+@task
+def log_it():
+    ran.append("log")
+
+
+@task
+def confirm():
+    return [charge_card("post").result(), interrupt("sure?"), interrupt("really?")]
+
+
+def charge_and_ask(what, question):
+    return {"step_log": [charge_card(what).result(), interrupt(question)]}
+
+
+def checkout(given: State, *, previous) -> entrypoint.final[Log, int]:
+    orders = (previous or 0) + 1
+    charges = [charge_card(given["topic_name"]), charge_card("tax")]
+    receipts = [each.result() for each in charges]
+    log_it().result()
+    log = [orders, *receipts, interrupt("ship?"), confirm().result()]
+    return entrypoint.final(value={"step_log": log}, save=orders)
+
+
+def echo(given: State) -> Log:
+    return {"step_log": [given["topic_name"]]}
+
+
+def task_with_graph():
+    inner = asking(1).compile()
+
+    @task
+    def consult():
+        return inner.invoke({"topic_name": "t"})
+
+    def run(_):
+        return {"step_log": [charge_card("fee").result(), *consult().result()["step_log"]]}
+
+    return Workflow(run, subgraphs=[inner])
+
+
+class Workflow:
+    """Stands for the builder of an entrypoint."""
+
+    def __init__(self, function, **options):
+        self.compile = lambda **backend: entrypoint(name="main_flow", **backend, **options)(function)
+
+
 GRAPHS = {
     "line": line,
     "stop_before": lambda: (line(), {"interrupt_before": ["second_step"]}),
@@ -269,6 +324,14 @@ GRAPHS = {
     "agent_sends": Agent,
     "new_agent": Agent,
     "remembering": remembering,
+    "functional_task": lambda: chain({"ask_user": lambda _: charge_and_ask("fee", "q")}),
+    "sent_tasks": lambda: build(
+        {"do_work": lambda state: charge_and_ask(state["topic_name"], state["topic_name"])},
+        [(START, lambda _: [Send("do_work", {"topic_name": name}) for name in "xy"])],
+    ),
+    "entrypoint": lambda: Workflow(echo),
+    "checkout": lambda: Workflow(checkout),
+    "task_with_graph": task_with_graph,
 }
 
 

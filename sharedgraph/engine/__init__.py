@@ -40,7 +40,7 @@ from sharedgraph.engine.instruments import (
     watching,
 )
 from sharedgraph.engine.interrupts import is_answer_map, open_interrupt_ids
-from sharedgraph.engine.labels import labelled, make_label
+from sharedgraph.engine.labels import label_by_place, labelled, make_label
 from sharedgraph.engine.listeners import Listener
 from sharedgraph.engine.pushing import push_message
 from sharedgraph.engine.result import TaskResult
@@ -89,6 +89,7 @@ __all__ = [
     "get_stream_writer",
     "interrupt",
     "is_answer_map",
+    "label_by_place",
     "labelled",
     "make_label",
     "note_progress",

@@ -39,6 +39,11 @@ def make_label(place: int, kind: object, name: object, request: object) -> Label
     return Label(str(place), *[blake2b(text, digest_size=8).hexdigest() for text in texts])
 
 
+def label_by_place(place: int, task: str) -> Label:
+    """The label of a called task that was imported from JS, which does not save its arguments."""
+    return make_label(place, task, None, None)._replace(name="")
+
+
 def _canonical(value: Any) -> Any:
     """An edit may have taken the value through a client's JSON, which keeps no order and no `.0`."""
     if isinstance(value, dict):
@@ -102,22 +107,26 @@ def _relabelled(row: TaskRow, label: Label) -> TaskRow:
 class SavedRound:
     """The rows of one round of sub-tasks. Each can be taken once."""
 
-    __slots__ = ("_by_identity", "_by_place", "edited")
+    __slots__ = ("_by_identity", "_by_place", "_imported", "edited")
 
     def __init__(self, rows: Sequence[TaskRow]) -> None:
         self._by_identity: dict[tuple[str, ...], list[TaskRow]] = {}
         self._by_place: dict[tuple[str, str], TaskRow] = {}
+        self._imported: dict[tuple[str, str], TaskRow] = {}
         self.edited = any(not label_of(row).place for row in rows)
         for row in sorted(rows, key=lambda row: int(label_of(row).place or 0), reverse=True):
             label = label_of(row)
+            if not label.name:  # It has no arguments to be known by.
+                self._imported[label.place, label.kind] = row
+                continue
             self._by_identity.setdefault(label[1:], []).append(row)
-            # A called task's result waits for the call with its arguments. An imported one has no arguments.
-            if not (row.status == "done" and label.name and is_called_key(row.key)):
+            # A called task's result waits for the call with its arguments.
+            if not (row.status == "done" and is_called_key(row.key)):
                 self._by_place[label.place, label.kind] = row
 
     def take(self, labels: Sequence[Label], by_place: bool) -> list[TaskRow | None]:
         """Each sub-task's row: the one that says the same of it, or else the one of its kind in its place."""
-        found = [self._take_same(label) for label in labels]
+        found = [self._take_same(label) or self._imported.pop(label[:2], None) for label in labels]
         if not by_place:
             return found
         return [row or self._take_placed(label) for row, label in zip(found, labels, strict=True)]

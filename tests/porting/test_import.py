@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from enum import Enum
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -158,6 +159,34 @@ def test_a_sent_argument_becomes_the_class_that_its_node_takes(js):
     graph = compiled(graphs.fan_out(work))
     assert import_js(js, graph, ["fan_out_failed"]).ok
     assert graph.invoke(None, thread("fan_out_failed"))["step_log"] == ["plan", "x", "y", "z", "sum"]
+
+
+class Receipt(str, Enum):
+    FEE = "paid fee"
+
+
+def test_a_finished_task_is_found_by_its_rename_and_gives_its_declared_type(js, backend):
+    @task
+    def bill(what) -> Receipt:
+        raise AssertionError("JS has run it.")
+
+    def ask_user(_):
+        return {"step_log": [bill("other arguments").result().name, interrupt("q")]}
+
+    graph = chain({"ask_user": ask_user}).compile(**backend)
+    assert "--rename" in refusal(js, graph, "functional_task")
+    assert import_js(js, graph, ["functional_task"], rename={"chargeCard": "bill"}).ok
+    assert graph.invoke(Command(resume="yes"), thread("functional_task"))["step_log"] == ["FEE", "yes"]
+
+
+def test_a_tasks_result_never_goes_to_another_task_in_its_place(js):
+    def ask_user(_):
+        return {"step_log": [graphs.log_it().result(), graphs.charge_card("later").result(), interrupt("q")]}
+
+    graph = compiled(chain({"ask_user": ask_user}))
+    assert import_js(js, graph, ["functional_task"]).ok
+    log = graph.invoke(Command(resume="yes"), thread("functional_task"))["step_log"]
+    assert log == [None, "paid later", "yes"]
 
 
 def test_the_ids_and_times_of_js_are_kept(js, backend):
@@ -453,7 +482,7 @@ class SharedTopic(graphs.Log):
         ("delta_asked", lambda: line(Unreduced), 'keeps "step_log" as a DeltaChannel'),
         ("delta_chat", line, 'lacks the JS state key "messages"'),
         ("entrypoint", line, "entrypoint()"),
-        ("functional_task", lambda: asking(1), "task()"),
+        ("functional_task", lambda: asking(1), "task() or an entrypoint() whose name"),
         ("finished", lambda: line(SharedTopic), "makes it a SharedValue"),
         ("nested_asked", lambda: graphs.around(say("hidden")), "add_node(subgraphs=[...])"),
         ("nested_asked", graphs.nested_keeping, "checkpointer=True on one side only"),
@@ -542,9 +571,9 @@ def test_an_entrypoint_goes_on_without_repeating_its_tasks(js, backend):
     def main_flow(topic, previous):
         return [previous, fetch_page("news").result(), review(topic).result(), interrupt("Done?")]
 
-    report = import_js(js, main_flow, ["entrypoint_asked", "finished"])
-    assert (report.imported, list(report.failed)) == (["entrypoint_asked"], ["finished"])
-    config = thread("entrypoint_asked")
+    report = import_js(js, main_flow, ["nested_tasks", "finished"])
+    assert (report.imported, list(report.failed)) == (["nested_tasks"], ["finished"])
+    config = thread("nested_tasks")
     state = main_flow.get_state(config)
     assert (state.next, [each.value for each in state.interrupts]) == (("main_flow",), ["page on figs"])
     assert main_flow.invoke(Command(resume="fine"), config)["__interrupt__"][0].value == "Done?"
@@ -555,11 +584,3 @@ def test_an_entrypoint_goes_on_without_repeating_its_tasks(js, backend):
         "done",
     ]
     assert not fetched
-
-
-@pytest.mark.parametrize("release", ["1.7.5", "0.3.12"])
-def test_a_node_goes_on_with_the_result_of_its_task(release, tmp_path):
-    fetch = task(lambda: "again", name="fetch")
-    graph = compiled(chain({"ask_user": lambda _: {"step_log": [fetch().result(), interrupt("q")]}}))
-    assert import_js(unpack(release, tmp_path), graph, ["functional_task"]).ok
-    assert graph.invoke(Command(resume="yes"), thread("functional_task"))["step_log"] == ["got", "yes"]

@@ -51,13 +51,16 @@ WHOLE = [
         "keeping_asked",
         "keeping_finished",
     ],
-    *["chat", "delta_chat", "one_tool_call", "create_agent_asking"],
+    *["chat", "entrypoint", "delta_chat", "one_tool_call", "create_agent_asking"],
     *["create_agent_half_answered", "create_agent_finished"],
 ]
 ONLY_IN_THE_FOLDER = {
     "asked_second": 'the answers that "ask_user" has had',
     "nested_deep": 'the answers that "ask_user" has had',
     "fan_out_all_asked": 'the argument of a Send to "do_work"',
+    "entrypoint_task_asked": "the input of an entrypoint that is unfinished",
+    "entrypoint_finished": "the `previous` of an entrypoint",
+    "functional_task": 'the results of the tasks that "ask_user" has called',
     "goto_pending": 'where the finished task of "decide" leads',
 }
 SECRET = "sk-a-users-own-key"

@@ -109,6 +109,13 @@ class Channels:
             self.misfits[key.name, ref] = misfit
         return ref
 
+    def result(self, task: str, hint: Any, value: Any) -> Any:
+        """What a call of `task()` returned, as the port's task would have."""
+        result, misfit = self._typed(Key(task, hint=hint), from_js(value))
+        if misfit:
+            raise ThreadError(misfit)
+        return result
+
     def folded(self, key: Key, value: Any, parts: Iterable[Ref | None]) -> Ref:
         """What the port's reducer made of `parts`, which does not fit its type if one of them does not."""
         ref = self.plain(key.name, value)

@@ -5,16 +5,17 @@ they came to be due. This file does the same. A thread may hold the rows of seve
 difference between releases is told from the checkpoint at hand.
 """
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sharedgraph.control import END, START
+from sharedgraph.control import START
 from sharedgraph.porting.importer import early_releases
+from sharedgraph.porting.importer.called_tasks import Caller, add_called_tasks
 from sharedgraph.porting.importer.delta_channels import DeltaChannels
-from sharedgraph.porting.importer.ids import uuid5
 from sharedgraph.porting.importer.records import JsCheckpoint, JsValue, JsWrite, ThreadError
-from sharedgraph.porting.importer.steps import BRANCH, JOIN, SENDS, JsThread, Space, Step
+from sharedgraph.porting.importer.steps import BRANCH, JOIN, SENDS, JsTask, JsThread, Step
+from sharedgraph.porting.importer.task_functions import js_spellings
+from sharedgraph.porting.importer.task_ids import PULL, PUSH, js_ns, node_task_ids, send_task_ids
 from sharedgraph.porting.js_values import UNDEFINED
 from sharedgraph.program.entrypoints import PREVIOUS
 from sharedgraph.program.model import Program
@@ -23,7 +24,6 @@ from sharedgraph.storage.deltas import Ref
 
 _COMMAND = "00000000-0000-0000-0000-000000000000"
 _NOT_NODES = ("__interrupt__", "__input__", "__snapshot_bumps__")
-stringify = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 def read_checkpoints(
@@ -33,9 +33,11 @@ def read_checkpoints(
     writes: Iterable[JsWrite],
 ) -> None:
     """Fill in `thread`. The checkpoints and their values come oldest first."""
+    if not thread.root.is_entrypoint and any(
+        PREVIOUS in each.versions for each in checkpoints if not each.ns
+    ):
+        raise ThreadError("It is the thread of an entrypoint(), and the port is a StateGraph.")
     thread.add_steps(early_releases.with_namespaces(checkpoints))
-    for space in thread.spaces.values():
-        _check_kind(space)
     early_releases.learn_names(thread)
     deltas = DeltaChannels(thread)
     for holders, channel, value in values:
@@ -48,30 +50,22 @@ def read_checkpoints(
             thread.add_write(step, early_releases.modern_write(thread, step, write))
     deltas.rebuild()
     for step in thread.steps.values():
-        _add_tasks(thread, step)
+        step.command = step.writes.pop(_COMMAND, None)
+        if step.space.is_entrypoint:
+            _add_entrypoint_task(thread, step)
+        else:
+            _add_tasks(thread, step)
     thread.attach_subgraphs()
-
-
-def _check_kind(space: Space) -> None:
-    """An entrypoint's thread cannot go on in a StateGraph, nor the other way round."""
-    channels = {channel for step in space.steps for channel in step.js.versions}
-    if space.program is None:
-        return
-    if space.program.is_entrypoint and not channels <= {START, END, PREVIOUS, SENDS}:
-        raise ThreadError("JS ran it as a StateGraph, but the port is an entrypoint().")
-    if not space.program.is_entrypoint and channels & {END, PREVIOUS}:
-        raise ThreadError("JS ran it as an entrypoint(), but the port is a StateGraph.")
 
 
 def _add_channel(thread: JsThread, steps: list[Step], channel: str, value: Any) -> None:
     program = steps[0].space.program
-    if program and program.is_entrypoint and channel != SENDS:
-        thread.add_value(steps, channel, value)
-        return
     if channel == SENDS:
         # From 0.4 to 1.4 this is a pair, of the Sends seen so far and those that are due.
         packets = value[1] if value and type(value[0]) is list else value
         value = [thread.channels.send(program, packet) for packet in packets]
+    elif channel == START and steps[0].space.is_entrypoint:
+        thread.add_value(steps, channel, value)
     elif not (
         channel.startswith((START, BRANCH, JOIN)) or early_releases.is_edge(thread, steps[0], channel, value)
     ):
@@ -96,10 +90,6 @@ def _input(thread: JsThread, program: Program | None, given: Any) -> list[tuple[
 def _add_tasks(thread: JsThread, step: Step) -> None:
     channels = thread.channels
     program = step.space.program
-    step.command = step.writes.pop(_COMMAND, None)
-    if program and program.is_entrypoint:
-        _add_entrypoint_task(thread, step, program.name)
-        return
     step.last = [channels.node(program, name) for name in _last_nodes(step.js)]
     step.sends += step.control.get(SENDS, ())
     if step.js.format < 4 and step.parent and step.js.metadata["source"] != "input":
@@ -114,36 +104,40 @@ def _add_tasks(thread: JsThread, step: Step) -> None:
             name = channels.js_names[program, node]
             triggers.setdefault(name, []).append(BRANCH + name)
     places = range(len(step.sends), len(step.sends) + len(triggers))
+    paths: list[tuple[JsTask, str, list[Any]]] = []
     for name, fired in sorted(triggers.items()):
         node = channels.node(program, name)
-        task = thread.add_task(step, node, _node_task_ids(step, name, fired, places))
+        task = thread.add_task(step, node, node_task_ids(step, name, fired, places))
         if node == START and not task.writes.finished:
             task.writes.update = _input(thread, program, step.control[START])
         if early_releases.is_earliest(step.js):
             thread.tasks[early_releases.caller_id(step.js, name)] = task
+        paths.append((task, name, [PULL, name]))
     for place, (node, _) in enumerate(step.sends):
-        thread.add_task(step, node, _send_task_ids(step, channels.js_names[program, node], place), place)
+        name = channels.js_names[program, node]
+        task = thread.add_task(step, node, send_task_ids(step, name, place), place)
+        paths += [(task, name, [PUSH, place]), (task, name, [PUSH, place, False])]  # It varies by release.
+    if step.writes and not step.completed:
+        for task, name, path in paths:
+            add_called_tasks(thread, Caller(task, js_ns(step.js.ns, f"{name}:{task.js_id}"), path))
 
 
-def _add_entrypoint_task(thread: JsThread, step: Step, node: str) -> None:
-    """An entrypoint is due for as long as its checkpoint holds its input."""
-    step.last = [node]
-    if START not in step.values:
+def _add_entrypoint_task(thread: JsThread, step: Step) -> None:
+    """An entrypoint is one node, which its input makes due. JS saves its name only once it has returned."""
+    assert step.space.program
+    js = step.js
+    node = step.space.program.name
+    seen = {name: seen[START] for name, seen in js.seen.items() if START in seen and name not in _NOT_NODES}
+    step.last = [node] if seen else []
+    if START not in step.control or float(js.versions[START]) <= max(map(float, seen.values()), default=0):
         return
     step.nodes.append(node)
-    # Only a thread that has finished a call says what JS names it.
-    names = [*step.space.steps[-1].js.seen, *js_spellings(thread, node)]
-    ids = {id: name for name in names for id in _node_task_ids(step, name, [START], range(1))}
-    for id in ids.keys() & step.writes.keys():
-        thread.channels.js_names[step.space.program, node] = ids[id]
-    thread.add_task(step, node, ids)
-
-
-def js_spellings(thread: JsThread, name: str) -> list[str]:
-    """What JS may call an entrypoint or a task that the port has under this name."""
-    first, *rest = name.split("_")
-    renamed = [js for js, given in thread.channels.renames.given.items() if given == name]
-    return list(dict.fromkeys([*renamed, name, first + "".join(map(str.capitalize, rest))]))
+    names = [*seen, *js_spellings(node, thread.channels.renames)]
+    ids = {id: name for name in names for id in node_task_ids(step, name, [START], range(1))}
+    task = thread.add_task(step, node, ids)
+    if not step.completed:
+        for id, name in ids.items():
+            add_called_tasks(thread, Caller(task, js_ns(js.ns, f"{name}:{id}"), [PULL, name]))
 
 
 def _triggers(thread: JsThread, step: Step) -> dict[str, list[str]]:
@@ -203,39 +197,3 @@ def _last_nodes(js: JsCheckpoint) -> list[str]:
     }
     newest = max(latest.values(), default=0)
     return [name for name, version in latest.items() if version == newest]
-
-
-def _node_task_ids(step: Step, name: str, fired: list[str], places: range) -> Iterator[str]:
-    """The ids that a release may have given to a node's task, the likeliest first."""
-    for channel in fired:
-        yield _task_id(step, name, str(step.js.metadata["step"] + 1), name, "__pregel_pull", [channel])
-    if step.js.format < 4:
-        if len(fired) > 1:
-            yield _task_id(
-                step, name, str(step.js.metadata["step"] + 1), name, "__pregel_pull", sorted(fired)
-            )
-        yield from _early_task_ids(step, name, sorted(fired), places)
-
-
-def _send_task_ids(step: Step, name: str, place: int) -> Iterator[str]:
-    yield _task_id(step, name, str(step.js.metadata["step"] + 1), name, "__pregel_push", str(place))
-    yield from _early_task_ids(step, name, [SENDS], [place])
-
-
-def _early_task_ids(step: Step, name: str, triggers: list[str], places: Iterable[int]) -> Iterator[str]:
-    """The first releases of 0.2 hash a task's place in its step, which for a node is not saved."""
-    if not early_releases.is_earliest(step.js):
-        return
-    for place in places:
-        description = {
-            "langgraph_step": step.js.metadata["step"] + 1,
-            "langgraph_node": name,
-            "langgraph_triggers": triggers,
-            "langgraph_task_idx": place,
-        }
-        yield _task_id(step, name, description)
-
-
-def _task_id(step: Step, node: str, *parts: Any) -> str:
-    js = step.js
-    return uuid5(js.id, stringify([f"{js.ns}|{node}" if js.ns else node, *parts]))

@@ -11,8 +11,7 @@ from typing import Any
 from sharedgraph.agents.tool_node import identity, latest_turn, open_calls, sent_calls
 from sharedgraph.codec import decode, encode
 from sharedgraph.control import START
-from sharedgraph.engine import TaskResult, is_answer_map, labelled, make_label
-from sharedgraph.porting.importer.called_tasks import called_task_rows
+from sharedgraph.engine import TaskResult, is_answer_map, label_by_place, labelled, make_label
 from sharedgraph.porting.importer.delta_channels import COUNTERS
 from sharedgraph.porting.importer.items import Entry, read_entries
 from sharedgraph.porting.importer.records import ThreadError
@@ -120,24 +119,38 @@ class ThreadRows:
         return {**dict(step.command.update), **state.refs()}
 
     def _history(self, step: Step) -> dict[str, TaskRow]:
-        rows, program = {}, step.space.program
-        for task in step.tasks:
-            writes = task.writes
-            if not (writes.finished or writes.error or writes.questions or task.node == START):
-                continue
-            row = rows[task.key] = TaskRow(
-                self._ns(step.space.js), step.id, task.key, "due", tuple(writes.update)
-            )
-            row.questions, row.error = tuple(writes.questions), writes.error and writes.error.value
-            if writes.finished:
-                row.status = "done"
-            elif writes.error and writes.error.turn >= writes.asked_at:
-                row.status = "failed"
-            elif writes.questions:
-                row.status = "paused"
-            if program and program.drops_unknown_keys:
-                row.update = tuple(pair for pair in row.update if pair[0] in program.keys)
-        return rows
+        return {
+            task.key: self._row(task)
+            for task in step.tasks
+            if task.writes.finished or task.writes.error or task.writes.questions or task.node == START
+        }
+
+    def _row(self, task: JsTask) -> TaskRow:
+        writes = task.writes
+        space = task.step.space
+        row = TaskRow(self._ns(space.js), task.step.id, task.key, "due", tuple(writes.update))
+        row.questions = tuple(writes.questions)
+        row.error = writes.error and writes.error.value
+        if writes.finished:
+            row.status = "done"
+        elif writes.error and writes.error.turn >= writes.asked_at:
+            row.status = "failed"
+        elif writes.questions:
+            row.status = "paused"
+        if space.program and space.program.drops_unknown_keys:
+            row.update = tuple(pair for pair in row.update if pair[0] in space.program.keys)
+        return row
+
+    def _called(self, task: JsTask) -> dict[str, TaskRow]:
+        """The rows of a call of `task()` and, unless it has finished, of its own calls."""
+        assert task.call
+        row = self._row(task)
+        returned = task.writes.returned
+        result = returned and self._channels.result(task.node, task.call.hint, returned.value)
+        row.update = labelled(label_by_place(task.call.place, task.node), result)
+        if row.status == "done":
+            return {task.key: row}
+        return {task.key: row, **self._unfinished(task, row)}
 
     def _revive(self, step: Step) -> Saved:
         """Add what a step needs if it is to go on."""
@@ -145,22 +158,23 @@ class ThreadRows:
         if step in self._live:
             return checkpoint, rows
         self._live.add(step)
+        strays = [writes for writes in step.writes.values() if writes.finished or writes.questions]
+        if any(writes.returned for writes in strays) or (strays and step.space.is_entrypoint):
+            raise ThreadError(
+                "It is half way through a task() or an entrypoint() whose name the port does not show. "
+                "Give it as a rename, even if it is the same in JS: --rename fetchUser=fetch_user."
+            )
+        if strays:
+            raise ThreadError("Its last step has results of a task that is not due. Let JS finish that step.")
         for task in step.tasks:
             row = rows.get(task.key) or TaskRow(checkpoint.ns, step.id, task.key, "due")
             if row.status == "done":
                 row.goto, row.sends = tuple(task.writes.goto), tuple(task.writes.sends)
             else:
-                self._unfinished(task, row)
+                rows.update(self._unfinished(task, row))
                 rows.update(self._tool_call(task, row))
-                rows.update({each.key: each for each in called_task_rows(self._thread, task, row)})
             if row.status != "due" or row.answers:
                 rows[task.key] = row
-        if any(writes.returned for writes in step.writes.values()):
-            raise ThreadError(
-                "It is half way through a task() that the port does not call. Let JS finish that step."
-            )
-        if any(writes.finished or writes.questions for writes in step.writes.values()):
-            raise ThreadError("Its last step has results of a task that is not due. Let JS finish that step.")
         if not rows and checkpoint.source == "loop" and (step.tasks or self._stops_after(step, checkpoint)):
             # JS leaves no mark at a breakpoint, and lets a resume continue whatever stopped between steps.
             rows[""] = TaskRow(checkpoint.ns, step.id, "", "paused")
@@ -170,10 +184,14 @@ class ThreadRows:
         stops = step.space.program.config.get("interrupt_after", ()) if step.space.program else ()
         return not step.space.js and (stops == "*" or any(name in stops for name in checkpoint.last))
 
-    def _unfinished(self, task: JsTask, row: TaskRow) -> None:
-        writes, command = task.writes, task.step.command
+    def _unfinished(self, task: JsTask, row: TaskRow) -> dict[str, TaskRow]:
+        """Give the row what its task waits for, and return the rows of the tasks that it has called."""
+        writes = task.writes
+        command = task.step.command
+        called = {key: each for callee in task.called for key, each in self._called(callee).items()}
         below = [self._revive(child.steps[-1])[1] for child in task.children]
         inner = [each for rows in below for each in rows.values() if not each.is_subtask]
+        inner += [called[callee.key] for callee in task.called]
         paused = [each for each in inner if each.status == "paused"]
         answers = list(writes.answers.value) if writes.answers else []
         if row.status == "paused" or (paused and not any(each.status == "failed" for each in inner)):
@@ -192,6 +210,7 @@ class ThreadRows:
         row.answers = tuple(
             self._channels.plain("an answer", answer) for answer in self._channels.renames.stored(answers)
         )
+        return called
 
     def _tool_call(self, task: JsTask, row: TaskRow) -> dict[str, TaskRow]:
         """JS pauses a whole ToolNode, whereas here each call pauses by itself. One call must be the one."""
@@ -250,16 +269,16 @@ class ThreadRows:
             yield from (misfits[pair] for pair in (*pairs, *sends) if pair in misfits)
 
     def _hidden_graph(self, ns: str) -> str:
+        if node := self._thread.node_at(ns):
+            return (
+                f'"{node.name}" calls a graph that the port does not list. '
+                "Add it to add_node(subgraphs=[...]), or to entrypoint(subgraphs=[...])."
+            )
         above, call, _ = split_ns(ns)
         program = self._thread.program_at(above)
-        if program is None:
+        if program is None or above not in ("", *self._thread.spaces):
             return self._hidden_graph(above)
-        node = self._channels.node(program, node_of(call))
-        if node not in program.nodes:
-            return _missing(self._channels.renames.node, program, node)
-        return (
-            f'Node "{node}" calls a graph that the port does not list. Add it to add_node(subgraphs=[...]).'
-        )
+        return _missing(self._channels.renames.node, program, node_of(call))
 
     def settle_shared(self, scope: Mapping[str, str], has_store: bool) -> list[Entry]:
         """Put the shared writes that are still to land in their rows, and return those for the store.

@@ -14,11 +14,13 @@ from typing import Any, TypeAlias
 from sharedgraph.control import START
 from sharedgraph.porting.importer.records import JsCheckpoint, JsWrite, ThreadError
 from sharedgraph.porting.importer.steps import JsTask, JsThread, Step
+from sharedgraph.porting.importer.task_functions import tasks_of
+from sharedgraph.porting.importer.task_ids import PULL, PUSH
 from sharedgraph.porting.importer.tool_calls import is_tool_node, waiting_calls
+from sharedgraph.program.entrypoints import RESULT
+from sharedgraph.program.model import Program
 
 State: TypeAlias = dict[str, Any]
-
-_ENTRYPOINT = "It uses entrypoint(), whose input and saved value a server does not show. Import its database."
 
 
 def read_states(thread: JsThread, current: State, history: Callable[[str], list[State]]) -> None:
@@ -37,6 +39,11 @@ def _read_space(
     head = states[-1]
     if current and current["checkpoint"]["checkpoint_id"] != head["checkpoint"]["checkpoint_id"]:
         raise ThreadError("JS was running it as it was read. Import it again.")
+    program = thread.program_at(ns)
+    if program and program.is_entrypoint:
+        states = _as_entrypoint(program, states)
+        head = states[-1]
+        current = current and {**current, **head}
     if current and all(task.get("result") is None for task in current["tasks"]):
         # Only the current state shows the update of a `Command`, and here that is all that it adds.
         head["values"] = current["values"]
@@ -55,6 +62,22 @@ def _read_space(
         _check_can_go_on(thread, space.steps[-1], current)
 
 
+def _as_entrypoint(program: Program, states: list[State]) -> list[State]:
+    """An entrypoint's states, with its result as a key. That is all that a server gives of it."""
+    action = program.nodes[program.name].action
+    if any(task["name"] == START for state in states for task in state["tasks"]):
+        raise ThreadError("It is the thread of a StateGraph, and the port is an entrypoint.")
+    if states[-1]["tasks"]:
+        raise _lacks("the input of an entrypoint that is unfinished")
+    if action and "previous" in action.wants:
+        raise ThreadError("The server does not give the `previous` of an entrypoint. Import its database.")
+    task = {"name": program.name, "path": [PULL, program.name], "result": None}
+    return [
+        {**each, "values": {RESULT: each["values"]}, "tasks": [{**old, **task} for old in each["tasks"][:1]]}
+        for each in states
+    ]
+
+
 def _checkpoint(ns: str, state: State) -> JsCheckpoint:
     parent = (state.get("parent_checkpoint") or {}).get("checkpoint_id")
     names = dict.fromkeys([*_values(state), *[task["name"] for task in state["tasks"]]], 0)
@@ -64,7 +87,7 @@ def _checkpoint(ns: str, state: State) -> JsCheckpoint:
 def _values(state: State) -> dict[str, Any]:
     values = state["values"] or {}
     if type(values) is not dict:
-        raise ThreadError(_ENTRYPOINT)
+        raise ThreadError("It is the thread of an entrypoint(), and the port is a StateGraph.")
     return values
 
 
@@ -82,8 +105,6 @@ def _kept_namespaces(thread: JsThread, ns: str) -> list[str]:
 
 def _read_step(thread: JsThread, step: Step, state: State, current: State | None) -> None:
     program = step.space.program
-    if program and program.is_entrypoint:
-        raise ThreadError(_ENTRYPOINT)
     for name, value in _values(state).items():
         thread.add_value([step], name, value)
     to_run = Counter(current["next"] if current else ())
@@ -110,11 +131,7 @@ def _read_step(thread: JsThread, step: Step, state: State, current: State | None
 
 
 def _is_sent(task: dict[str, Any]) -> bool:
-    if task["path"][0] != "__pregel_push":
-        return False
-    if type(task["path"][1]) is not int:
-        raise ThreadError("It is half way through a node that calls task(). Let JS finish that step.")
-    return True
+    return bool(task["path"][0] == PUSH)
 
 
 def _writes(task: dict[str, Any], finished: bool) -> Iterator[tuple[str, Any]]:
@@ -172,6 +189,8 @@ def _check_can_go_on(thread: JsThread, head: Step, current: State) -> None:
             continue
         if task.node == START:
             raise _lacks("the input of a run that has not begun")
+        if tasks_of(head.space.program, task.node):
+            raise _lacks(f'the results of the tasks that "{task.node}" has called')
         if _is_sent(shown) and not _sent_calls(head, task.node, sent_count):
             raise _lacks(f'the argument of a Send to "{task.node}"')
         # JS leaves out of `next` a task that has had an answer. Without it, the next would go astray.

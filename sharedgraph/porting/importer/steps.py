@@ -13,8 +13,8 @@ from sharedgraph.control import END
 from sharedgraph.porting.importer.channels import Channels
 from sharedgraph.porting.importer.records import JsCheckpoint, JsWrite, ThreadError
 from sharedgraph.porting.js_values import UNDEFINED, from_js
-from sharedgraph.program.entrypoints import PREVIOUS
-from sharedgraph.program.model import Program
+from sharedgraph.program.entrypoints import PREVIOUS, RESULT
+from sharedgraph.program.model import Node, Program
 from sharedgraph.storage.addresses import checkpoint_number, node_key, send_key
 from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.rows import Question
@@ -36,8 +36,7 @@ class Writes:
 
     path: str = ""
     finished: bool = False
-    returned: bool = False  # It is a task of the functional API.
-    result: Any = None  # What such a task returned.
+    returned: Dated | None = None  # The result of a call of `task()`.
     update: list[tuple[str, Ref]] = field(default_factory=list)
     shared: list[tuple[str, Any]] = field(default_factory=list)
     goto: list[str] = field(default_factory=list)
@@ -48,15 +47,25 @@ class Writes:
     error: Dated | None = None
 
 
+class Call(NamedTuple):
+    """A call of `task()`: its place among its caller's calls, and the type of its result in the port."""
+
+    place: int
+    hint: Any
+
+
 @dataclass(slots=True, eq=False)
 class JsTask:
-    """A task that was due in a step. `children` are the subgraphs that it called."""
+    """A node's task, or a `call` of `task()`. `children` are the subgraphs that it called."""
 
     step: "Step"
     key: str
     node: str
     writes: Writes
     children: list["Space"] = field(default_factory=list)
+    called: list["JsTask"] = field(default_factory=list)
+    call: Call | None = None
+    js_id: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -86,6 +95,10 @@ class Space:
     js: str
     program: Program | None
     steps: list[Step] = field(default_factory=list)
+
+    @property
+    def is_entrypoint(self) -> bool:
+        return bool(self.program and self.program.is_entrypoint)
 
 
 class JsThread:
@@ -122,9 +135,7 @@ class JsThread:
         """The port's graph for a JS namespace."""
         if not ns:
             return self.root
-        above, call, count = split_ns(ns)
-        parent = self.program_at(above)
-        node = parent and parent.nodes.get(self.channels.node(parent, call.partition(":")[0]))
+        node = self.node_at(ns)
         if not (node and node.subgraphs):
             return None
         if len(node.subgraphs) == 1:
@@ -137,8 +148,18 @@ class JsThread:
             own = {*program.keys, *program.nodes}
             return sum(self.channels.renames.find(name, own) is not None for name in names)
 
-        expected = node.subgraphs[min(count, len(node.subgraphs) - 1)]
+        expected = node.subgraphs[min(split_ns(ns)[2], len(node.subgraphs) - 1)]
         return max([expected, *node.subgraphs], key=known)
+
+    def node_at(self, ns: str) -> Node | None:
+        """The port's node that called the subgraph of a JS namespace, itself or through `task()`."""
+        above, call, _ = split_ns(ns)
+        if above and above not in self._newest:  # No graph ran there, so `call` is a task of that node.
+            return self.node_at(above)
+        parent = self.program_at(above)
+        if parent and parent.is_entrypoint:
+            return parent.nodes[parent.name]
+        return parent.nodes.get(self.channels.node(parent, call.partition(":")[0])) if parent else None
 
     def add_value(self, steps: Sequence[Step], channel: str, value: Any) -> None:
         """Give a state key its value in some steps of one namespace."""
@@ -162,6 +183,9 @@ class JsThread:
             writes.questions += [self._question(write, each) for each in asked]
         elif channel == "__resume__":
             writes.answers = Dated(from_js(value), write.turn)
+        elif channel == "__return__":
+            writes.finished = True
+            writes.returned = Dated(value, write.turn)
         elif channel == "__error__":
             writes.error = Dated(f"{value.get('name', 'Error')}: {value.get('message')}"[:2000], write.turn)
         else:
@@ -173,10 +197,7 @@ class JsThread:
             writes.sends.append(self.channels.send(program, value))
         elif channel.startswith(BRANCH) and channel != BRANCH + END:
             writes.goto.append(self.channels.node(program, channel.removeprefix(BRANCH)))
-        elif channel == "__return__":
-            writes.returned = True
-            writes.result = value
-        elif channel in (END, PREVIOUS) or not channel.startswith((BRANCH, JOIN, "__")):
+        elif channel in (RESULT, PREVIOUS) or not channel.startswith((BRANCH, JOIN, "__")):
             key = self.channels.key(program, channel)
             if key.shared:
                 writes.shared.append((key.name, value))
@@ -198,7 +219,9 @@ class JsThread:
         step.tasks.append(task)
         for id in ids:
             self.tasks[id] = task
+            task.js_id = task.js_id or id
             if id in step.writes:
+                task.js_id = id
                 task.writes = step.writes.pop(id)
                 break
         return task
