@@ -4,7 +4,9 @@ import pytest
 from hypothesis import settings
 
 from tests.backends import BACKENDS, fresh_backend
-from tests.support import Through
+from tests.support import HAS_MCP, Through
+
+collect_ignore = [] if HAS_MCP else ["agents/test_mcp.py"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

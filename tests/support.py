@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+import sys
 
 import pytest
 
 from sharedgraph import START, StateGraph
+
+HAS_MCP = sys.version_info >= (3, 11)  # The mcp package needs it.
 
 
 def service(variable):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import sharedgraph
-from tests.support import service
+from tests.support import HAS_MCP, service
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,7 +37,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         code = compile("\n" * text.count("\n", 0, block.start(2)) + block[2], page, "exec")
         if note.startswith("needs: ") and note[7:] not in os.environ:
             missing = note[7:]
-        elif note != "fragment":
+        elif note != "fragment" and (HAS_MCP or "mcp_tools" not in block[2]):
             exec(code, vars(module))
     if missing:
         service(missing)
@@ -61,7 +61,7 @@ def test_the_readme_lists_every_page():
 def test_every_public_name_is_documented():
     words = set(re.findall(r"\w+", "".join(map(read, PAGES))))
     assert sorted(set(dir(sharedgraph)) - words) == []
-    things = [getattr(sharedgraph, name) for name in dir(sharedgraph)]
+    things = [getattr(sharedgraph, name) for name in dir(sharedgraph) if HAS_MCP or "mcp" not in name.lower()]
     ours = [
         t
         for t in things

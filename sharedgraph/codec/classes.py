@@ -21,6 +21,8 @@ _MOVED = {
     "sharedgraph.models.hooks:ModelCall": "sharedgraph.engine.instruments:ModelCall",
     "sharedgraph.engine.control:CachePolicy": "sharedgraph.control:CachePolicy",
     "sharedgraph.engine.control:RetryPolicy": "sharedgraph.control:RetryPolicy",
+    "sharedgraph.agents.middleware:ModelRequest": "sharedgraph.agents.middleware.requests:ModelRequest",
+    "sharedgraph.agents.middleware:ToolCallRequest": "sharedgraph.agents.middleware.requests:ToolCallRequest",
     "sharedgraph.porting.importer:ImportReport": "sharedgraph.porting.importer.report:ImportReport",
     "sharedgraph.porting.results:Difference": "sharedgraph.porting.replay.results:Difference",
     "sharedgraph.porting.results:ReplayResult": "sharedgraph.porting.replay.results:ReplayResult",
