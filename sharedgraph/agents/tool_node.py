@@ -17,7 +17,7 @@ from sharedgraph.concurrency.parallel import run_all
 from sharedgraph.control import END, Command
 from sharedgraph.engine import NodeContext, SubtaskSpec, blocking_host, current_context, gather
 from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError, is_time_limit
-from sharedgraph.messages import BaseMessage, ToolMessage, to_message
+from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Action, Native
@@ -84,6 +84,21 @@ class ToolNode(Native):
                 groups.append([])
             groups[-1].append((name, value))
         return groups
+
+    def keep_beside_edit(self, state: Any, edit: list[tuple[str, Any]], finished: list[Any]) -> list[Any]:
+        """If the edit answers open calls, the finished calls keep their writes, and answer any others."""
+        reply, results = latest_turn(value_in(state, self._key) or [])
+        unanswered = {call["id"] for call in open_calls(reply, results)} if reply else set()
+        answered = {id for name, value in edit if name == self._key for id in _calls_answered_by(value)}
+        kept = []
+        for part in [part for result in finished for part in _parts_of(result)]:
+            update = {self._key: [part]} if isinstance(part, ToolMessage) else update_of(part)
+            own = _calls_answered_by(update.get(self._key)) & unanswered
+            if own & answered:
+                update = {name: value for name, value in update.items() if name != self._key}
+            if own and answered & unanswered:
+                kept.append(Command[Any](update=update))
+        return kept
 
     def invoke(self, input: Any, config: Any = None, **given: Any) -> Any:
         """Run the calls in a state or a list of messages. Keywords are as for `Tool.invoke`."""
@@ -242,6 +257,11 @@ def for_caller(error: Exception) -> None:
 def _parts_of(result: Any) -> list[Any]:
     """A list is what the tool returned, or what a graph inside it sent up with `Command.PARENT`."""
     return result if isinstance(result, list) else [result]
+
+
+def _calls_answered_by(messages: Any) -> set[str]:
+    read = to_messages(messages) if isinstance(messages, (list, dict, BaseMessage)) else []
+    return {each.tool_call_id for each in read if isinstance(each, ToolMessage)}
 
 
 def _are_results(value: Any) -> bool:

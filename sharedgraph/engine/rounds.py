@@ -271,14 +271,24 @@ def finished_within(tasks: Sequence[Task]) -> list[Task]:
     return finished
 
 
+def saved_values(run: Run, task_key: str) -> list[Any]:
+    """The values of the sub-tasks that a task had finished when it paused or failed."""
+    rows = [row for row in run.position.rows.values() if row.is_subtask and row.status == "done"]
+    return [_saved_value(run, row) for row in rows if round_of(row.key) == round_key(task_key, 0)]
+
+
+def _saved_value(run: Run, row: TaskRow) -> Any:
+    restored = partial(as_restored, receipt=Notes.load(row.notes).receipt or None)
+    return map_commands(run, decode(read(row.update[0][1])), restored)
+
+
 def _restore(run: Run, subtask: Subtask, row: TaskRow) -> None:
     if row.status != "done":
         subtask.restore(row, run.family.resume, run.shared.digest())
     elif label_of(row).name in (subtask.label.name, ""):
         (_, ref), *pushes = row.update
         pushed = [(key, decode(read(message))) for key, message in pushes]
-        restored = partial(as_restored, receipt=Notes.load(row.notes).receipt or None)
-        subtask.set_value(map_commands(run, decode(read(ref)), restored), decode(read(ref)), pushed)
+        subtask.set_value(_saved_value(run, row), decode(read(ref)), pushed)
         subtask.finish(saved=True)
 
 

@@ -6,17 +6,18 @@ from functools import partial
 from typing import Any
 
 from sharedgraph.concurrency.parallel import perform_alone
-from sharedgraph.control import END, START, StateUpdate
+from sharedgraph.control import END, START, Command, StateUpdate
 from sharedgraph.engine.edits import save_edit
 from sharedgraph.engine.loading import complete_abandoned_step, load_newest, load_target, prepare
 from sharedgraph.engine.nodes import perform_node
 from sharedgraph.engine.position import Position
 from sharedgraph.engine.result import TaskResult
+from sharedgraph.engine.rounds import saved_values
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.start import accept_input, fork
 from sharedgraph.engine.step import fold
 from sharedgraph.engine.task import Task
-from sharedgraph.engine.updates import UpdateReader
+from sharedgraph.engine.updates import UpdateReader, update_pairs
 from sharedgraph.errors import CheckpointNotFoundError, InvalidUpdateError, UnknownNodeError
 from sharedgraph.program.config import CALLER, RunnableConfig, locate
 from sharedgraph.program.entrypoints import as_update
@@ -118,7 +119,7 @@ async def _save(run: Run, updates: Sequence[StateUpdate], stale: bool, last: boo
     if as_node == END:
         frontier = Frontier(last=run.position.frontier.last)
     else:
-        edit, state, frontier = await _write(run, updates)
+        edit, state, frontier = await _write(run, updates, stale)
     run.move_to(paused_at)
     await save_edit(run, "update", [*finished, edit], state, frontier, keeps_results=False, last=last)
 
@@ -159,9 +160,9 @@ def _apply_finished_tasks(run: Run) -> list[TaskResult]:
     return [task.result for task in finished]
 
 
-async def _write(run: Run, updates: Sequence[StateUpdate]) -> tuple[TaskResult, State, Frontier]:
+async def _write(run: Run, updates: Sequence[StateUpdate], stale: bool) -> tuple[TaskResult, State, Frontier]:
     """The updates as one edit, the state with it, and what follows the nodes in whose names it is made."""
-    tasks = [await _write_as(run, values, as_node) for values, as_node in updates]
+    tasks = [await _write_as(run, values, as_node, stale) for values, as_node in updates]
     results = [task.result for task in tasks]
     try:
         if len(results) == 1:
@@ -179,7 +180,7 @@ async def _write(run: Run, updates: Sequence[StateUpdate]) -> tuple[TaskResult, 
     return edit, state, advance(run.call.program, run.position.frontier, tasks, ran=False)
 
 
-async def _write_as(run: Run, values: Any, as_node: str | None) -> Task:
+async def _write_as(run: Run, values: Any, as_node: str | None, stale: bool) -> Task:
     """A task of that node, with the values as its result and its routers asked."""
     position = run.position
     last = position.frontier.last or (START,)
@@ -193,6 +194,8 @@ async def _write_as(run: Run, values: Any, as_node: str | None) -> Task:
     node = run.call.program.node(as_node or last[0], "as_node")
     task = Task(position, node, node.key, None)
     task.set_result(UpdateReader(run, _LABEL).read(values))
+    if not stale:
+        _keep_finished_subtasks(run, task)
     if node.routers:
         run.state_after(task.result).require_readable()
         await perform_alone(partial(perform_node, run), task, run.host)
@@ -203,3 +206,18 @@ async def _write_as(run: Run, values: Any, as_node: str | None) -> Task:
                 f'A router of "{node.name}" called interrupt(), which update_state cannot answer.'
             )
     return task
+
+
+def _keep_finished_subtasks(run: Run, task: Task) -> None:
+    """An edit that answers a paused tool call must not lose the calls that had finished beside it."""
+    action = task.node.action
+    finished = saved_values(run, task.key) if action and action.native else []
+    if not (action and action.native and finished):
+        return
+    keys = run.call.program.keys
+    edit = [(name, value) for name, value, _ in task.result.writes]
+    replaced = {name for name, _ in edit if not keys[name].reducer}
+    reader = UpdateReader(run, _LABEL, result=task.result)
+    for command in action.native.keep_beside_edit(run.input_of(task), edit, finished):
+        pairs = update_pairs(command.update, keys, _LABEL, in_command=True)
+        reader.read(Command(update=[(name, value) for name, value in pairs if name not in replaced]))

@@ -24,6 +24,10 @@ class Native(ABC):
         """The node's writes, in one group for each chunk of the `updates` stream."""
         return [pairs]
 
+    def keep_beside_edit(self, state: Any, edit: list[tuple[str, Any]], finished: list[Any]) -> list[Any]:
+        """The commands to add when `update_state` stands in for it, from its `finished` sub-tasks' values."""
+        return []
+
 
 class Action:
     """A node's or a router's function.

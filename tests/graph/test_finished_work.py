@@ -297,3 +297,14 @@ def test_a_copy_does_not_repeat_the_write_of_an_unsaved_graph_but_makes_its_late
     assert charges(backend) == 2
     graph.invoke(Command(resume=True), ANN)
     assert charges(backend) == 3
+
+
+@pytest.mark.parametrize("answered", [["confirm"], ["confirm", "remember"]])
+def test_an_edit_that_answers_a_paused_tool_call_keeps_the_call_that_finished(answered, backend):
+    agent = calling(remember, confirm, **backend)
+    reply = agent.invoke({"messages": "hi"}, ANN)["messages"][-1]
+    edit = [ToolMessage("declined", call["id"]) for call in reply.tool_calls if call["name"] in answered]
+    agent.update_state(ANN, {"messages": edit}, as_node="tools")
+    texts = [message.text for message in agent.invoke(None, ANN)["messages"][2:]]
+    assert texts == ["declined", "declined" if "remember" in answered else "saved", "done"]
+    assert charges(backend) == 1
