@@ -14,7 +14,7 @@ from sharedgraph.storage.addresses import checkpoint_text, task_name
 from sharedgraph.storage.cache import MemoryCache
 from sharedgraph.storage.deltas import Ref, read
 from sharedgraph.storage.items import moment, shared_entry
-from sharedgraph.storage.rows import Checkpoint, TaskRow
+from sharedgraph.storage.rows import Checkpoint, Namespace, TaskRow
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, ThreadInfo
 from sharedgraph.storage.sql.run_records import Request, RunRecord
 from sharedgraph.storage.sql.saver import SqlSaver
@@ -33,6 +33,10 @@ def export_scope(program: Program, given: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(saver, BaseSaver):
             threads.update({info.thread_id: _export(saver, info, spelt) for info in saver.threads_of(spelt)})
         runs.update({run["run_id"]: run for run in _export_runs(saver, spelt)})
+    owned = _owned_ids(saver, scope)
+    for store in _stores(program):
+        for namespace in _namespaces_of(store, owned):
+            entries += [shared_entry(each, each.decoded()) for each in store.first_records(namespace, None)]
     if isinstance(saver, SqlSaver):
         for listed in saver.listings.of_scope(scope):
             if listed.saved and listed.thread_id not in threads:  # Its graph gives threads no owner.
@@ -50,6 +54,7 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
     scope = _scope(program, given)
     saver = program.saver
     stores = _stores(program)
+    owned = _owned_ids(saver, scope)
     if isinstance(saver, SqlSaver):
         # These may have no checkpoint yet, or a graph that gives its threads no owner.
         for listed in saver.listings.of_scope(scope):
@@ -59,10 +64,35 @@ def forget_scope(program: Program, given: Mapping[str, Any]) -> None:
             saver.assistants.delete(assistant.id)
     for spelt in spellings(scope):
         _forget(program, spelt, stores)
+    for store in stores:
+        if namespaces := _namespaces_of(store, owned, expired=True):
+            store.erase(namespaces, ())
+            drop_copies(store, namespaces)
     if isinstance(saver, BaseSaver) and not any(map(saver.shares_database, stores)):
         saver.scrub()
     for store in stores:
         store.scrub()
+
+
+def _owned_ids(saver: object, scope: Mapping[str, str]) -> dict[str, set[str]]:
+    """The threads and assistants that a server has made for one user, by the scope key that names them."""
+    if not (isinstance(saver, SqlSaver) and user_of(scope)):
+        return {}
+    return {
+        "thread_id": {listed.thread_id for listed in saver.listings.of_scope(scope)},
+        "assistant_id": {assistant.id for assistant in saver.assistants.of_scope(scope)},
+    }
+
+
+def _namespaces_of(store: BaseStore, owned: Mapping[str, set[str]], expired: bool = False) -> list[Namespace]:
+    """The shared namespaces that go by such an id, and not by the user. Only their runs write there."""
+    found = []
+    for key, ids in owned.items():
+        for namespace in store.namespaces(("scoped", key), None, expired) if ids else ():
+            scope = scope_of(namespace)
+            if scope.get(key) in ids and user_of(scope) is None:
+                found.append(namespace)
+    return found
 
 
 def _forget(program: Program, scope: Mapping[str, str], stores: list[BaseStore]) -> None:

@@ -14,6 +14,7 @@ from sharedgraph.concurrency.host import AsyncHost, call_user
 from sharedgraph.engine import Instrument, Resources
 from sharedgraph.errors import ScopeMismatchError
 from sharedgraph.program.model import Program
+from sharedgraph.project.translation import Translator
 from sharedgraph.scope import USER_KEYS, id_text, scope_of, user_of
 from sharedgraph.server.auth import Auth, AuthContext, Handler, User
 from sharedgraph.server.errors import HttpError
@@ -29,6 +30,8 @@ USER_KEY = "langgraph_auth_user"
 Filter = Callable[[Mapping[str, Any]], bool]  # Tests a thread's or an assistant's metadata.
 
 _USER_FIELDS = ("identity", "display_name", "permissions", "is_authenticated")
+# Nodes read these without declaring them, so a client may not fill one that authentication leaves out.
+_ORG_KEYS = ("org_id", "orgId")
 
 
 class Caller:
@@ -112,15 +115,23 @@ class Caller:
                     403, f'"{key.name}" is shared with other users, so only the graph may write it.'
                 )
 
-    def trust(self, settings: dict[str, Any], needed: Iterable[str] = ()) -> None:
-        """Give authentication's values to the keys that a client has named, and to those `needed`."""
+    def trust(self, settings: dict[str, Any], to_js: Translator, needed: Iterable[str] = ()) -> None:
+        """Give authentication's values to the keys that a client has named, and to those `needed`.
+
+        Authentication may know a renamed key by either of its names.
+        """
         if self.user is None:
             return
+        known = {key: value for key, value in self.user.items() if key not in (*_USER_FIELDS, *SERVER_KEYS)}
+        known.update(self.scope)
         for key in {*settings, *needed}:
-            if key in self.scope:
-                settings[key] = self.scope[key]
-            elif key in self.user and key not in (*_USER_FIELDS, *SERVER_KEYS):
-                settings[key] = self.user[key]
+            js_key = to_js.name("config", key)
+            if key in known:
+                settings[key] = known[key]
+            elif js_key in known:
+                settings[key] = known[js_key]
+            elif key in _ORG_KEYS or js_key in _ORG_KEYS:
+                settings.pop(key, None)
 
     def check_scope_keys(self, program: Program) -> None:
         if self.identity is None:

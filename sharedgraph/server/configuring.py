@@ -11,6 +11,7 @@ from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.program.config import POSITION
 from sharedgraph.program.model import Program
 from sharedgraph.project.loading import Graph
+from sharedgraph.project.translation import Translator
 from sharedgraph.project.wire import Wire
 from sharedgraph.server.access import SERVER_KEYS, USER_KEY
 from sharedgraph.server.bodies import Config
@@ -50,13 +51,21 @@ async def configure(
     }
     translation = request.service.runners[settings.graph_id].source.translation
     given = {name: translation.to_python.config(values) for name, values in given.items()}
+    to_js = translation.to_js
     # A factory is users' code too, and must not be told of another user either.
-    graph = await request.service.graph(settings.graph_id, _trusted(request, given, ids, None))
+    graph = await request.service.graph(settings.graph_id, _trusted(request, given, ids, to_js, None))
     wire = Wire(settings.graph_id, graph.program, translation)
-    made = _trusted(request, given, ids, graph.program)
+    made = _trusted(request, given, ids, to_js, graph.program)
     for each in configs:
         made.update(each.model_dump(include={"recursion_limit", "tags"}, exclude_none=True))
     return Configured(graph, made, wire)
+
+
+def trusted_metadata(request: ApiRequest, wire: Wire, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's metadata as nodes, checkpoints and traces get it. They take its `user_id` for the user."""
+    trusted = _without_reserved(metadata)
+    request.caller.trust(trusted, wire.translation.to_js)
+    return trusted
 
 
 def _without_position(configurable: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,11 +76,12 @@ def _trusted(
     request: ApiRequest,
     given: Mapping[str, Mapping[str, Any]],
     ids: Mapping[str, str],
+    to_js: Translator,
     program: Program | None,
 ) -> dict[str, Any]:
     caller = request.caller
     configurable = _without_reserved(given["configurable"])
-    caller.trust(configurable, ["user_id", *(program.declared_keys if program else ())])
+    caller.trust(configurable, to_js, ["user_id", *(program.declared_keys if program else ())])
     configurable.update(ids)
     if caller.user is not None:
         configurable[USER_KEY] = dict(caller.user)
@@ -81,7 +91,7 @@ def _trusted(
     context = _without_reserved(given["context"])
     schema = program.context_schema if program else None
     names = _field_names(schema)
-    caller.trust(context, names)
+    caller.trust(context, to_js, names)
     context.update({key: value for key, value in ids.items() if key in names or key in given["context"]})
     if is_dataclass(schema):  # It would refuse the keys that a front end sends to any graph.
         context = {key: value for key, value in context.items() if key in names}

@@ -35,6 +35,10 @@ def not_found(kind: str, id: str) -> HttpError:
     return HttpError(404, f'There is no {kind} "{id}".')
 
 
+def thread_taken(id: str) -> HttpError:
+    return HttpError(409, f'The thread id "{id}" is taken.')
+
+
 def not_supported(what: str) -> HttpError:
     return HttpError(501, f"This server does not support {what}.")
 

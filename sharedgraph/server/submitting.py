@@ -8,8 +8,8 @@ from sharedgraph.control import Command
 from sharedgraph.runs.graph_call import checked_call
 from sharedgraph.server.access import Filter
 from sharedgraph.server.bodies import RunCreate
-from sharedgraph.server.configuring import Configured, configure
-from sharedgraph.server.errors import not_found, not_supported
+from sharedgraph.server.configuring import Configured, configure, trusted_metadata
+from sharedgraph.server.errors import not_found, not_supported, thread_taken
 from sharedgraph.server.lookup import assistant_to_run, thread_if_any
 from sharedgraph.server.request import ApiRequest, checked
 from sharedgraph.server.runner import Details
@@ -40,7 +40,8 @@ async def submit(
     request.caller.check_scope_keys(configured.graph.program)
     input = read_input(request, configured, body.input, body.command)
     graph_keys = {"graph_id": assistant.current.graph_id, "assistant_id": assistant.id}
-    config = _run_config(configured, body, graph_keys)
+    metadata = trusted_metadata(request, configured.wire, {**body.config.metadata, **body.metadata})
+    config = _run_config(configured, body, {**metadata, **graph_keys})
     if thread is None:
         checked_call(configured.graph, config).check_owner({})
         is_temporary = thread_id is None and body.on_completion == "delete"
@@ -99,10 +100,10 @@ def read_input(request: ApiRequest, configured: Configured, values: Any, command
     return input
 
 
-def _run_config(configured: Configured, body: RunCreate, graph_keys: Mapping[str, str]) -> dict[str, Any]:
+def _run_config(configured: Configured, body: RunCreate, metadata: Mapping[str, Any]) -> dict[str, Any]:
     config = configured.config
     config["configurable"].update(configured.wire.read_address(body.address()))
-    config["metadata"] = {**body.config.metadata, **body.metadata, **graph_keys}
+    config["metadata"] = metadata
     config["durability"] = body.durability
     for name, nodes in ("interrupt_before", body.interrupt_before), ("interrupt_after", body.interrupt_after):
         config[name] = list(map(configured.wire.read_node, nodes)) if isinstance(nodes, list) else nodes
@@ -115,8 +116,10 @@ async def _create_thread(
     value = {"thread_id": thread_id, "metadata": dict(metadata), "if_exists": "do_nothing"}
     passes = await request.caller.authorize("threads", "create", value)
     minutes = KEEP_EVENTS_SECONDS / 60 if is_temporary else None
-    if not await add_thread(request, thread_id, value["metadata"], minutes, is_temporary):
-        await thread_if_any(request, thread_id, passes)  # Another request was first, and may be another's.
+    is_added = await add_thread(request, thread_id, value["metadata"], minutes, is_temporary)
+    # Another request may have been first, and may be another's.
+    if not (is_added or await thread_if_any(request, thread_id, passes)):
+        raise thread_taken(thread_id)
 
 
 async def add_thread(
@@ -131,4 +134,11 @@ async def add_thread(
     minutes = minutes or service.project.settings.checkpointer.ttl.default_ttl
     ttl = round(minutes * _MINUTE) if minutes else None
     listing = Listing(thread_id, metadata, request.caller.identity, ttl=ttl, temporary=is_temporary)
-    return await request.blocking(partial(service.saver.listings.add, listing, if_saved=False))
+
+    def add() -> bool:
+        # Shared entries outlive their thread, and must not pass to whoever takes its id next.
+        if listing.user and any(service.store.namespaces(("scoped", "thread_id"), thread_id)):
+            return False
+        return service.saver.listings.add(listing, if_saved=False)
+
+    return await request.blocking(add)

@@ -12,7 +12,7 @@ from sharedgraph.project.wire import to_json
 from sharedgraph.server.access import Filter
 from sharedgraph.server.bodies import ThreadCreate, ThreadPatch, ThreadSearch
 from sharedgraph.server.configuring import Configured
-from sharedgraph.server.errors import HttpError, log, not_found
+from sharedgraph.server.errors import log, not_found, thread_taken
 from sharedgraph.server.lookup import contains, find_thread, is_visible, with_graph
 from sharedgraph.server.request import ApiRequest
 from sharedgraph.server.responses import selected, time_text
@@ -96,7 +96,7 @@ async def create(request: ApiRequest) -> Any:
     if not await add_thread(request, thread_id, value["metadata"], body.ttl.ttl):
         existing = await request.blocking(saver.listings.get, thread_id)
         if not (body.if_exists == "do_nothing" and existing and is_visible(request, existing, passes)):
-            raise HttpError(409, f'The thread id "{thread_id}" is taken.')
+            raise thread_taken(thread_id)
         request.path["thread_id"] = thread_id
         return await get(request)
     if body.supersteps:

@@ -1,0 +1,78 @@
+"""A client cannot name another's scope by a side door, or inherit what another has left."""
+
+from uuid import uuid4
+
+import pytest
+
+from tests.backends import DATABASES, fresh_place
+from tests.server.app import scoped
+from tests.server.support import APP, Server, database_options, write_project
+
+FORGED = dict.fromkeys(("user_id", "userId", "org_id", "orgId", "langgraph_auth_user_id"), "forged")
+
+
+@pytest.fixture(scope="module", params=DATABASES)
+def place(request):
+    with fresh_place(request.param) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def server(place, tmp_path_factory):
+    names = {"undeclared": "undeclared", "renamed": "undeclared", "pads": "pads"}
+    project = write_project(
+        tmp_path_factory.mktemp("scopes"),
+        auth="logins.py:plain",
+        graphs={name: f"{APP}/scoped.py:{graph}" for name, graph in names.items()},
+        renames={"renamed": {"config": {"userId": "customer", "orgId": "tenant"}}},
+    )
+    with Server(project, *database_options(place)) as started:
+        yield started
+
+
+def seen_by(client, graph, **places):
+    return client.run(client.thread(), graph, {}, **places)["seen"]
+
+
+def test_no_way_into_a_run_carries_a_clients_user_or_org(server):
+    given = {**FORGED, "colour": "red"}
+    trusted = {"user_id": "bob", "userId": "bob", "org_id": "bolt", "colour": "red"}
+    config = {"configurable": given}
+    for places in {"config": config, "metadata": given}, {"config": {**config, "metadata": given}}:
+        assert seen_by(server.client("bob"), "undeclared", context=given, **places) == {
+            "config": {**trusted, "langgraph_auth_user_id": "bob"},
+            "context": trusted,
+            "metadata": trusted,
+        }
+
+
+def test_a_renamed_key_is_still_authentications(server):
+    bob = server.client("bob")
+    settings = {"config": {"configurable": FORGED}, "context": FORGED}
+    assistant = bob.ask("POST /assistants", graph_id="renamed", **settings)["assistant_id"]
+    for seen in seen_by(bob, "renamed", **settings), seen_by(bob, assistant):
+        assert seen["context"] == {"user_id": "bob", "customer": "bob", "org_id": "bolt"}
+        assert seen["config"] == {**seen["context"], "langgraph_auth_user_id": "bob"}
+
+
+def test_a_threads_entries_do_not_pass_to_whoever_takes_its_id(server):
+    ann, bob = server.client("ann"), server.client("bob")
+    thread_id = str(uuid4())
+    thread = ann.thread(thread_id=thread_id)
+    assert [ann.run(thread, "pads", {})["seen"] for _ in range(2)] == [[], ["ann"]]
+    assert ann.status("POST /threads", thread_id=thread_id, if_exists="do_nothing") == 200
+    ann.ask(f"DELETE {thread}")
+    assert bob.status("POST /threads", thread_id=thread_id, if_exists="do_nothing") == 409
+    assert bob.status(f"POST {thread}/runs", assistant_id="pads", input={}, if_not_exists="create") == 409
+
+
+def test_export_and_forget_cover_the_entries_of_a_users_threads_and_assistants(server, place):
+    amy, bob = (server.client(f"{name}-{uuid4()}") for name in ("amy", "bob"))
+    for user in amy, bob:
+        user.run(user.thread(), user.ask("POST /assistants", graph_id="pads")["assistant_id"], {})
+    with place.saver() as saver, place.store() as store:
+        graph = scoped.pads.with_storage(checkpointer=saver, store=store)
+        assert len(graph.export_scope(user_id=amy.user)["entries"]) == 2
+        graph.forget_scope(user_id=amy.user)
+        left = [item.key for item in store.search(("scoped",), limit=100)]
+    assert (left.count(amy.user), left.count(bob.user)) == (0, 2)
