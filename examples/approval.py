@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 from sharedgraph import START, Command, MemorySaver, StateGraph, interrupt
 
 
-class Refund(TypedDict, total=False):
+class Refund(TypedDict):
     amount: int
     outcome: str
 
@@ -17,11 +17,11 @@ def review(state: Refund) -> Command[Literal["pay", "decline"]]:
 
 
 # Paying has a node of its own, because a node that asks runs again from its top when it is resumed.
-def pay(state: Refund) -> Refund:
+def pay(state: Refund):
     return {"outcome": f"paid {state['amount']} euros"}
 
 
-def decline(state: Refund) -> Refund:
+def decline(state: Refund):
     return {"outcome": "declined"}
 
 

@@ -30,7 +30,9 @@ def finish_course(course: str, store: Annotated[BaseStore, InjectedStore]) -> st
     store.update(
         ("learners",), "lena", lambda profile: {**profile, "finished": [*profile["finished"], course]}
     )
-    return f"Finished: {', '.join(store.get(('learners',), 'lena').value['finished'])}"
+    learner = store.get(("learners",), "lena")
+    assert learner
+    return f"Finished: {', '.join(learner.value['finished'])}"
 
 
 @tool
@@ -40,7 +42,9 @@ def describe_course(course: str, store: Annotated[BaseStore, InjectedStore]) -> 
     Args:
         course: Its title in the catalogue.
     """
-    return f"{course}: {store.get(('school',), 'catalogue').value.get(course, 'not taught here')}"
+    catalogue = store.get(("school",), "catalogue")
+    assert catalogue
+    return f"{course}: {catalogue.value.get(course, 'not taught here')}"
 
 
 def tutor(messages):

@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 from sharedgraph import START, Send, StateGraph
 
 
-class Report(TypedDict, total=False):
+class Report(TypedDict):
     pages: list[str]
     counts: Annotated[list[Counter[str]], operator.add]
     commonest: list[tuple[str, int]]
@@ -21,11 +21,11 @@ def each_page(state: Report) -> list[Send]:
     return [Send("count", {"text": text}) for text in state["pages"]]
 
 
-def count(page: Page) -> Report:
+def count(page: Page):
     return {"counts": [Counter(page["text"].split())]}
 
 
-def total(state: Report) -> Report:
+def total(state: Report):
     return {"commonest": sum(state["counts"], Counter[str]()).most_common(2)}
 
 

@@ -48,7 +48,7 @@ class Clerk(ChatModel):
         last = call.messages[-1]
         if last.type == "tool":
             return last.text
-        return AIMessage(tool_calls=[{"name": "track", "args": {"parcel": re.search(r"P\d", last.text)[0]}}])
+        return AIMessage(tool_calls=[{"name": "track", "args": {"parcel": re.findall(r"P\d", last.text)[0]}}])
 
 
 store = MemoryStore()
@@ -76,5 +76,6 @@ if __name__ == "__main__":
     ask("noor", "monday", "Where is P2?")
     ask("noor", "monday", "And P1?")
     ask("noor", "friday", "Any news of P2?")
-    print("noor last asked about", store.get(("callers", "noor"), "last_asked").value)
+    if asked := store.get(("callers", "noor"), "last_asked"):
+        print("noor last asked about", asked.value)
     ask("piet", "carried-over", "Where is P1?", lookups=10)

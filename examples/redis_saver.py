@@ -21,6 +21,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
 from functools import lru_cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import redis
@@ -59,9 +60,10 @@ def step_name(ns, checkpoint):
 
 class RedisSaver(BaseSaver):
     def __init__(self, url, prefix="sharedgraph:"):
-        self.redis = redis.Redis.from_url(url)
+        self.redis: Any = redis.Redis.from_url(url)
         self.prefix = prefix
-        self.locks = WeakKeyDictionary()  # By lease. One that nothing refers to is left to expire.
+        # By lease. One that nothing refers to is left to expire.
+        self.locks: WeakKeyDictionary[Lease, Any] = WeakKeyDictionary()
         self.serializer = lru_cache(1000)(lambda generation: RowSerializer())
         self.closed = threading.Event()
         threading.Thread(target=self.renew_leases, daemon=True).start()

@@ -10,9 +10,9 @@ WORK = {"researcher": "notes", "analyst": "findings", "writer": "article"}
 
 
 class Newsroom(MessagesState):
-    notes: str = ""
-    findings: str = ""
-    article: str = ""
+    notes: str
+    findings: str
+    article: str
 
 
 class Choice(BaseModel):
@@ -32,14 +32,14 @@ author = ScriptedModel(lambda messages: f"{messages[0].text}({messages[1].text})
 
 
 def supervisor(state: Newsroom) -> Command[Literal["researcher", "analyst", "writer", "__end__"]]:
-    missing = [key for key in WORK.values() if not state[key]]
+    missing = [key for key in WORK.values() if key not in state]
     choice = chooser.invoke(f"Still missing: {', '.join(missing)}")
     return Command(goto=END if choice.worker == "nobody" else choice.worker)
 
 
 def worker(key):
     def work(state: Newsroom):
-        latest = state["findings"] or state["notes"] or state["messages"][0].text
+        latest = state.get("findings") or state.get("notes") or state["messages"][0].text
         return {key: author.invoke([("system", key), ("user", latest)]).text}
 
     return work

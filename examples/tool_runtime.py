@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from sharedgraph import AIMessage, MemoryStore, ScriptedModel, ToolRuntime, create_agent, tool
 
-RECIPES = [{"title": "Leek soup", "minutes": 30}, {"title": "Leek tart", "minutes": 70}]
+RECIPES: list[dict] = [{"title": "Leek soup", "minutes": 30}, {"title": "Leek tart", "minutes": 70}]
 
 
 @dataclass
@@ -65,8 +65,10 @@ if __name__ == "__main__":
         result = agent.invoke({"messages": text}, context=Member(user))
         print(f"{user}: {text} -> {result['messages'][-1].text}")
 
-    modes = ["custom", "updates"]
-    for mode, chunk in agent.stream({"messages": "Any soup?"}, context=Member("otto"), stream_mode=modes):
+    chunks = agent.stream(
+        {"messages": "Any soup?"}, context=Member("otto"), stream_mode=["custom", "updates"]
+    )
+    for mode, chunk in chunks:
         if mode == "custom":
             print("progress:", chunk)
         elif "tools" in chunk:

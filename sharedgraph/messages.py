@@ -5,13 +5,31 @@ rebuilt on every turn, so a message must cost little more than the dict it was d
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 from sharedgraph.errors import InvalidMessageError
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing_extensions import Self, TypedDict, Unpack
+
+    class _Details(TypedDict, total=False):
+        name: str | None
+        additional_kwargs: dict[str, Any] | None
+        response_metadata: dict[str, Any] | None
+
+    class MessageFields(_Details, total=False):
+        id: str | None
+
+    class AIMessageFields(MessageFields, total=False):
+        tool_calls: Sequence[Mapping[str, Any]] | None
+        invalid_tool_calls: list[dict[str, Any]] | None
+        usage_metadata: dict[str, Any] | None
+
+    class ToolMessageFields(MessageFields, total=False):
+        artifact: Any
+        status: Literal["success", "error"]
+
 
 T = TypeVar("T")
 Content: TypeAlias = str | list[Any]
@@ -60,7 +78,7 @@ class BaseMessage:
     _optional: ClassVar[frozenset[str]] = frozenset({"id", "name", "additional_kwargs", "response_metadata"})
     __pydantic_serializer__ = _Serializer()
 
-    def __init__(self, content: Content = "", **fields: Any) -> None:
+    def __init__(self, content: Content = "", **fields: "Unpack[MessageFields]") -> None:
         if not isinstance(content, (str, list)):
             raise InvalidMessageError(
                 f"A message's content is text or a list of blocks, not {type(content).__name__}."
@@ -167,10 +185,10 @@ class AIMessage(BaseMessage):
     usage_metadata: dict[str, Any] | None = None
     _optional = BaseMessage._optional | {"tool_calls", "invalid_tool_calls", "usage_metadata"}
 
-    def __init__(self, content: Content = "", **fields: Any) -> None:
-        super().__init__(content, **fields)
-        if fields.get("tool_calls"):
-            calls = [_read_tool_call(call) for call in fields["tool_calls"]]
+    def __init__(self, content: Content = "", **fields: "Unpack[AIMessageFields]") -> None:
+        super().__init__(content, **fields)  # type: ignore[misc]  # `_optional` allows the rest.
+        if given := fields.get("tool_calls"):
+            calls = [_read_tool_call(call) for call in given]
             self.tool_calls = [call for call in calls if "error" not in call]
             if broken := [call for call in calls if "error" in call]:
                 self.invalid_tool_calls = [*self.invalid_tool_calls, *broken]
@@ -203,12 +221,16 @@ class ToolMessage(BaseMessage):
     status: Literal["success", "error"] = "success"
     _optional = BaseMessage._optional | {"tool_call_id", "artifact", "status"}
 
-    def __init__(self, content: object = "", tool_call_id: str | None = None, **fields: Any) -> None:
+    def __init__(
+        self, content: object = "", tool_call_id: str | None = None, **fields: "Unpack[ToolMessageFields]"
+    ) -> None:
         if tool_call_id is None:
             raise InvalidMessageError("A tool message needs the tool_call_id of the call that it answers.")
         if fields.get("status") == "success":
             del fields["status"]
-        super().__init__(content if isinstance(content, (str, list)) else str(content), **fields)
+        if not isinstance(content, (str, list)):
+            content = str(content)
+        super().__init__(content, **fields)  # type: ignore[misc]  # `_optional` allows the rest.
         self.tool_call_id = tool_call_id
 
 
@@ -217,7 +239,7 @@ class RemoveMessage(BaseMessage):
 
     type = "remove"
 
-    def __init__(self, id: str | None = None, **fields: Any) -> None:
+    def __init__(self, id: str | None = None, **fields: "Unpack[_Details]") -> None:
         if id is None:
             raise InvalidMessageError("A RemoveMessage needs the id of the message to remove.")
         super().__init__(id=id, **fields)

@@ -60,7 +60,7 @@ class ToolRuntime(_Hidden, Generic[ContextT, StateT]):
 
     state: StateT
     context: ContextT
-    store: BaseStore | None
+    store: BaseStore | Any  # `Any` stands for None, so that a tool whose graph has a store need not check.
     config: RunnableConfig
     tool_call_id: str
     stream_writer: StreamWriter

@@ -46,7 +46,7 @@ class Runtime(Generic[ContextT]):
     """What a node gets as `runtime`. A test can make its own, such as `Runtime(context=...)`."""
 
     context: ContextT = None  # type: ignore[assignment]
-    store: BaseStore | None = None
+    store: BaseStore | Any = None  # `Any`, so that a node whose graph has a store need not check for None.
     stream_writer: StreamWriter = drop_chunk
     config: RunnableConfig = field(default_factory=RunnableConfig)
 

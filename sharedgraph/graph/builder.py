@@ -43,7 +43,8 @@ if TYPE_CHECKING:
     T = TypeVar("T")
     DictT = TypeVar("DictT", bound=Mapping[str, Any])
     StateT = typing_extensions.TypeVar("StateT", default=Any)
-    NodeLike: TypeAlias = Callable[Concatenate[T, ...], Any] | Native
+    # The second form covers the first, but with it alone mypy refuses a lambda.
+    NodeLike: TypeAlias = Callable[[T], Any] | Callable[Concatenate[T, ...], Any] | Native
 
     class NodeOptions(TypedDict, total=False):
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None
@@ -54,6 +55,17 @@ if TYPE_CHECKING:
         destinations: Sequence[str] | Mapping[str, str] | None
         metadata: Mapping[str, Any] | None
         subgraphs: Sequence[CompiledStateGraph[Any, Any]]
+
+    class CompileOptions(TypedDict, total=False):
+        store: BaseStore | None
+        cache: MemoryCache | None
+        interrupt_before: Sequence[str] | Literal["*"] | None
+        interrupt_after: Sequence[str] | Literal["*"] | None
+        thread_owner: Sequence[str] | None
+        unknown_keys: Literal["raise", "drop"]
+        busy_timeout: float | None
+        name: str
+        debug: bool
 else:
     StateT = TypeVar("StateT")
 
@@ -263,6 +275,15 @@ class StateGraph(Generic[StateT, OutputT]):
         """Add an edge to `END`."""
         return self.add_edge(key, END)
 
+    # With a checkpointer a run may pause. Its result then has `"__interrupt__"`, and is no `OutputT`.
+    @overload
+    def compile(
+        self, checkpointer: Literal[False] | None = None, **options: Unpack[CompileOptions]
+    ) -> CompiledStateGraph[StateT, OutputT]: ...
+    @overload
+    def compile(
+        self, checkpointer: BaseSaver | bool | None, **options: Unpack[CompileOptions]
+    ) -> CompiledStateGraph[StateT, Any]: ...
     def compile(
         self,
         checkpointer: BaseSaver | bool | None = None,
@@ -276,7 +297,7 @@ class StateGraph(Generic[StateT, OutputT]):
         busy_timeout: float | None = None,
         name: str = "graph",
         debug: bool = False,
-    ) -> CompiledStateGraph[StateT, OutputT]:
+    ) -> CompiledStateGraph[StateT, Any]:
         """Check the graph and make it ready to run. Later changes to the builder do not affect it.
 
         A subgraph uses its parent's `checkpointer`; with `True` it also keeps its state between calls,

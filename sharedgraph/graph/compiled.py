@@ -66,7 +66,8 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         return self.program.saver
 
     @property
-    def store(self) -> BaseStore | None:
+    def store(self) -> BaseStore | Any:
+        """The graph's store, or None if it has none."""
         return self.program.store
 
     @property
@@ -78,7 +79,9 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
     def step_timeout(self, seconds: float | None) -> None:
         self.program = replace(self.program, step_timeout=to_seconds(seconds, "step_timeout"))
 
-    def with_config(self, config: Config | None = None, **keys: Any) -> CompiledStateGraph[StateT, OutputT]:
+    def with_config(
+        self, config: Config | None = None, **keys: Unpack[RunnableConfig]
+    ) -> CompiledStateGraph[StateT, OutputT]:
         """The same graph, with these defaults for every call's config."""
         merged = combine(combine(self.program.config, config), keys)
         check_breakpoints(merged, self.program.nodes)

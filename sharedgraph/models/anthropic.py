@@ -1,13 +1,20 @@
 """The models that run on Anthropic's SDK."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sharedgraph.engine import ModelCall
 from sharedgraph.models.anthropic_messages import Messages
 from sharedgraph.models.families import is_bound_claude
 from sharedgraph.models.protocol import Exchange, Origin
 from sharedgraph.models.remote import RemoteModel
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from sharedgraph.models.options import AnthropicOptions
 
 
 class ChatAnthropic(RemoteModel):
@@ -20,6 +27,11 @@ class ChatAnthropic(RemoteModel):
     """
 
     sdk = "anthropic"
+
+    def __init__(
+        self, model: str, *, provider: str | None = None, **options: Unpack[AnthropicOptions]
+    ) -> None:
+        super().__init__(model, provider, options)
 
     def _exchange(self, call: ModelCall, origin: Origin) -> Exchange:
         return Messages(call, origin, self._connection.default_header("anthropic-beta"))

@@ -15,7 +15,7 @@ from collections.abc import (
     Sequence,
 )
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
 
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, call_user, hand_over, run_sync
 from sharedgraph.concurrency.stream import Stream
@@ -39,6 +39,11 @@ from sharedgraph.models.structured import StructuredModel
 from sharedgraph.models.tool_schemas import tool_schema
 from sharedgraph.state.reducers import new_id
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from sharedgraph.models.options import CallOptions, RequestOptions
+    from sharedgraph.program.config import RunnableConfig
 T = TypeVar("T")
 Method: TypeAlias = Literal["function_calling", "json_schema"]
 
@@ -65,33 +70,41 @@ class ChatModel(ChainStep, ABC):
         """Get what `generate` gives. A model with both a sync and an async client picks one here."""
         return await call_user(host, f"The model {type(self).__name__}", self.generate, call)
 
-    def invoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage:
+    def invoke(self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]) -> AIMessage:
         """Return the reply to some text or messages. In a graph, its tokens go to the `messages` stream."""
         return run_sync(self.run_on(blocking_host(), input, config, options))
 
-    async def ainvoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage:
+    async def ainvoke(
+        self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]
+    ) -> AIMessage:
         """`invoke` on the running event loop."""
         return await self.run_on(AsyncHost(), input, config, options)
 
-    def stream(self, input: Prompt, config: Config = None, **options: Any) -> Generator[Any, None, None]:
+    def stream(
+        self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]
+    ) -> Generator[Any, None, None]:
         """Yield the reply as `AIMessageChunk`s, or as one `AIMessage` if the model does not stream."""
         stream = Stream()
         return stream.iterate(lambda _: self.run_on(blocking_host(), input, config, options, stream))
 
-    def astream(self, input: Prompt, config: Config = None, **options: Any) -> AsyncGenerator[Any, None]:
+    def astream(
+        self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]
+    ) -> AsyncGenerator[Any, None]:
         """`stream` on the running event loop."""
         stream = Stream()
         return stream.aiterate(lambda host: self.run_on(host, input, config, options, stream))
 
-    def bind(self, **options: Any) -> ChatModel:
+    def bind(self, **options: Unpack[CallOptions]) -> ChatModel:
         """The same model, with these options on every call."""
         return _Bound(self, options, {})
 
-    def with_config(self, config: Config = None, **keys: Any) -> ChatModel:
+    def with_config(self, config: Config = None, **keys: Unpack[RunnableConfig]) -> ChatModel:
         """The same model, with `tags` and `metadata` for the `messages` stream. "nostream" keeps it out."""
         return _Bound(self, {}, {**(config or {}), **keys})
 
-    def bind_tools(self, tools: Iterable[Any], *, tool_choice: Any = None, **options: Any) -> ChatModel:
+    def bind_tools(
+        self, tools: Iterable[Any], *, tool_choice: Any = None, **options: Unpack[RequestOptions]
+    ) -> ChatModel:
         """The same model, offered these tools, functions, classes or `{"name", "description", "schema"}`.
 
         `tool_choice` is "auto", "any" (or "required"), "none" or the name of a tool.
@@ -116,14 +129,24 @@ class ChatModel(ChainStep, ABC):
         *,
         method: Method | None = None,
         include_raw: Literal[False] = False,
-        **options: Any,
+        **options: Unpack[RequestOptions],
     ) -> StructuredModel[T]: ...
     @overload
     def with_structured_output(
-        self, schema: Any, *, method: Method | None = None, include_raw: bool = False, **options: Any
+        self,
+        schema: Any,
+        *,
+        method: Method | None = None,
+        include_raw: bool = False,
+        **options: Unpack[RequestOptions],
     ) -> StructuredModel[Any]: ...
     def with_structured_output(
-        self, schema: Any, *, method: Method | None = None, include_raw: bool = False, **options: Any
+        self,
+        schema: Any,
+        *,
+        method: Method | None = None,
+        include_raw: bool = False,
+        **options: Unpack[RequestOptions],
     ) -> StructuredModel[Any]:
         """A model whose replies are instances of a pydantic model, dataclass, `TypedDict` or JSON schema.
 

@@ -1,9 +1,11 @@
 """The pieces of a streamed reply, and how they add up to a message."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sharedgraph.codec import register_type
 from sharedgraph.messages import AIMessage, BaseMessage, Content
@@ -11,6 +13,10 @@ from sharedgraph.models.media import blocks_of
 from sharedgraph.models.schemas import json_text
 from sharedgraph.models.usage import add_usage
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from sharedgraph.messages import AIMessageFields
 # Text streams plain, and its citations come after it, in a block where this key counts its characters.
 CITED_LENGTH = "cited_length"
 
@@ -39,7 +45,17 @@ class AIMessageChunk(AIMessage):
     tool_call_chunks: Sequence[Mapping[str, Any]] = ()
     _optional = AIMessage._optional | {"tool_call_chunks"}
 
-    def __add__(self, other: "AIMessageChunk") -> "AIMessageChunk":
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            content: Content = "",
+            *,
+            tool_call_chunks: Sequence[Mapping[str, Any]] | None = None,
+            **fields: Unpack[AIMessageFields],
+        ) -> None: ...
+
+    def __add__(self, other: AIMessageChunk) -> AIMessageChunk:
         calls = _merge_indexed([*self.tool_call_chunks, *other.tool_call_chunks])
         return AIMessageChunk(**join([self, other]).fields(), tool_call_chunks=calls or None)
 

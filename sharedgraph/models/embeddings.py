@@ -1,14 +1,20 @@
 """`OpenAIEmbeddings`: texts to vectors, on OpenAI's protocol."""
 
+from __future__ import annotations
+
 import struct
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, run_sync
 from sharedgraph.errors import ConfigError
 from sharedgraph.models.connection import Connection
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from sharedgraph.models.options import EmbeddingOptions
 _MOST_TEXTS = 100  # In one request. This is Gemini's limit, and OpenAI's is higher.
 _MOST_BYTES = 300_000  # OpenAI's limit on a request's tokens, each of which is at least a byte.
 
@@ -21,7 +27,7 @@ class OpenAIEmbeddings:
         MemoryStore(index={"embed": OpenAIEmbeddings("text-embedding-3-small"), "dims": 1536})
     """
 
-    def __init__(self, model: str, *, provider: str = "openai", **options: Any) -> None:
+    def __init__(self, model: str, *, provider: str = "openai", **options: Unpack[EmbeddingOptions]) -> None:
         self.model_name = model
         self.provider = provider
         self._connection = Connection("openai", provider, options)

@@ -1,9 +1,11 @@
 """The models that run on OpenAI's SDK, and which of its two protocols each one speaks."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sharedgraph.engine import ModelCall
 from sharedgraph.errors import ConfigError
@@ -15,6 +17,10 @@ from sharedgraph.models.remote import RemoteModel
 from sharedgraph.models.responses import Responses
 from sharedgraph.models.services import azure_options, provider_at
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from sharedgraph.models.options import AzureOptions, OpenAIOptions
 _ONLY_IN_COMPLETIONS = frozenset(
     {
         "audio",
@@ -45,11 +51,12 @@ class ChatOpenAI(RemoteModel):
 
     sdk = "openai"
 
-    def __init__(self, model: str, *, provider: str | None = None, **options: Any) -> None:
+    def __init__(self, model: str, *, provider: str | None = None, **options: Unpack[OpenAIOptions]) -> None:
         # Many programs reach DeepSeek or Gemini with just an address and a key, and need its rules too.
-        if provider in (None, "openai", "custom") and options.get("base_url") and options.get("api_key"):
-            provider = provider_at(options["base_url"]) or provider
-        super().__init__(model, provider=provider, **options)
+        base_url = options.get("base_url")
+        if provider in (None, "openai", "custom") and base_url and options.get("api_key"):
+            provider = provider_at(base_url) or provider
+        super().__init__(model, provider, options)
 
     @property
     def structured_method(self) -> Method:  # type: ignore[override]
@@ -100,14 +107,18 @@ class AzureChatOpenAI(ChatOpenAI):
     """
 
     def __init__(
-        self, model: str | None = None, *, azure_deployment: str | None = None, **options: Any
+        self,
+        model: str | None = None,
+        *,
+        azure_deployment: str | None = None,
+        **options: Unpack[AzureOptions],
     ) -> None:
         deployment = azure_deployment or model
         if not deployment:
             raise ConfigError("AzureChatOpenAI needs the name of a deployment.")
-        options = azure_options(deployment, options)
-        super().__init__(deployment, provider="azure_openai", **options)
-        self._dated = "api-version" in options.get("default_query", {})
+        plain = azure_options(deployment, options)
+        super().__init__(deployment, provider="azure_openai", **plain)
+        self._dated = "api-version" in plain.get("default_query", {})
 
     def _at_openai(self) -> bool:
         return True

@@ -1,7 +1,9 @@
 """`init_chat_model` and `init_embeddings`: from a model's name to the adapter for its provider."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sharedgraph.errors import ConfigError
 from sharedgraph.models.anthropic import ChatAnthropic
@@ -11,32 +13,43 @@ from sharedgraph.models.families import provider_of
 from sharedgraph.models.openai import AzureChatOpenAI, ChatOpenAI
 from sharedgraph.models.services import SERVICES, azure_options, split_name
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-def init_chat_model(model: Any, *, model_provider: str | None = None, **options: Any) -> ChatModel:
+    from sharedgraph.models.options import AnyEmbeddingOptions, ModelOptions
+
+
+def init_chat_model(
+    model: Any, *, model_provider: str | None = None, **options: Unpack[ModelOptions]
+) -> ChatModel:
     """The model named "provider:name", or by a name that gives its provider away, such as "gpt-6.2-sol".
 
     Any other name needs the `base_url` of a server that speaks OpenAI's protocol. `options` are as for
     `ChatOpenAI` and `ChatAnthropic`. Given a LangChain model, it returns a `ChatModel` that calls it.
     """
+    given: dict[str, Any] = dict(options)  # Which of them apply depends on the provider.
     if not isinstance(model, str):
         adapted = _adapt(model)
-        return adapted.bind(**options) if options else adapted
+        return adapted.bind(**given) if given else adapted
     provider, name = _resolve(model, model_provider, options)
     if provider == "anthropic":
-        return ChatAnthropic(name, **options)
+        return ChatAnthropic(name, **given)
     if provider == "azure_openai":
-        return AzureChatOpenAI(name, **options)
-    return ChatOpenAI(name, provider=provider, **options)
+        return AzureChatOpenAI(name, **given)
+    return ChatOpenAI(name, provider=provider, **given)
 
 
-def init_embeddings(model: str, *, provider: str | None = None, **options: Any) -> OpenAIEmbeddings:
+def init_embeddings(
+    model: str, *, provider: str | None = None, **options: Unpack[AnyEmbeddingOptions]
+) -> OpenAIEmbeddings:
     """The embedding model of this name, which is read as by `init_chat_model`."""
     provider, name = _resolve(model, provider, options)
     if provider == "anthropic":
         raise ConfigError("Anthropic has no embedding models. Name one of another provider.")
+    given: dict[str, Any] = dict(options)
     if provider == "azure_openai":
-        options = azure_options(name, options)
-    return OpenAIEmbeddings(name, provider=provider, **options)
+        given = azure_options(name, options)
+    return OpenAIEmbeddings(name, provider=provider, **given)
 
 
 def _resolve(model: str, provider: str | None, options: Mapping[str, Any]) -> tuple[str, str]:

@@ -22,7 +22,7 @@ class RemoteModel(ChatModel):
     sdk: ClassVar[str]
     model_name: str
 
-    def __init__(self, model: str, *, provider: str | None = None, **options: Any) -> None:
+    def __init__(self, model: str, provider: str | None, options: Mapping[str, Any]) -> None:
         self.model_name = model
         self.provider = provider or self.sdk
         self.base_url: str | None = options.get("base_url")

@@ -1,7 +1,9 @@
 """Replies that fit a schema."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage
@@ -14,6 +16,10 @@ from sharedgraph.models.schemas import adapter_for, json_text
 from sharedgraph.models.tool_schemas import tool_schema
 from sharedgraph.state.schema import describe_invalid
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from sharedgraph.models.options import CallOptions
 T = TypeVar("T")
 
 
@@ -60,9 +66,11 @@ class Shape:
 class _Model(Protocol):
     """What a `StructuredModel` needs of a `ChatModel`."""
 
-    def bind(self, **options: Any) -> "_Model": ...
-    def invoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage: ...
-    async def ainvoke(self, input: Prompt, config: Config = None, **options: Any) -> AIMessage: ...
+    def bind(self, **options: Unpack[CallOptions]) -> _Model: ...
+    def invoke(self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]) -> AIMessage: ...
+    async def ainvoke(
+        self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]
+    ) -> AIMessage: ...
 
 
 class StructuredModel(ChainStep, Generic[T]):
@@ -80,19 +88,21 @@ class StructuredModel(ChainStep, Generic[T]):
         else:
             raise ConfigError(f'method is "function_calling" or "json_schema", not {method!r}.')
 
-    def invoke(self, input: Prompt, config: Config = None, **options: Any) -> T:
+    def invoke(self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]) -> T:
         """Return the answer, or raise `StructuredOutputError`."""
         return self._read(self._model.invoke(input, config, **options))  # type: ignore[no-any-return]
 
-    async def ainvoke(self, input: Prompt, config: Config = None, **options: Any) -> T:
+    async def ainvoke(self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]) -> T:
         """`invoke` on the running event loop."""
         return self._read(await self._model.ainvoke(input, config, **options))  # type: ignore[no-any-return]
 
-    def stream(self, input: Prompt, config: Config = None, **options: Any) -> Iterator[T]:
+    def stream(self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]) -> Iterator[T]:
         """Yield the answer once it is whole, since a part of one cannot be validated."""
         yield self.invoke(input, config, **options)
 
-    async def astream(self, input: Prompt, config: Config = None, **options: Any) -> AsyncIterator[T]:
+    async def astream(
+        self, input: Prompt, config: Config = None, **options: Unpack[CallOptions]
+    ) -> AsyncIterator[T]:
         """`stream` on the running event loop."""
         yield await self.ainvoke(input, config, **options)
 
