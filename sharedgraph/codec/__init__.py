@@ -1,8 +1,17 @@
 """Turns values into tagged JSON and back. `docs/values.md` describes the format."""
 
 from sharedgraph.codec.decoding import decode, is_tagged
-from sharedgraph.codec.encoding import encode
+from sharedgraph.codec.encoding import encode, encode_plain
 from sharedgraph.codec.limits import MAX_BYTES, MAX_DEPTH, check_bytes
 from sharedgraph.codec.types import register_type
 
-__all__ = ["MAX_BYTES", "MAX_DEPTH", "check_bytes", "decode", "encode", "is_tagged", "register_type"]
+__all__ = [
+    "MAX_BYTES",
+    "MAX_DEPTH",
+    "check_bytes",
+    "decode",
+    "encode",
+    "encode_plain",
+    "is_tagged",
+    "register_type",
+]

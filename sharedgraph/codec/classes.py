@@ -8,6 +8,7 @@ import dataclasses
 import sys
 from binascii import crc32
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from sharedgraph.codec.fields import has_fields
@@ -30,6 +31,7 @@ _MOVED = {
 _STORED_NAMES = {now: stored for stored, now in _MOVED.items()}
 
 _seen: dict[str, type] = {}
+_names: dict[type, str] = {}
 
 
 def _is_data_class(cls: object) -> bool:
@@ -37,16 +39,18 @@ def _is_data_class(cls: object) -> bool:
 
 
 def name_of(cls: type) -> str:
+    name = _names.get(cls)
+    if name and _seen.get(name) is cls:
+        return name
     name = f"{cls.__module__}:{cls.__qualname__}"
     name = _STORED_NAMES.get(name, name)
-    if _seen.get(name) is cls:
-        return name
     if not _is_data_class(cls) or (dataclasses.is_dataclass(cls) and _has_builtin_base(cls)):
         raise SerializationError(_refusal(cls))
     if _listed(name) is not cls:
         # Classes that a function makes can share a name, so their fields tell them apart.
         name += _fingerprint(cls)
     _seen[name] = cls
+    _names[cls] = name
     return name
 
 
@@ -75,10 +79,16 @@ def _fingerprint(cls: type) -> str:
     return "#"
 
 
-def _listed(name: str) -> Any:
+@lru_cache(1024)
+def _place(name: str) -> tuple[str, list[str]]:
     module, _, qualname = _MOVED.get(name, name).partition(":")
+    return module, qualname.split(".")
+
+
+def _listed(name: str) -> Any:
+    module, parts = _place(name)
     found: Any = sys.modules.get(module)
-    for part in qualname.split("."):
+    for part in parts:
         # `getattr` could run a module's `__getattr__`, and with it an import.
         found = getattr(found, "__dict__", {}).get(part)
     return found

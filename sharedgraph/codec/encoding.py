@@ -47,6 +47,15 @@ def encode(value: Any, what: str = "a value") -> bytes:
     return memoryview(data).tobytes()
 
 
+def encode_plain(data: Any) -> bytes:
+    """`encode` without its walk, for the little that a row holds: lists, text, integers and dicts by text."""
+    try:
+        encoded = orjson.dumps(data)
+    except orjson.JSONEncodeError:
+        return encode(data)
+    return encode(data) if b'"$":' in encoded else encoded
+
+
 class _NotSmall(Exception):
     """The quick walk has given up."""
 
@@ -91,7 +100,7 @@ class _QuickWalk:
                 self.give_up(size)
             if len(value) > 16 and atoms.issuperset(kinds := set(map(type, value))):
                 if str in kinds:
-                    size += sum(map(length_hint, value))
+                    size += sum(map(len if len(kinds) == 1 else length_hint, value))
             else:
                 for index, item in enumerate(value):
                     if type(item) not in atoms:
@@ -128,11 +137,13 @@ class _QuickWalk:
                 return self.flatten(form.dump(value), room + 1)
             self.size += len(form.tag) + 13
             return {"$": form.tag, "v": self.flatten(form.dump(value), room + 1 - form.nests)}
-        flat = {"$": "object", "t": classes.name_of(cls), "v": self.flatten(instances.dump(value), room)}
-        self.size += len(flat["t"]) + 26
-        if stamps := layout_of(cls).stamps:
-            flat["s"] = stamps
-        return flat
+        name = classes.name_of(cls)
+        layout = layout_of(cls)
+        body = self.flatten(instances.dump(value, layout), room)
+        self.size += len(name) + 26
+        if layout.stamps:
+            return {"$": "object", "t": name, "v": body, "s": layout.stamps}
+        return {"$": "object", "t": name, "v": body}
 
     def give_up(self, size: int) -> None:
         raise _NotSmall

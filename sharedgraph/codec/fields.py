@@ -21,6 +21,7 @@ class Layout(NamedTuple):
 
     hints: dict[str, Any]
     stamps: str
+    is_bare_model: bool  # A pydantic model that can hold nothing but its fields.
 
 
 def is_model(cls: type) -> bool:
@@ -46,7 +47,14 @@ def layout_of(cls: Any) -> Layout:
         hints = _resolved(cls, dict.fromkeys(cls._fields, Any))
     else:
         hints = {}
-    return Layout(hints, "".join([_stamp(name, hint) for name, hint in hints.items()]))
+    stamps = "".join([_stamp(name, hint) for name, hint in hints.items()])
+    return Layout(hints, stamps, is_model(cls) and is_bare(cls))
+
+
+def is_bare(model: Any) -> bool:
+    """Whether the instances of a pydantic model can hold nothing but its fields."""
+    has_more = model.__private_attributes__ or model.model_config.get("extra") == "allow"
+    return not (has_more or model.__pydantic_root_model__)
 
 
 def _stamp(name: str, hint: Any) -> str:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from sharedgraph.codec.fields import (
+    Layout,
     follow_aliases,
     has_fields,
     is_model,
@@ -22,8 +23,14 @@ from sharedgraph.messages import BaseMessage
 # they are saved again. pydantic copies this entry of `__dict__`, and neither shows nor compares it.
 _UNKNOWN = "__unknown__"
 
+_set = object.__setattr__
 
-def dump(value: Any) -> Any:
+
+def dump(value: Any, layout: Layout) -> Any:
+    if layout.is_bare_model and not (value.__pydantic_extra__ or value.__pydantic_private__):
+        fields = value.__dict__
+        if len(fields) == len(layout.hints) and value.__pydantic_fields_set__.issuperset(fields):
+            return fields  # Every field was set, and there is nothing else.
     cls = type(value)
     if isinstance(value, Enum):
         return value.value
@@ -45,9 +52,12 @@ def dump(value: Any) -> Any:
 
 
 def load(cls: Any, body: Any, stamps: str | None) -> Any:
+    layout = layout_of(cls)
+    if layout.is_bare_model and stamps == layout.stamps and body.keys() == layout.hints.keys():
+        return bare_model(cls, body, set(body))
     if issubclass(cls, Enum):
         return _load_member(cls, body)
-    if stamps != layout_of(cls).stamps:
+    if stamps != layout.stamps:
         _fit(cls, body, stamps)
     if is_named_tuple(cls):
         given = {**cls._field_defaults, **body}
@@ -69,6 +79,16 @@ def load(cls: Any, body: Any, stamps: str | None) -> Any:
             raise _gained(cls, field.name)
     getattr(value, "__dict__", {}).update(body)
     return value
+
+
+def bare_model(cls: type, fields: dict[str, Any], given: set[str]) -> Any:
+    """An instance that takes over these fields, of a pydantic model that can hold nothing else."""
+    model: Any = object.__new__(cls)
+    _set(model, "__dict__", fields)
+    _set(model, "__pydantic_fields_set__", given)
+    _set(model, "__pydantic_extra__", None)
+    _set(model, "__pydantic_private__", None)
+    return model
 
 
 def _load_member(cls: type[Enum], value: Any) -> Enum:

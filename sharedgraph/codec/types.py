@@ -24,7 +24,7 @@ class Form(NamedTuple):
 
 PLAIN = ""  # The tag of a form that leaves no trace.
 
-_by_class: dict[type, Form] = {}
+_by_class: dict[type, Form | None] = {}  # None for a class that is known to have none.
 _loaders: dict[str, Callable[[Any], Any]] = {
     "dict": lambda flat: dict(_pairs(flat)),
     "float": float,
@@ -61,7 +61,7 @@ def form_of(cls: type) -> Form | None:
         _add_rare_forms()
         if cls.__module__ == "numpy":
             _add_numpy_forms()
-    return _by_class.get(cls)
+    return _by_class.setdefault(cls, None)
 
 
 def load(tag: str, body: Any) -> Any:

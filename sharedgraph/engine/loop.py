@@ -34,7 +34,8 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
     family = run.family
     log = debug_log()
     step_timeout = run.call.program.step_timeout
-    unwatched = not (listened or run.call.cache or _needs_a_new_stack(run))
+    listener = run.listeners.own
+    may_run_inline = not (run.call.cache or (listener and listener.live) or _needs_a_new_stack(run))
     try:
         halt = None
         while halt != "after":
@@ -58,13 +59,17 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
             if step_timeout:
                 run.start_step_clock(step_timeout)
             if run.host.is_async:
-                if not (listened or log or step_timeout or run.call.cache) and _is_one_sync_task(run):
+                if may_run_inline and not (log or step_timeout) and _suits_a_thread(run):
+                    if listener and listener.ready:
+                        await hand_over()
                     halt = await _steps_on_a_thread(run, last_step)
                     continue
                 if not (run.position.step + 2) % _STEPS_BETWEEN_YIELDS:
                     # Nodes that never suspend would keep the event loop to themselves.
                     await run.host.sleep(0)
-            if unwatched and not run.host.is_async and len(run.tasks) == 1:
+            if may_run_inline and not run.host.is_async and len(run.tasks) == 1:
+                if listener and listener.ready:
+                    await hand_over()
                 _run_on_this_thread(run, run.tasks[0], run.host)
             else:
                 await _run_tasks(run)
@@ -122,11 +127,13 @@ def _needs_a_new_stack(run: Run) -> bool:
 
 
 def _run_on_this_thread(run: Run, task: Task, host: Host) -> None:
-    """The short way for a step of one task that nobody streams."""
+    """The short way for a step of one task, if no chunk has to be handed over while it runs."""
     if run.caller and run.caller.abandoned:
         raise Stopped
     if task.status != "done":
         copy_context().run(run_sync, perform_node(run, task, host))
+        if run.listeners.modes:
+            chunks.task_ended(run, task)
     if task.status != "done":
         raise_outcome([task])
 
@@ -146,10 +153,7 @@ async def _run_tasks(run: Run) -> None:
     if len(tasks) == 1 and not (deep or (listener and listener.live)):
         task = tasks[0]
         if task.status != "done":
-            if host.is_async:
-                await perform_alone(partial(perform_node, run), task, host)
-            else:
-                copy_context().run(run_sync, perform_node(run, task, host))
+            await perform_alone(partial(perform_node, run), task, host)
             if run.listeners.modes:
                 chunks.task_ended(run, task)
         if task.status == "done":
@@ -193,12 +197,21 @@ async def _report(run: Run, finished: list[Task], more: bool) -> None:
         await hand_over()
 
 
-def _is_one_sync_task(run: Run) -> bool:
-    return len(run.tasks) == 1 and run.tasks[0].status != "done" and not run.tasks[0].awaitable
+def _suits_a_thread(run: Run) -> bool:
+    """Whether a step of an async run needs nothing of the event loop, and would have to leave it."""
+    if len(run.tasks) != 1:
+        return False
+    task = run.tasks[0]
+    if task.status == "done":
+        return bool(run.committer and run.committer.saver.blocking)
+    return not task.awaitable
 
 
 async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:
-    """Take consecutive sync steps of an async run in one trip, as leaving the loop costs ten steps' time."""
+    """Take consecutive sync steps of an async run in one trip, as leaving the loop costs ten steps' time.
+
+    A run that is streamed takes one, since it must not get ahead of its reader.
+    """
     host = run.host
     blocking = Host(host.loop)
     saving = threading.Lock()
@@ -206,13 +219,15 @@ async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:
 
     def steps() -> Halt:
         halt = None
-        while not (halt or stopped) and run.position.step <= last_step and _is_one_sync_task(run):
+        while not (halt or stopped) and run.position.step <= last_step and _suits_a_thread(run):
             if run.family.control and _drains(run):
                 break
             _run_on_this_thread(run, run.tasks[0], blocking)
             with saving:
                 if not stopped:
                     halt = run_sync(complete_step(run, last_step))
+            if run.listeners.modes:
+                break
         return halt
 
     run.run_on(blocking)

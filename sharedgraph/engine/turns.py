@@ -90,7 +90,7 @@ class Turn:
 
     async def leave(self) -> None:
         try:
-            if self.lease:
+            if self.lease and not self.lease.released:
                 await self._host.storage(self._saver.blocking, self._saver.release, self.lease)
         finally:
             with _lock:

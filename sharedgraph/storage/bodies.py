@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 from zlib import crc32
 
-from sharedgraph.codec import decode, encode
+from sharedgraph.codec import decode, encode, encode_plain
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.deltas import Delta, Edit, Ref
 from sharedgraph.storage.rows import Checkpoint, RunRow, TaskRow
@@ -76,9 +76,8 @@ def _load_pairs(pairs: list[Any], load: Load) -> tuple[tuple[str, Ref], ...]:
 
 
 def _dump(always: list[Any], rare: dict[str, Any]) -> bytes:
-    return seal(
-        encode([*always, {name: field for name, field in rare.items() if field not in (None, [], {})}])
-    )
+    present = {name: field for name, field in rare.items() if field or field in ("", 0)}
+    return seal(encode_plain([*always, present]))
 
 
 def dump_checkpoint(row: Checkpoint, values: Any, dump: Dump) -> bytes:

@@ -40,6 +40,7 @@ class Lease:
     owner: Mapping[str, str]
     birth: int
     head: Saved | None = None  # What `load(thread_id, "")` would give, if the saver knows without reading.
+    released: bool = False  # The last commit has released it, so the engine need not.
 
     def receipt(self, ns: str, step: int) -> Receipt:
         """What a store keeps of the step after this checkpoint."""

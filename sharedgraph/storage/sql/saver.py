@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
-from sharedgraph.codec import decode, encode
+from sharedgraph.codec import decode, encode, encode_plain
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.bodies import Damaged, seal, unseal
 from sharedgraph.storage.items import moment, name_of
@@ -143,6 +143,7 @@ class SqlSaver(Client, BaseSaver):
             raise lost(lease) from None
         if last and not lease.lent:
             self._heartbeat.remove(lease)
+            lease.released = True
         if heads := [row for row in rows if isinstance(row, Checkpoint) and not row.ns]:
             self._cache.keep(lease.cached, heads[-1])
             if last and heads[-1].id == lease.updated > before:
@@ -160,7 +161,7 @@ class SqlSaver(Client, BaseSaver):
                 owner = row.owner
             elif isinstance(row, Checkpoint):
                 lease.updated = max(lease.updated, row.id)
-        body = seal(encode([lease.thread_id, dict(owner), lease.birth]))
+        body = seal(encode_plain([lease.thread_id, dict(owner), lease.birth]))
         transaction.add(
             _STAMP, lease.slot, thread, lease.slot, lease.holder, packed.count, lease.updated, body
         )
