@@ -21,7 +21,7 @@ def decode(data: bytes, what: str = "a value") -> Any:
     """Rebuild a value as fresh objects. Stored data cannot choose what is imported or called."""
     try:
         flat = orjson.loads(data)
-        return _revive(flat) if is_tagged(data) else flat
+        return _revive(flat) if _DOLLAR in data and is_tagged(data) else flat
     except SerializationError as error:
         raise SerializationError(f"Cannot load {what}: {error}") from error.__cause__
     except Exception as error:

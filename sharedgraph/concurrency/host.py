@@ -13,7 +13,7 @@ from functools import partial
 from inspect import iscoroutine, iscoroutinefunction
 from queue import Empty, SimpleQueue
 from types import coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from sharedgraph.concurrency.pool import STORAGE_THREADS, USER_THREADS, WAITING_LOOP
 from sharedgraph.errors import AsyncNodeError
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 HAND_OVER = object()
+_ENDED = object()
 
 
 def run_sync(body: Coroutine[Any, Any, T]) -> T:
@@ -32,6 +33,16 @@ def run_sync(body: Coroutine[Any, Any, T]) -> T:
         body.send(None)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
+    _refuse_to_wait(body)
+
+
+def run_sync_in(context: Context, body: Coroutine[Any, Any, None]) -> None:
+    """`run_sync` in `context`. Since the body has no result, its end needs no exception."""
+    if context.run(next, body.__await__(), _ENDED) is not _ENDED:
+        context.run(_refuse_to_wait, body)
+
+
+def _refuse_to_wait(body: Coroutine[Any, Any, Any]) -> NoReturn:
     body.close()
     raise AsyncNodeError("Something awaited the event loop in a sync run. Use ainvoke or astream.")
 
@@ -46,12 +57,15 @@ def hand_over() -> Generator[Any, None, None]:
 def drive(
     body: Coroutine[Any, Any, Any], context: Context, error: BaseException | None = None
 ) -> Generator[Any, Any, Any]:
-    """Await `body` in `context` until it ends or hands over, without the cost of an asyncio task."""
+    """Await `body` in `context`, without the cost of an asyncio task. Give `HAND_OVER` if it pauses so."""
+    steps = body.__await__()
     while True:
         try:
-            signal = context.run(body.send, None) if error is None else context.run(body.throw, error)
-        except StopIteration as done:
-            return done.value
+            signal = context.run(next, steps, _ENDED) if error is None else context.run(body.throw, error)
+        except StopIteration:
+            return None
+        if signal is _ENDED:
+            return None
         if signal is HAND_OVER:
             return HAND_OVER
         try:

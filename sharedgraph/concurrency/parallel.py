@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from sharedgraph.concurrency.host import Host, Wakeup, drive, run_sync
+from sharedgraph.concurrency.host import Host, Wakeup, drive, run_sync, run_sync_in
 from sharedgraph.concurrency.pool import USER_THREADS
 from sharedgraph.errors import ResumeError
 
@@ -42,7 +42,7 @@ Perform = Callable[[T, Host], Coroutine[Any, Any, None]]
 async def perform_alone(perform: Perform[T], item: T, host: Host) -> None:
     """Perform one item on the caller's own thread, unless that would block an event loop."""
     if not host.is_async:
-        copy_context().run(run_sync, perform(item, host))
+        run_sync_in(copy_context(), perform(item, host))
     elif item.awaitable:
         await drive(perform(item, host), copy_context())
     else:
@@ -141,8 +141,8 @@ class WorkGroup(Generic[T]):
     def _work_on_thread(self) -> None:
         item = self._take(first=True)
         while item:
-            self._context.copy().run(run_sync, self._perform(item, self._host))
-            if isinstance(item.exception, KeyboardInterrupt) and _on_main_thread():
+            run_sync_in(self._context.copy(), self._perform(item, self._host))
+            if item.exception and isinstance(item.exception, KeyboardInterrupt) and _on_main_thread():
                 raise item.exception
             self._done(item)
             item = self._take(first=False)

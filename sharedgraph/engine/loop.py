@@ -6,7 +6,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from sharedgraph.concurrency.host import Host, hand_over, run_sync
+from sharedgraph.concurrency.host import Host, hand_over, run_sync, run_sync_in
 from sharedgraph.concurrency.parallel import WorkGroup, perform_alone
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import INTERRUPT
@@ -131,7 +131,7 @@ def _run_on_this_thread(run: Run, task: Task, host: Host) -> None:
     if run.caller and run.caller.abandoned:
         raise Stopped
     if task.status != "done":
-        copy_context().run(run_sync, perform_node(run, task, host))
+        run_sync_in(copy_context(), perform_node(run, task, host))
         if run.listeners.modes:
             chunks.task_ended(run, task)
     if task.status != "done":

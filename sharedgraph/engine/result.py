@@ -51,7 +51,11 @@ class TaskResult:
         self.shared = ()
 
     def update_refs(self) -> tuple[tuple[str, Ref], ...]:
-        return tuple([(name, blob[0]) for name, _, blob in self.writes if blob])
+        refs = []
+        for name, _, blob in self.writes:
+            if blob:
+                refs.append((name, blob[0]))
+        return tuple(refs)
 
     def fill(self, row: TaskRow) -> TaskRow:
         """Put all of it in a new row."""

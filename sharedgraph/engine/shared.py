@@ -24,7 +24,7 @@ from sharedgraph.state.handouts import (
     has_placeholders,
     names_to_load,
 )
-from sharedgraph.state.isolation import ATOMS, StateView, copy_value, isolated, peek, view_of
+from sharedgraph.state.isolation import StateView, copy_value, is_flat, isolated, peek, view_of
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries
 from sharedgraph.state.merge import Validate
 from sharedgraph.state.schema import Key, Schema
@@ -245,7 +245,7 @@ class SharedState:
         """
         if type(arg) is StateView:
             return dict(self._capture_items(unread_items(arg, self.of), copies))
-        if type(arg) is dict and ATOMS.issuperset(map(type, arg.values())):
+        if type(arg) is dict and is_flat(arg):
             return arg.copy()
         if type(arg) is dict:
             return dict(self._capture_items([(name, value, False) for name, value in arg.items()], copies))

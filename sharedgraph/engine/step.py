@@ -10,6 +10,7 @@ from sharedgraph.engine.position import NO_ROWS, Position
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.signals import Paused
 from sharedgraph.engine.store_writes import commit_step
+from sharedgraph.engine.task import Task
 from sharedgraph.program.model import Frontier
 from sharedgraph.program.schedule import advance, list_tasks
 from sharedgraph.state.merge import Rejected, State
@@ -20,6 +21,7 @@ Halt: TypeAlias = Literal["before", "after", None]
 """Which kind of breakpoint stops the run, if any."""
 
 _RESULT = attrgetter("result")
+_SHARED_WRITES = attrgetter("shared")
 
 
 async def complete_step(run: Run, last_step: int | None = None) -> Halt:
@@ -34,14 +36,14 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
     listened = run.listeners.modes
     halt = None
     try:
-        state = tasks[0].result.merged or position.state.merge(
-            shared.keys, list(map(_RESULT, tasks)), shared.validate
-        )
+        first = tasks[0].result
+        results = [first] if len(tasks) == 1 else list(map(_RESULT, tasks))
+        state = first.merged or position.state.merge(shared.keys, results, shared.validate)
         frontier = advance(run.call.program, position.frontier, tasks)
-        wrote = bool(listened or not run.has_output) and run.note_output(tasks)
+        wrote = (listened or not run.has_output) and run.note_output(tasks)
         if last_step is not None and ("interrupt_before" in config or "interrupt_after" in config):
             halt = _breakpoint(run, frontier, goes_on=position.step < last_step)
-        writes_shared = bool(shared.entries) and any(task.result.shared for task in tasks)
+        writes_shared = any(map(_SHARED_WRITES, results)) if shared.entries else False
         if run.committer:
             await _save(run, state, frontier, writes_shared, halt, last_step)
         else:
@@ -57,7 +59,7 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
     # Until its owner was saved, a `forget_scope` could have come and gone without waiting for this run.
     claimed = run.committer is not None and run.committer.claims and await run.committer.save_owner(run.host)
     if shared.entries:
-        if claimed or any(task.progress and task.progress.wrote_shared for task in tasks):
+        if claimed or any(map(_graphs_wrote_shared, tasks)):
             await shared.reload(run.call, run.host)
         if run.parent is None:
             shared.forget_handouts()
@@ -67,6 +69,10 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
     return halt
 
 
+def _graphs_wrote_shared(task: Task) -> bool:
+    return task.progress is not None and task.progress.wrote_shared
+
+
 async def _save(
     run: Run, state: State, frontier: Frontier, writes_shared: bool, halt: Halt, last_step: int | None
 ) -> None:
@@ -74,8 +80,7 @@ async def _save(
     position = run.position
     assert committer
     checkpoint = committer.next_checkpoint(position, "loop", state, frontier)
-    rows: list[Row] = [task.final_row() for task in run.tasks]
-    rows.append(checkpoint)
+    rows: list[Row] = [*map(Task.final_row, run.tasks), checkpoint]
     kept = NO_ROWS
     if position.rows:
         kept = put_off(position.rows, [task.key for task in run.tasks], checkpoint.id)

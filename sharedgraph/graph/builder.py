@@ -169,7 +169,7 @@ class StateGraph(Generic[StateT, OutputT]):
         if isinstance(action, StateGraph):
             raise InvalidGraphError(f'Node "{name}" is a StateGraph. Call its compile() first.')
         wrapped = Action(action, f'Node "{name}"')
-        if isinstance(wrapped.native, CompiledStateGraph):
+        if wrapped.native and isinstance(wrapped.native, CompiledStateGraph):
             subgraphs = [action]
         if destinations is None:
             destinations = _declared_destinations(action)
@@ -179,14 +179,14 @@ class StateGraph(Generic[StateT, OutputT]):
             wrapped,
             schema,
             len(self._plan.nodes),
-            retry_policies(retry_policy),
+            retry_policies(retry_policy) if retry_policy else (),
             cache_policy or None,
             defer,
             dict(destinations) if isinstance(destinations, dict) else dict.fromkeys(destinations),
             metadata,
-            [graph.program for graph in subgraphs],
-            TimeoutPolicy.coerce(timeout),
-            self._handler(f"__error_handler__{name}", error_handler, schema),
+            [graph.program for graph in subgraphs] if subgraphs else (),
+            None if timeout is None else TimeoutPolicy.coerce(timeout),
+            error_handler and self._handler(f"__error_handler__{name}", error_handler, schema),
         )
         if retry_policy is not None:
             self._plan.own_retry.add(name)

@@ -105,7 +105,7 @@ def compile_program(
 
 def _with_defaults(plan: Blueprint, described: Node) -> Node:
     """The program's own copy of a node. As in JS, a handler has the default retries and timeout."""
-    node = Node(**vars(described))
+    node = Node(*vars(described).values())
     defaults = plan.defaults
     if node.name not in plan.own_retry:
         node.retry = defaults.retry

@@ -73,7 +73,9 @@ def list_tasks(
 
 def restart(program: Program, frontier: Frontier) -> Frontier:
     """New input drops what was due. As in JS, joins that are still waiting keep their arrivals."""
-    spent = open_gates(program, frontier.gates) if frontier.gates else ()
+    if not frontier.gates:
+        return Frontier((START,), (), {}, frontier.last)
+    spent = open_gates(program, frontier.gates)
     gates = {
         name: gate for name, gate in frontier.gates.items() if name not in spent and name in program.gates
     }
@@ -87,6 +89,12 @@ def advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran
         result = task.result
         if task.node.then and not (result.goto or result.sends or task.packet):
             return task.node.then
+        if not (result.sends or task.packet or task.node.joins):
+            # A router or a command has chosen what follows, and no join or deferred node waits.
+            deferred: Arrivals = {}
+            nodes = trigger(program, {*task.node.edges, *result.goto}, deferred)
+            if not deferred:
+                return Frontier(nodes, (), deferred, (task.node.handles or task.node.name,))
     pulled = tuple([task.node.handles or task.node.name for task in tasks if not task.packet]) if ran else ()
     gates = dict(frontier.gates)
     if gates:

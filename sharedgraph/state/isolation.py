@@ -12,6 +12,7 @@ from copy import copy, deepcopy
 from enum import Enum
 from typing import Any
 
+from sharedgraph.codec.fields import is_bare
 from sharedgraph.codec.types import add_plain_form, form_of
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.schema import is_model
@@ -38,8 +39,11 @@ def copy_value(value: Any) -> Any:
 
 def _copy_list(items: list[Any]) -> list[Any]:
     if len(items) > _SHORT_LIST and ATOMS.issuperset(map(type, items)):
-        return list(items)
-    return [item if type(item) in ATOMS else _COPIERS[type(item)](item) for item in items]
+        return [*items]
+    copied = []
+    for item in items:  # Before Python 3.12, a comprehension costs as much as copying a short list.
+        copied.append(item if type(item) in ATOMS else _COPIERS[type(item)](item))
+    return copied
 
 
 def _copy_dict(mapping: dict[Any, Any]) -> dict[Any, Any]:
@@ -66,19 +70,23 @@ def copy_message(message: BaseMessage) -> BaseMessage:
 
 def _model_copier(cls: Any) -> Callable[[Any], Any]:
     """Many times quicker than `model_copy(deep=True)`, which would also copy the clients that it holds."""
-    if cls.__pydantic_root_model__ or cls.__private_attributes__ or cls.model_config.get("extra") == "allow":
+    if not is_bare(cls):
         return _copy_any_model
+    # A model's `__getattr__` and `__setattr__` slow down every access, so this goes to the slots themselves.
+    dict_slot = next(vars(base)["__dict__"] for base in cls.__mro__ if "__dict__" in vars(base))
+    get_dict = dict_slot.__get__
+    set_dict = dict_slot.__set__
+    get_fields = cls.__pydantic_fields_set__.__get__
     set_fields = cls.__pydantic_fields_set__.__set__
+    get_extra = cls.__pydantic_extra__.__get__
     set_extra = cls.__pydantic_extra__.__set__
     set_private = cls.__pydantic_private__.__set__
 
     def copy_model(model: Any) -> Any:
         copied = _new(cls)
-        fields = copied.__dict__
-        for name, item in model.__dict__.items():
-            fields[name] = item if type(item) in ATOMS else _COPIERS[type(item)](item)
-        set_fields(copied, model.__pydantic_fields_set__.copy())
-        set_extra(copied, model.__pydantic_extra__)
+        set_dict(copied, _copy_dict(get_dict(model)))
+        set_fields(copied, get_fields(model).copy())
+        set_extra(copied, get_extra(model))
         set_private(copied, None)
         return copied
 
@@ -224,15 +232,20 @@ def view_of(
 
 def isolated(originals: dict[str, Any]) -> dict[str, Any]:
     """A dict of these values for users' code. It is a plain one if copying costs less than a view."""
-    for value in originals.values():
+    copied = originals.copy()
+    for name, value in originals.items():
         if type(value) not in ATOMS:
-            break
-    else:
-        return originals.copy()
-    for value in originals.values():
-        if type(value) not in ATOMS and not _is_short_and_flat(value):
-            return view_of(originals)
-    return _copy_dict(originals)
+            if not _is_short_and_flat(value):
+                return view_of(originals)
+            copied[name] = value.copy()
+    return copied
+
+
+def is_flat(mapping: dict[Any, Any]) -> bool:
+    for value in mapping.values():  # noqa: SIM110 - `all` takes three times as long on a short dict.
+        if type(value) not in ATOMS:
+            return False
+    return True
 
 
 def _is_short_and_flat(value: Any) -> bool:

@@ -10,6 +10,8 @@ from functools import cached_property, lru_cache, partial
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+from sharedgraph.codec.fields import is_bare
+from sharedgraph.codec.instances import bare_model
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.state.annotation import Annotation, Root
 from sharedgraph.state.reducers import add_messages, joins_lists
@@ -66,19 +68,14 @@ class Schema:
     @cached_property
     def _is_bare_model(self) -> bool:
         """Whether `model_construct`, which takes longer than a step, would only fill in the fields."""
-        return not (self.cls.__pydantic_post_init__ or self.cls.model_config.get("extra") == "allow")
+        return is_model(self.cls) and is_bare(self.cls) and not self.cls.__pydantic_post_init__
 
     def build(self, values: dict[str, Any]) -> Any:
         """An instance of the class, from values that have been validated already."""
+        if self._is_bare_model and len(values) == len(self.keys):
+            return bare_model(self.cls, {**self.keys, **values}, set(values))  # In the order of its fields.
         if is_model(self.cls):
-            if not (self._is_bare_model and len(values) == len(self.keys)):
-                return self.cls.model_construct(**values)
-            model = object.__new__(self.cls)
-            object.__setattr__(model, "__dict__", {name: values[name] for name in self.keys})
-            object.__setattr__(model, "__pydantic_fields_set__", set(values))
-            object.__setattr__(model, "__pydantic_extra__", None)
-            object.__setattr__(model, "__pydantic_private__", None)
-            return model
+            return self.cls.model_construct(**values)
         if not is_validated(self.cls) and all(name in values for name in self.required):
             return self.cls(**values)
         # As in JS, a key that nothing has set yet is absent, even if its class requires it.

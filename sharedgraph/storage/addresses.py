@@ -27,6 +27,7 @@ CALLED_ROUND = "f"  # The round of the tasks of the functional API.
 RESERVED_CHARACTERS = frozenset("|:")  # No node's name may have them.
 
 
+@lru_cache(8)  # A snapshot names its checkpoint several times, and the next one names it as its parent.
 def checkpoint_text(checkpoint: int) -> str:
     return checkpoint.to_bytes(8, "big").hex()
 
@@ -74,6 +75,7 @@ def task_name(key: str) -> str:
     return key.removeprefix(".")
 
 
+@lru_cache(256)
 def task_path(key: str) -> tuple[str, str | int]:
     """The `path` that JS gives a task."""
     index = send_index(key)
