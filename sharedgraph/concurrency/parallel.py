@@ -9,9 +9,10 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from sharedgraph.concurrency.host import Host, Wakeup, drive, run_sync, run_sync_in
+from sharedgraph.concurrency.host import Host, Wakeup, drive, run_sync_in
 from sharedgraph.concurrency.pool import USER_THREADS
 from sharedgraph.errors import ResumeError
 
@@ -39,14 +40,16 @@ T = TypeVar("T", bound=Item)
 Perform = Callable[[T, Host], Coroutine[Any, Any, None]]
 
 
-async def perform_alone(perform: Perform[T], item: T, host: Host) -> None:
+def perform_alone(perform: Perform[T], item: T, host: Host) -> Awaitable[Any]:
     """Perform one item on the caller's own thread, unless that would block an event loop."""
-    if not host.is_async:
-        run_sync_in(copy_context(), perform(item, host))
-    elif item.awaitable:
-        await drive(perform(item, host), copy_context())
-    else:
-        await host.thread(lambda: run_sync(perform(item, Host(host.loop))))
+    if host.is_async and item.awaitable:
+        return drive(perform(item, host), copy_context())
+    blocking = Host(host.loop) if host.is_async else host
+    return host.thread(partial(_perform_blocking, perform, item, blocking))
+
+
+def _perform_blocking(perform: Perform[T], item: T, host: Host) -> None:
+    run_sync_in(copy_context(), perform(item, host))
 
 
 class WorkGroup(Generic[T]):

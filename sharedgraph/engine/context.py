@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from sharedgraph.concurrency.host import BLOCKING, Host
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import START, RunControl
-from sharedgraph.engine.clock import has_timed_out, note_progress
+from sharedgraph.engine.clock import CLOCK, has_timed_out, note_progress
 from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, Instrument, instruments_of
 from sharedgraph.engine.interrupts import read_response_schema
 from sharedgraph.engine.metadata import task_metadata
@@ -175,10 +175,13 @@ class NodeContext:
 
     def emit(self, mode: str, payload: Any) -> None:
         """Send a chunk while the task runs."""
-        if self.is_abandoned:
-            raise Stopped
-        note_progress()
-        self.run.listeners.send(self.task.position.ns, mode, payload)
+        task = self.task
+        # This runs for each token, and most tasks have no clock and no task around them.
+        if task.cancelled or task.parent or CLOCK.get():
+            if self.is_abandoned:
+                raise Stopped
+            note_progress()
+        self.run.listeners.send(task.position.ns, mode, payload)
 
     def writer(self, chunk: Any) -> None:
         self.emit("custom", chunk)

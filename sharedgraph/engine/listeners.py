@@ -35,7 +35,7 @@ class Listener(Stream):
 
     def send(self, ns: str, mode: str, payload: Any) -> None:
         """Queue a chunk of one of its modes, in the shape that the caller asked for."""
-        self.put(self.shaped(ns, mode, payload))
+        self.put(self.shaped(ns, mode, payload) if self.subgraphs or self._several else payload)
 
     def shaped(self, ns: str, mode: str, payload: Any) -> Any:
         if self.subgraphs:
@@ -47,7 +47,7 @@ class Listener(Stream):
 class Listeners:
     """All the listeners of one run: its own caller's, and those of the runs around it. It never changes."""
 
-    __slots__ = ("_all", "_of_steps", "modes", "own", "shown")
+    __slots__ = ("_all", "_by_mode", "_of_steps", "modes", "own", "shown")
 
     def __init__(
         self,
@@ -61,6 +61,11 @@ class Listeners:
         self._all = all
         self.shown = shown  # The keys that chunks hold, if not those of the output.
         self.modes: frozenset[str] = frozenset().union(*[each.modes for each in of_steps])
+        self._by_mode: dict[str, list[Listener]] = {}
+        for listener in all:
+            # As in JS, most chunks come from a subgraph only with `subgraphs`.
+            for mode in listener.modes if listener in of_steps else listener.modes & _FROM_ANY_DEPTH:
+                self._by_mode.setdefault(mode, []).append(listener)
 
     def adding(self, listener: Listener, shown: Mapping[str, object] | None) -> "Listeners":
         return Listeners(listener, (listener, *self._of_steps), (listener, *self._all), shown)
@@ -70,18 +75,12 @@ class Listeners:
             return NOBODY
         return Listeners(None, tuple([each for each in self._of_steps if each.subgraphs]), self._all)
 
-    def _of(self, mode: str) -> tuple[Listener, ...]:
-        """As in JS, most chunks come from a subgraph only with `subgraphs`."""
-        return self._all if mode in _FROM_ANY_DEPTH else self._of_steps
-
     def want(self, mode: str) -> bool:
-        listeners = self._of(mode)
-        return bool(listeners) and any(mode in listener.modes for listener in listeners)
+        return mode in self._by_mode
 
     def send(self, ns: str, mode: str, payload: Any) -> None:
-        for listener in self._of(mode):
-            if mode in listener.modes:
-                listener.send(ns, mode, payload)
+        for listener in self._by_mode.get(mode, ()):
+            listener.send(ns, mode, payload)
 
     def hold(self) -> None:
         """Keep later chunks back until the run has ended, so that a caller can resume from its loop."""

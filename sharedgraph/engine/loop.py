@@ -149,7 +149,7 @@ async def _run_tasks(run: Run) -> None:
         await _take_from_cache(run)
     if listener and listener.ready:
         await hand_over()
-    deep = _needs_a_new_stack(run)
+    deep = run.parent is not None and _needs_a_new_stack(run)
     if len(tasks) == 1 and not (deep or (listener and listener.live)):
         task = tasks[0]
         if task.status != "done":

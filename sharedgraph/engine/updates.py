@@ -152,7 +152,7 @@ class UpdateReader:
             write = SharedWrite(name, value.namespace, {}, value.receipt)
             value = dict(value)
         if edits := shared.handouts.edits(value, entries, self.result.label, whole_state):
-            self.result.add_shared(write._replace(edits=edits))
+            self.result.add_shared(SharedWrite(name, write.namespace, edits, write.receipt))
         if write.namespace == entries.namespace:  # Whoever resumes is not shown another's entries.
             self.result.shown.append((name, fill(value, entries)))
 

@@ -8,12 +8,16 @@ import os
 import re
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
 from importlib import import_module
 from inspect import iscoroutinefunction
+from math import isfinite
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
+
+import orjson
 
 from sharedgraph.concurrency.host import Host
 from sharedgraph.errors import ConfigError, MissingExtraError
@@ -95,7 +99,7 @@ class Connection:
         try:
             response = client.post(
                 path,
-                body=body,
+                **self._payload(body),
                 options=options,
                 cast_to=object,
                 stream=bool(body.get("stream")),
@@ -110,6 +114,17 @@ class Connection:
                 ) from self.redact(error)
             self.redact(error)
             raise
+
+    def _payload(self, body: dict[str, Any]) -> dict[str, Any]:
+        """The body as `post` takes it. Writing a long history is most of the OpenAI SDK's work on a call.
+
+        Anthropic's SDK reads the body for its tracing, so it gets the dict.
+        """
+        is_finite = all(isfinite(value) for value in body.values() if isinstance(value, float))
+        if self._sdk_name == "openai" and is_finite:
+            with suppress(orjson.JSONEncodeError):  # The SDK knows more types, and names what it cannot send.
+                return {"content": orjson.dumps(body)}
+        return {"body": body}
 
     def reject(self, model_name: str, sent: Any) -> NoReturn:
         """Raise for an answer that is no reply. The SDKs check nothing, and give as text what is not JSON."""
