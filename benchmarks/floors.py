@@ -1,65 +1,82 @@
-"""Times what no runtime in Python can avoid, beside sharedgraph doing the whole job.
+"""What no runtime can avoid in a service's request, timed as if it were one more library.
 
-python -m benchmarks.floors
+That is the OpenAI SDK's handling of two requests that are written already, and a durable commit of one
+short row for the input and for each step. Under an async interface, a commit is made on a thread.
 """
 
+import asyncio
 import os
 import sqlite3
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-from time import perf_counter
+from functools import partial
 
 import orjson
 
-from benchmarks import workloads
-from benchmarks.libraries import Sharedgraph
-
-ROOT = Path(__file__).resolve().parent.parent
-TURNS = 100
-FIRST_RUN = """
-from typing import TypedDict
-from sharedgraph import StateGraph
-builder = StateGraph(TypedDict("State", {"n": int})).add_node("a", dict).add_edge("__start__", "a")
-builder.compile().invoke({"n": 0})
-"""
+from benchmarks.services import SERVICES, always, conversation
 
 
-def commits():
-    """A turn's two durable commits, of one message each."""
-    database = sqlite3.connect("floor.db", isolation_level=None)
-    database.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE said (text)")
-    return lambda: [database.execute("INSERT INTO said VALUES (?)", ["x" * 300]) for _ in range(2 * TURNS)]
+def _commit(database):
+    if database == "postgres":
+        import psycopg
+
+        connection = psycopg.connect(os.environ["BENCH_POSTGRES"], autocommit=True)
+    else:
+        connection = sqlite3.connect("floor.db", isolation_level=None, check_same_thread=False)
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+    connection.execute("CREATE TABLE said (text TEXT)")
+    return partial(connection.execute, f"INSERT INTO said VALUES ('{'x' * 300}')")
 
 
-def parsing():
-    """Fresh plain dicts for the conversation so far, on each turn."""
-    message = {"type": "human", "content": workloads.text(300), "id": workloads.text(36)}
-    histories = [orjson.dumps([message] * 2 * turn) for turn in range(TURNS)]
-    return lambda: [len(orjson.loads(history)) for history in histories]
+def _exchanges(size, via):
+    import openai
+
+    from benchmarks import model_server as server
+
+    client = openai.OpenAI(base_url=server.URL, api_key="unused", http_client=server.client())
+    events = openai.Stream[object]
+    if via.is_async:
+        client = openai.AsyncOpenAI(base_url=server.URL, api_key="unused", http_client=server.async_client())
+        events = openai.AsyncStream[object]
+    post = partial(client.post, "/chat/completions", cast_to=object, stream=via.streams, stream_cls=events)
+    bodies = [
+        orjson.dumps({"stream": via.streams, "messages": [*conversation(size), {"role": role}]})
+        for role in ("user", "tool")
+    ]
+
+    async def exchange():
+        for body in bodies:
+            reply = post(content=body)
+            assert [event async for event in await reply] if via.is_async else list(reply)
+
+    return exchange
 
 
-def process(code):
-    return lambda: subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+async def floor(size, via, database, commits, calls_model):
+    commit = None if database == "memory" else _commit(database)
+    exchange = _exchanges(size, via) if calls_model else None
+
+    async def request():
+        if exchange:
+            await exchange()
+        for _ in range(commits(size) if commit else 0):
+            if via.is_async:
+                await asyncio.to_thread(commit)
+            else:
+                commit()
+
+    return always(request)
 
 
-def compare(name, floor, whole):
-    best = [float("inf")] * 2
-    for _ in range(15):
-        for index, run in enumerate((floor, whole)):
-            start = perf_counter()
-            run()
-            best[index] = min(best[index], (perf_counter() - start) * 1000)
-    print(f"{name}: {best[0]:.1f} ms of sharedgraph's {best[1]:.1f} ms")
-
-
-if __name__ == "__main__":
-    lib = Sharedgraph()
-    with tempfile.TemporaryDirectory(dir=ROOT) as folder:
-        os.chdir(folder)
-        compare(f"fsync in {TURNS} SQLite turns", commits(), workloads.chat(lib, TURNS, "sqlite"))
-        compare(f"orjson in {TURNS} turns in memory", parsing(), workloads.chat(lib, TURNS, "memory"))
-        imports = process("import dataclasses, orjson, threading, typing")
-        compare("Python's start with its imports", imports, process(FIRST_RUN))
-        os.chdir(ROOT)
+# By workload, how many commits a request of that size needs.
+_COMMITS = {
+    "agent": lambda size: 4,
+    "chat": lambda size: 2,
+    "rewrite_fact": lambda size: 2,
+    "pipeline": lambda size: size + 1,
+    "approval": lambda size: 5,
+    "research": lambda size: 3,
+}
+FLOORS = {
+    name: partial(floor, commits=_COMMITS[kind], calls_model=kind == "agent")
+    for name, service in SERVICES.items()
+    if (kind := service.set_up.__name__) == "agent" or service.database != "memory"
+}

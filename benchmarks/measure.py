@@ -58,14 +58,16 @@ def overhead(library, name, size):
 def service(library, name, size):
     # These import pydantic, which a cold start must not pay for.
     from benchmarks.agent_peers import AGENT_PEERS
+    from benchmarks.floors import FLOORS
     from benchmarks.services import SERVICES, Interface
 
     row = SERVICES[name]
     via = Interface(row.interface)
+    others = {**AGENT_PEERS, "floor": FLOORS}
 
     async def body():
-        if library in AGENT_PEERS:
-            begin = await AGENT_PEERS[library][name](size, via, row.database)
+        if library in others:
+            begin = await others[library][name](size, via, row.database)
         else:
             begin = await row.set_up(LIBRARIES[library](), size, via, row.database)
 

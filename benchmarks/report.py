@@ -99,11 +99,48 @@ def _growth(chats):
     return _markdown(["Workload", *sizes, "Growth"], lines, 1)
 
 
+def _floors(rows):
+    lines = []
+    for row in rows:
+        floor = row.results["floor"].cpu
+        most = _times(row.results["langgraph"].cpu / floor)
+        lines.append([row.name, _number(floor), _number(row.ours.cpu), _times(row.ratio(LANGGRAPH)), most])
+    return _markdown(["Workload", "Floor, ms", "Ours, ms", "Our ratio", "The floor's ratio"], lines, 1)
+
+
+def _targets(results):
+    """Each target, and how the rows stand against it."""
+    others = Column("", ("burr", "pydantic-graph", "pydantic-ai", "openai-agents"))
+    lines = []
+    for what, rows, column, target, on_each in (
+        ("Services: 10x LangGraph Python on the mean", results.services, LANGGRAPH, 10, False),
+        ("Services: 5x LangGraph Python on each", results.services, LANGGRAPH, 5, True),
+        ("Overhead: 20x LangGraph Python on the mean", results.overhead, LANGGRAPH, 20, False),
+        ("2x the fastest other Python peer on each", results.services + results.overhead, others, 2, True),
+    ):
+        ratios = [(row.name, ratio) for row in rows if (ratio := row.ratio(column))]
+        if on_each:
+            missed = [name for name, ratio in ratios if ratio < target]
+            found = f"{len(ratios) - len(missed)} of {len(ratios)} rows"
+            if missed:
+                found += f". Not {', '.join(dict.fromkeys(missed))}"
+        else:
+            missed = geometric_mean([ratio for _, ratio in ratios]) < target
+            found = _mean(rows, column)
+        lines.append([what, "Missed" if missed else "Met", found])
+    growth = max(long.ours.cpu / short.ours.cpu for short, long in results.chats)
+    what = "A turn on a long chat costs at most twice one on a short chat"
+    lines.append([what, "Missed" if growth > 2 else "Met", f"{_times(growth)} at most"])
+    return _markdown(["Target", "Result", "Measured"], lines, 3)
+
+
 def sections(results):
     """The text of each part of the docs that holds figures, by the name that marks it there."""
     texts = {}
     if results.services:
         texts["services"] = _ratios(results.services, SERVICE_COLUMNS)
+    if floored := [row for row in _usual(results.services) if {"floor", "langgraph"} <= row.results.keys()]:
+        texts["floors"] = _floors(floored)
     if results.chats:
         texts["chats"] = _growth(results.chats)
     if results.overhead:
@@ -114,6 +151,7 @@ def sections(results):
 def publish(results, root):
     """Replace what stands between `<!-- name -->` and `<!-- end -->` in the docs, and draw the chart."""
     texts = sections(results)
+    texts["targets"] = _targets(results)
     texts["headline"] = (
         f"On work shaped like a service's, LangGraph Python takes {_mean(results.services, LANGGRAPH)} "
         "as much CPU time.\n"
@@ -132,12 +170,12 @@ def _usual(rows):
     first = {}
     for row in rows:
         first.setdefault(row.name, row)
-    return sorted(first.values(), key=lambda row: -row.ratio(LANGGRAPH))
+    return list(first.values())
 
 
 def svg_chart(rows):
     """Bars on a log scale: how many times faster than LangGraph Python, at each service's usual size."""
-    rows = _usual(rows)
+    rows = sorted(_usual(rows), key=lambda row: -row.ratio(LANGGRAPH))
     bottom, scale = 40 + 20 * len(rows), 410 / log10(max(100, rows[0].ratio(LANGGRAPH)))
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{bottom + 28}" '

@@ -23,6 +23,7 @@ from uuid import uuid4
 
 from benchmarks import report
 from benchmarks.agent_peers import AGENT_PEERS
+from benchmarks.floors import FLOORS
 from benchmarks.other_peers import PEERS
 from benchmarks.services import SERVICES
 from benchmarks.workloads import WORKLOADS
@@ -40,6 +41,7 @@ LIBRARIES = {
     "delta": [name for name in WORKLOADS if "chat" in name],
     **PEERS,
     **AGENT_PEERS,
+    "floor": FLOORS,
 }
 LONG_CHAT = 100  # Chats are also run at this many times their usual size, to show how a turn's cost grows.
 ENOUGH_SECONDS = 2  # A library that has been timed for this long gets no further round.
