@@ -73,9 +73,9 @@ def _is_up(client):
 
 def wait_until_saved(client, folder):
     """The server writes each file after three idle seconds, and not reliably when it is stopped."""
-    client.post("/threads/search", json={})
+    [thread] = client.post("/threads/search", json={"limit": 1, "status": "idle"}).json()
+    client.get(f"/threads/{thread['thread_id']}/state")
     client.post("/store/namespaces", json={})
-    _break(client, [])
     began = time.time()
     while True:
         files = [file for file in (folder / ".langgraph_api").iterdir() if file.stat().st_mtime > began]
