@@ -147,15 +147,18 @@ def test_a_middleware_that_jumps_and_one_that_does_not(recorded):
     assert where(check("halt")) == (1, "Gate.before_model", "route")
 
 
-def test_an_agent_that_asks_for_approval_and_gives_a_structured_answer(recorded):
+@pytest.mark.parametrize("name", [None, "clerk"])
+def test_an_agent_that_asks_for_approval_and_gives_a_structured_answer(recorded, name):
     trace = recorded(
         PAY
+        + f"const name = {name or ''!r} || undefined;"
         + """
         import { createAgent, humanInTheLoopMiddleware, toolStrategy } from "langchain";
         const replies = [{ name: "pay", args: { sum: 5 }, id: "1" }, { name: "Answer", args: {}, id: "2" }];
         const model = new Scripted(() => ({ content: "", tool_calls: [replies.shift()] }));
         model.bindTools = () => model;
         const agent = createAgent({
+          name,
           model,
           tools: [pay],
           middleware: [humanInTheLoopMiddleware({ interruptOn: { pay: true } })],
@@ -172,6 +175,7 @@ def test_an_agent_that_asks_for_approval_and_gives_a_structured_answer(recorded)
         [tool(lambda sum: None, name="pay")],
         middleware=[HumanInTheLoopMiddleware({"pay": True})],
         response_format=ToolStrategy({"title": "Answer", "type": "object", "properties": {}}),
+        name=name,
         checkpointer=MemorySaver(),
     )
     assert assert_replays(trace, agent, rename={"model_request": "model"}).model_calls == 2

@@ -30,3 +30,9 @@ def is_hook(node: str) -> bool:
 def restates(js_node: str) -> bool:
     """Whether a node may return the state that it was given, as well as its changes."""
     return is_hook(js_node) or js_node == "model_request"
+
+
+def signers(program: Program) -> set[str]:
+    """The agents, at any depth, that sign a structured answer. JS leaves that one reply unsigned."""
+    names = {program.name} if "structured_response" in program.keys else set()
+    return names.union(*[signers(each) for node in program.nodes.values() for each in node.subgraphs])

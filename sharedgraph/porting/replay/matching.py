@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,7 +40,11 @@ class Mismatch(NamedTuple):
 class Matcher:
     """The rules by which two values are equal. JS values come to it as `from_js` gives them."""
 
-    def __init__(self, renames: Renames, fresh: Fresh, ignore: Iterable[str]) -> None:
+    def __init__(
+        self, renames: Renames, fresh: Fresh, ignore: Iterable[str], signers: Container[str]
+    ) -> None:
+        """`signers` are the names of the port's agents that give a structured answer."""
+        self._signers = signers
         self.renames = renames
         self.fresh = fresh
         globs = [".*".join(map(re.escape, path.split("*"))) for path in ignore]
@@ -152,6 +156,8 @@ class Matcher:
         theirs = _compared(right, exact)
         if left.type == "tool" and not (left.name and right.name):
             ours["name"] = theirs["name"] = None
+        if left.type == "ai" and left.name is None and right.name in self._signers:
+            theirs["name"] = None
         if left.type == "tool" and ours["content"] != theirs["content"]:
             theirs["content"] = _in_the_layout_of(left.text, theirs["content"])
         if (
