@@ -6,6 +6,7 @@ rebuilt on every turn, so a message must cost little more than the dict it was d
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 from sharedgraph.errors import InvalidMessageError
@@ -133,6 +134,9 @@ class BaseMessage:
         print(f"[{self.type}] {self.text}")
         for call in getattr(self, "tool_calls", ()):
             print(f"  calls {call['name']}({call['args']})")
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return import_module("sharedgraph.view.notebook").show_value(self)
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -19,7 +19,7 @@ LAYERS = [
     {"graph"},
     {"models", "runs"},
     {"agents", "project"},
-    {"porting", "deploy", "server", "cli", "__main__"},
+    {"porting", "deploy", "server", "view", "cli", "__main__"},
 ]
 BACKENDS = ("sharedgraph.storage.sql", "sharedgraph.storage.memory")
 MODULES = {

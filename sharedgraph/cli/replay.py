@@ -4,20 +4,30 @@ import argparse
 import sys
 import traceback
 from contextlib import redirect_stdout
+from typing import TYPE_CHECKING
 
 from sharedgraph.cli._renames import GRAPH_HELP, add_rename_options, name_in_project
 from sharedgraph.cli._targets import Commands, load_graph
 from sharedgraph.errors import SharedGraphError
+
+if TYPE_CHECKING:
+    from sharedgraph.porting.replay.results import ReplayResult
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("replay", help="check that a port does what the recorded JS app did")
     parser.add_argument("trace", metavar="TRACE")
     parser.add_argument("graph", metavar="GRAPH", help=GRAPH_HELP)
-    add_rename_options(parser)
+    add_replay_options(parser)
     parser.add_argument(
         "--each-node", action="store_true", help="also run each node on its recorded input, and report on all"
     )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(run=_replay)
+
+
+def add_replay_options(parser: argparse.ArgumentParser) -> None:
+    add_rename_options(parser)
     parser.add_argument(
         "--recorded-tools",
         action=argparse.BooleanOptionalAction,
@@ -34,25 +44,27 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--fresh", metavar="REGEX", action="append", default=[], help="the form of the app's own random ids"
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.set_defaults(run=_replay)
+
+
+def run_replay(args: argparse.Namespace, each_node: bool) -> "ReplayResult":
+    from sharedgraph.porting.replay.replayer import replay
+
+    return replay(
+        args.trace,
+        name_in_project(args) or load_graph(args.graph),
+        project=args.project,
+        rename=dict(args.rename),
+        each_node=each_node,
+        recorded_tools=args.recorded_tools,
+        ignore=args.ignore,
+        fresh=args.fresh,
+    )
 
 
 def _replay(args: argparse.Namespace) -> int:
-    from sharedgraph.porting.replay.replayer import replay
-
     try:
         with redirect_stdout(sys.stderr):  # What the port prints must not get into the result.
-            result = replay(
-                args.trace,
-                name_in_project(args) or load_graph(args.graph),
-                project=args.project,
-                rename=dict(args.rename),
-                each_node=args.each_node,
-                recorded_tools=args.recorded_tools,
-                ignore=args.ignore,
-                fresh=args.fresh,
-            )
+            result = run_replay(args, args.each_node)
     except (SharedGraphError, OSError):
         raise
     except (Exception, SystemExit):

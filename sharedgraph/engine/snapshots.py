@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -74,6 +75,9 @@ class StateSnapshot(Generic[ValuesT]):
     def interrupts(self) -> tuple[Interrupt, ...]:
         """The interrupts of all its tasks."""
         return tuple(interrupt for task in self.tasks for interrupt in task.interrupts)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return import_module("sharedgraph.view.notebook").show_value(self)
 
 
 class Reader:

@@ -354,6 +354,9 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
 
         return Drawing(self.program, xray)
 
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return import_module("sharedgraph.view.notebook").show_graph(self.program)
+
     def get_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
     ) -> Iterator[tuple[str, CompiledStateGraph[Any, Any]]]:
