@@ -14,12 +14,12 @@ from sharedgraph.errors import InvalidMessageError
 if TYPE_CHECKING:
     from typing_extensions import Self, TypedDict, Unpack
 
-    class _Details(TypedDict, total=False):
+    class MessageDetails(TypedDict, total=False):
         name: str | None
         additional_kwargs: dict[str, Any] | None
         response_metadata: dict[str, Any] | None
 
-    class MessageFields(_Details, total=False):
+    class MessageFields(MessageDetails, total=False):
         id: str | None
 
     class AIMessageFields(MessageFields, total=False):
@@ -36,6 +36,7 @@ T = TypeVar("T")
 Content: TypeAlias = str | list[Any]
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+"""The id with which a `RemoveMessage` deletes every message."""
 
 
 class _Empty(Generic[T]):
@@ -243,13 +244,14 @@ class RemoveMessage(BaseMessage):
 
     type = "remove"
 
-    def __init__(self, id: str | None = None, **fields: "Unpack[_Details]") -> None:
+    def __init__(self, id: str | None = None, **fields: "Unpack[MessageDetails]") -> None:
         if id is None:
             raise InvalidMessageError("A RemoveMessage needs the id of the message to remove.")
         super().__init__(id=id, **fields)
 
 
 AnyMessage: TypeAlias = HumanMessage | AIMessage | SystemMessage | ToolMessage
+"""Any message that a conversation can hold."""
 MessageLike: TypeAlias = BaseMessage | Mapping[str, Any] | tuple[str, Content] | str
 
 MESSAGE_CLASSES: dict[str, type[BaseMessage]] = {

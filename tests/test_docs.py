@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import sharedgraph
+from scripts import api_reference
 from tests.support import HAS_MCP, service
 
 ROOT = Path(__file__).parent.parent
@@ -59,12 +60,11 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_public_name_is_documented():
-    words = set(re.findall(r"\w+", "".join(map(read, PAGES))))
+    words = set(re.findall(r"\w+", "".join(read(page) for page in PAGES if page != api_reference.PAGE)))
     assert sorted(set(dir(sharedgraph)) - words) == []
-    things = [getattr(sharedgraph, name) for name in dir(sharedgraph) if HAS_MCP or "mcp" not in name.lower()]
-    ours = [
-        t
-        for t in things
-        if isinstance(t, (type, types.FunctionType)) and t.__module__.startswith("sharedgraph")
-    ]
-    assert [thing.__name__ for thing in ours if not thing.__doc__] == []
+
+
+def test_the_api_reference_is_up_to_date():
+    if read(api_reference.PAGE) != api_reference.render():
+        pytest.fail("docs/api.md is out of date. Run: python scripts/api_reference.py")
+    assert set(dir(sharedgraph)) == set(re.findall(r"^### (\w+)", read(api_reference.PAGE), re.M))

@@ -179,7 +179,7 @@ def _is_method(fn: Callable[..., Any]) -> bool:
     return in_class and list(inspect.signature(fn).parameters)[:1] == ["self"]
 
 
-class _Options(TypedDict, total=False):
+class ToolOptions(TypedDict, total=False):
     description: str | None
     args_schema: Any
     return_direct: bool
@@ -188,12 +188,14 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def tool(target: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[_Options]) -> Tool: ...
+def tool(
+    target: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[ToolOptions]
+) -> Tool: ...
 @overload
 def tool(
-    target: str | None = None, /, *, name: str | None = None, **options: Unpack[_Options]
+    target: str | None = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(target: Any = None, /, *, name: str | None = None, **options: Unpack[_Options]) -> Any:
+def tool(target: Any = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]) -> Any:
     """Make a `Tool` of a sync or async function: `@tool`, `@tool("name")` or `@tool(return_direct=True)`.
 
     The schema comes from the type hints, or from `args_schema` (a pydantic model or a JSON schema), and the

@@ -123,3 +123,4 @@ class MemorySaver(BaseSaver):
 
 
 InMemorySaver = MemorySaver
+"""Another name for `MemorySaver`."""

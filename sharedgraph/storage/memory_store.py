@@ -248,3 +248,4 @@ class MemoryStore(BaseStore):
 
 
 InMemoryStore = MemoryStore
+"""Another name for `MemoryStore`."""

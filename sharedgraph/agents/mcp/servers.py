@@ -17,7 +17,7 @@ from sharedgraph.errors import ConfigError, nearest
 Address: TypeAlias = str | Sequence[str | os.PathLike[str]] | Callable[[], Client]
 
 
-class Options(TypedDict, total=False):
+class MCPOptions(TypedDict, total=False):
     """The keywords of `mcp_tools`."""
 
     headers: Mapping[str, str]
@@ -31,7 +31,7 @@ class Options(TypedDict, total=False):
 class Server:
     """An MCP server. Its `label` is for errors, so it omits the parts of an address that may hold a key."""
 
-    def __init__(self, address: Address, options: Options) -> None:
+    def __init__(self, address: Address, options: MCPOptions) -> None:
         self._address = address
         self._options = options
         self._cwd = os.path.abspath(options.get("cwd", os.curdir))  # A restart must find the same files.

@@ -12,7 +12,7 @@ from typing_extensions import Self, Unpack
 
 from sharedgraph.agents.mcp.connection import Connection
 from sharedgraph.agents.mcp.content import read_result
-from sharedgraph.agents.mcp.servers import Address, Options, Server
+from sharedgraph.agents.mcp.servers import Address, MCPOptions, Server
 from sharedgraph.agents.tools import Tool, ToolServerError
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, run_sync
 from sharedgraph.messages import ToolMessage
@@ -49,7 +49,7 @@ class MCPTools(list[Tool]):
         await self.aclose()
 
 
-def mcp_tools(server: Address, /, **options: Unpack[Options]) -> MCPTools:
+def mcp_tools(server: Address, /, **options: Unpack[MCPOptions]) -> MCPTools:
     """Connect to an MCP server and return its tools, which work in sync and async runs alike.
 
     `server` is a URL (with `headers=`), a command as a list (with `env=` and `cwd=`), or a function that
@@ -59,12 +59,12 @@ def mcp_tools(server: Address, /, **options: Unpack[Options]) -> MCPTools:
     return run_sync(_open(BLOCKING, server, options))
 
 
-async def amcp_tools(server: Address, /, **options: Unpack[Options]) -> MCPTools:
+async def amcp_tools(server: Address, /, **options: Unpack[MCPOptions]) -> MCPTools:
     """`mcp_tools` without blocking the event loop."""
     return await _open(AsyncHost(), server, options)
 
 
-async def _open(host: Host, address: Address, options: Options) -> MCPTools:
+async def _open(host: Host, address: Address, options: MCPOptions) -> MCPTools:
     server = Server(address, options)
     connection = Connection(server)
     try:
@@ -88,7 +88,7 @@ async def _list_tools(client: Client, timeout: float) -> list[types.Tool]:
 class _MCPTool(Tool):
     """One tool of a server, which checks the arguments itself."""
 
-    def __init__(self, listed: types.Tool, connection: Connection, options: Options) -> None:
+    def __init__(self, listed: types.Tool, connection: Connection, options: MCPOptions) -> None:
         self._remote_name = listed.name
         self._connection = connection
         self._timeout = options.get("timeout", 60)

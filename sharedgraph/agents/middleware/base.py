@@ -22,7 +22,7 @@ ModelWrapper: TypeAlias = Callable[[ModelRequest, Any], ModelResult | Awaitable[
 ToolWrapper: TypeAlias = Callable[[ToolCallRequest, Any], ToolResult | Awaitable[ToolResult]]
 
 
-class _Hooks(TypedDict, total=False):
+class Hooks(TypedDict, total=False):
     before_agent: StateHook
     before_model: StateHook
     after_model: StateHook
@@ -48,8 +48,8 @@ class AgentMiddleware(Generic[StateT, ContextT]):
     reviews_calls: ClassVar[bool] = False
     """Whether `after_model` must see every tool call. A jump to "tools" then goes through it."""
 
-    def __init__(self, **hooks: Unpack[_Hooks]) -> None:
-        known = _Hooks.__annotations__
+    def __init__(self, **hooks: Unpack[Hooks]) -> None:
+        known = Hooks.__annotations__
         for name in hooks.keys() - known:
             raise ConfigError(f'Middleware has no hook "{name}". {nearest(name, known)}')
         vars(self).update(hooks)

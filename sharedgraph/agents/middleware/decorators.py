@@ -65,11 +65,17 @@ class _Decorator(Generic[F]):
 
 
 before_agent = _Decorator[StateHook]("before_agent")
+"""Makes middleware of a function `(state, runtime)` that runs at the start of a run."""
 before_model = _Decorator[StateHook]("before_model")
+"""Makes middleware of a function `(state, runtime)` that runs before each model call."""
 after_model = _Decorator[StateHook]("after_model")
+"""Makes middleware of a function `(state, runtime)` that runs after each reply."""
 after_agent = _Decorator[StateHook]("after_agent")
+"""Makes middleware of a function `(state, runtime)` that runs at the end of a run."""
 wrap_model_call = _Decorator[ModelWrapper]("wrap_model_call")
+"""Makes middleware of a function `(request, handler)` that runs in place of each model call."""
 wrap_tool_call = _Decorator[ToolWrapper]("wrap_tool_call")
+"""Makes middleware of a function `(request, handler)` that runs in place of each tool call."""
 
 
 def hook_config(*, can_jump_to: Sequence[JumpTarget]) -> Callable[[F], F]:

@@ -14,7 +14,7 @@ from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage
 
 
-class _ModelChanges(TypedDict, total=False):
+class ModelChanges(TypedDict, total=False):
     model: Any
     system_prompt: str | SystemMessage | None
     system_message: SystemMessage | None
@@ -48,7 +48,7 @@ class ModelRequest:
             return SystemMessage(self.system_prompt)
         return self.system_prompt
 
-    def override(self, **changes: Unpack[_ModelChanges]) -> "ModelRequest":
+    def override(self, **changes: Unpack[ModelChanges]) -> "ModelRequest":
         """A copy with these fields changed."""
         fields: dict[str, Any] = dict(changes)
         if "system_message" in fields:
@@ -58,7 +58,7 @@ class ModelRequest:
         return ModelRequest(**{**vars(self), **fields})
 
 
-class _ToolChanges(TypedDict, total=False):
+class ToolChanges(TypedDict, total=False):
     tool_call: Mapping[str, Any]
     tool: Any
     state: Any
@@ -74,7 +74,7 @@ class ToolCallRequest:
     state: Any
     runtime: ToolRuntime
 
-    def override(self, **changes: Unpack[_ToolChanges]) -> "ToolCallRequest":
+    def override(self, **changes: Unpack[ToolChanges]) -> "ToolCallRequest":
         """A copy with these fields changed."""
         return replace(self, **changes)
 
