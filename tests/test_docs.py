@@ -1,7 +1,8 @@
 """Runs the manual's examples, and checks that it covers every public name.
 
 A page's Python blocks run in order in one namespace. `<!-- needs: VARIABLE -->` before a block runs it
-only where that service is, and `<!-- fragment -->` only compiles it.
+only where that service is, and `<!-- fragment -->` only compiles it. A block under `<!-- file: NAME -->`
+is a file of the tutorial, whose commands `test_tutorial.py` runs.
 """
 
 import os
@@ -18,7 +19,7 @@ from tests.support import HAS_MCP, service
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^(?:<!-- (fragment|needs: \w+) -->\n+)?```python\n(.*?)^```", re.M | re.S)
+BLOCK = re.compile(r"^(?:<!-- (fragment|needs: \w+|file: \S+) -->\n+)?```python\n(.*?)^```", re.M | re.S)
 
 
 def read(page):
@@ -38,7 +39,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         code = compile("\n" * text.count("\n", 0, block.start(2)) + block[2], page, "exec")
         if note.startswith("needs: ") and note[7:] not in os.environ:
             missing = note[7:]
-        elif note != "fragment" and (HAS_MCP or "mcp_tools" not in block[2]):
+        elif not note.startswith(("fragment", "file: ")) and (HAS_MCP or "mcp_tools" not in block[2]):
             exec(code, vars(module))
     if missing:
         service(missing)

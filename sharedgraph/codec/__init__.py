@@ -1,4 +1,4 @@
-"""Turns values into tagged JSON and back. `docs/values.md` describes the format."""
+"""Turns values into tagged JSON and back. `docs/format.md` describes the format."""
 
 from sharedgraph.codec.decoding import decode, is_tagged
 from sharedgraph.codec.encoding import encode, encode_plain
