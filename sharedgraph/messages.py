@@ -109,10 +109,13 @@ class BaseMessage:
     def fields(self) -> dict[str, Any]:
         """The fields that differ from their defaults: `type(m)(**m.fields()) == m`."""
         cls = type(self)
+        own = self.__dict__
+        if len(own) == 2 and "content" in own and own.get("id"):
+            return own.copy()  # Most of a conversation's messages have no more.
         # Testing for truth is the quick way, but an artifact may be an array, which refuses that.
         return {
             name: value
-            for name, value in vars(self).items()
+            for name, value in own.items()
             if name == "content"
             or (name != "artifact" and value)
             or not _is_default(value, getattr(cls, name, ...))

@@ -16,9 +16,11 @@ from sharedgraph.engine.task import Task
 from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, nearest
 from sharedgraph.messages import BaseMessage
 from sharedgraph.program.model import Packet
+from sharedgraph.state.conversations import blob_if_it_continues
 from sharedgraph.state.entries import SharedWrite
 from sharedgraph.state.handouts import Pending, fill
 from sharedgraph.state.isolation import ATOMS, StateView, copy_value
+from sharedgraph.state.merge import State
 from sharedgraph.state.reducers import Overwrite, with_ids
 from sharedgraph.state.schema import Key, fields_of, key_with_alias
 from sharedgraph.storage.deltas import Blob, pack
@@ -113,6 +115,9 @@ class UpdateReader:
             if called_graphs and not key.reducer and self._is_handed_back(name, value):
                 result.add_unchanged(name)
             if key.holds_messages or type(value) in _MAY_OVERWRITE:
+                if is_own and (blob := self._saved_conversation(key, value)):
+                    result.writes.append((name, value, blob))
+                    continue
                 value = self._prepare(key, value, is_own)
             result.writes.append(
                 (name, value, self._encode(key, value) if self._encodes and not key.untracked else None)
@@ -132,10 +137,19 @@ class UpdateReader:
         keys = [program.keys[name] for program in task.node.subgraphs if name in program.keys]
         return any(key.default and _is_same(key.default(), value) for key in keys)
 
+    def _similar_state(self) -> State:
+        """The state that the update is likely to repeat. For a subgraph's input, that is its parent's."""
+        run = self._run
+        return (run.parent if self._is_input and run.parent else run).position.state
+
+    def _saved_conversation(self, key: Key, value: Any) -> Blob | None:
+        if not (key.holds_messages and self._run.committer) or self._run.shared.validate:
+            return None
+        return blob_if_it_continues(value, self._similar_state().values.get(key.name))
+
     def _encode(self, key: Key, value: Any) -> Blob:
         data = encode(value, f'the key "{key.name}" from {self.result.label}')
-        run = self._run
-        blobs = (run.parent if self._is_input and run.parent else run).position.state.blobs
+        blobs = self._similar_state().blobs
         like = blobs.get(key.name) if blobs else None
         # What a reducer adds is unlike the value, unless it is the whole value again.
         if like and key.reducer and len(data) * 2 < len(like[1]):

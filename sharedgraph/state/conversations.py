@@ -114,6 +114,7 @@ class MessageList(list[Any]):
     _transcript: _Transcript
     _count = 0  # So many of its first slots stand for the transcript's messages,
     _read: set[int]  # but for these, which have their copies.
+    _blob: Blob | None = None  # How it is saved, if it is a state's own.
 
     def __getitem__(self, where: Any) -> Any:
         found = _get_slot(self, where)
@@ -214,6 +215,19 @@ def appended(own: MessageList, added: list[BaseMessage]) -> MessageList | None:
     return own._transcript.continued(count, added)
 
 
+def blob_if_it_continues(value: Any, own: Any) -> Blob | None:
+    """How `value` is saved, if it is another state's own list that begins with all of `own`.
+
+    That is so of a conversation on its way into a subgraph, and on its way back.
+    """
+    if not (type(value) is type(own) is MessageList and value._blob and own._blob):
+        return None
+    transcript = own._transcript
+    if len(transcript.places) < len(transcript.messages):
+        return None  # `add_messages` would merge the messages that share an id.
+    return value._blob if value._transcript is transcript and len(value) >= len(own) else None
+
+
 # For the latest value of each recent thread: its transcript, its length, and its size in bytes.
 _recent: WeakKeyDictionary[Delta, tuple[_Transcript, int, int]] = WeakKeyDictionary()
 _added_bytes = 0  # Since `_recent` was last cut down to size.
@@ -234,7 +248,9 @@ def load(ref: Delta, what: str) -> tuple[Any, Blob]:
     """The stored value of a key that holds messages. It is a `MessageList` if it is a long conversation."""
     if known := _recent.get(ref):
         transcript, count, size = known
-        return transcript.first(count), (ref, Unread(ref, size))
+        own = transcript.first(count)
+        own._blob = ref, Unread(ref, size)
+        return own, own._blob
     data = read(ref)
     value = decode(data, what)
     is_long = type(value) is list and len(value) >= _LONG
@@ -249,7 +265,7 @@ def load(ref: Delta, what: str) -> tuple[Any, Blob]:
 def keep(own: MessageList, blob: Blob, instead_of: Ref) -> None:
     """Keep a conversation decoded, in place of the value that it continues."""
     global _added_bytes
-    ref, data = blob
+    ref, data = own._blob = blob
     if not (isinstance(ref, Delta) and isinstance(instead_of, Delta)):
         return
     with _lock:

@@ -230,6 +230,11 @@ class State:
         left = self.values.get(name)
         if type(left) is not list and type(left) is not MessageList:
             return False
+        _, first, blob = items[0]
+        is_conversation = key.holds_messages and type(first) is MessageList and len(items) == 1
+        if is_conversation and (not left or conversations.blob_if_it_continues(first, left)):
+            new._set(name, first, blob)
+            return True
         added: list[Any] = []
         for _, value, _ in items:
             if type(value) is not list:

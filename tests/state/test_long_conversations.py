@@ -14,12 +14,14 @@ from sharedgraph import (
     START,
     AIMessage,
     AnyMessage,
+    Command,
     HumanMessage,
     MemorySaver,
     MessagesState,
     RemoveMessage,
     SqliteSaver,
     StateGraph,
+    interrupt,
 )
 from tests.support import thread
 
@@ -164,3 +166,31 @@ def test_it_behaves_as_a_list_and_can_be_saved_as_it_then_is(steps):
     saved = graph.invoke({"messages": messages}, thread("other"))["messages"]
     assert [(each.content, each.name) for each in saved] == [(each.content, each.name) for each in plain]
     assert messages == plain
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("beside", [False, True])
+def test_a_subgraph_continues_it_across_a_pause(on_disk, beside, tmp_path):
+    def greet(state):
+        spoil(state["messages"][0])
+        return {"messages": [AIMessage("hello", id=f"hello {len(state['messages'])}")]}
+
+    def ask(state):
+        return {"messages": [AIMessage(interrupt("Well?"))]}
+
+    inner = StateGraph(MessagesState).add_sequence([greet, ask]).add_edge(START, "greet").compile()
+    builder = StateGraph(MessagesState).add_node("a", inner).add_edge(START, "a")
+    if beside:
+        builder.add_node("b", lambda state: {"messages": [AIMessage("aside")]}).add_edge(START, "b")
+    saver = SqliteSaver(tmp_path / "threads.db") if on_disk else MemorySaver()
+    graph = builder.compile(checkpointer=saver)
+    graph.update_state(thread(), {"messages": opening()}, as_node="a")
+    expected = []
+    for turn in "xy":
+        say(graph, turn)
+        messages = graph.invoke(Command(resume="yes"), thread())["messages"]
+        expected += [turn, "hello", "yes", *["aside"] * beside]
+        assert [each.content for each in messages[LENGTH:]] == expected
+        assert messages == graph.get_state(thread()).values["messages"]
+        spoil(messages[0])
+    assert say(graph, "z")[:LENGTH] == opening()
