@@ -41,36 +41,47 @@ class Comparer:
                 continue
             if old is None:
                 yield Change(key, "set", load(new))
-            elif old.startswith(b"[") and new.startswith(old[:-1] + b","):
-                # The usual step only appends, and the old items need not be decoded.
-                yield Change(key, "added", load(b"[" + new[len(old) :]))
+            elif _only_grew(old, new):
+                # That is the usual step, and the old items need not be decoded.
+                added = orjson.loads(old[:1] + new[len(old) :])
+                yield from _compare(key, type(added)(), added)
             else:
                 yield from _compare(key, orjson.loads(old), orjson.loads(new))
 
 
+def _only_grew(old: bytes, new: bytes) -> bool:
+    """Whether a list or a plain dict has more items at its end, and is otherwise the same."""
+    is_plain = old.startswith((b"[", b"{")) and not old.startswith(b'{"$"')
+    return is_plain and new.startswith(old[:-1] + b",")
+
+
 def _compare(path: str, old: Any, new: Any) -> Iterator[Change]:
-    """Both values are in their stored form, in which `$` is the tag of anything but plain JSON."""
+    """The values differ. They are in their stored form, where `$` tags anything but plain JSON."""
     if type(old) is not type(new):
         yield Change(path, "set", _revive(new))
-    elif old == new:
-        return
     elif isinstance(new, list):
         yield from _compare_lists(path, old, new)
     elif isinstance(new, dict) and "$" not in old and "$" not in new:
         yield from _compare_dicts(path, old, new)
-    elif isinstance(new, dict) and old.get("$") == new.get("$") == "object" and old["t"] == new["t"]:
-        yield from _compare(path, old["v"], new["v"])
+    elif isinstance(new, dict) and _have_same_class(old, new):
+        yield from _compare_dicts(path, old["v"], new["v"])
     elif isinstance(new, str) and len(old) > _LONG_TEXT and new.startswith(old):
         yield Change(path, "added", new[len(old) :])
     else:
         yield Change(path, "set", _revive(new))
 
 
+def _have_same_class(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether both are instances of one class with fields, such as a dataclass."""
+    are_objects = old.get("$") == new.get("$") == "object" and old["t"] == new["t"]
+    return are_objects and isinstance(old["v"], dict) and isinstance(new["v"], dict)
+
+
 def _compare_dicts(path: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Change]:
     for key, value in new.items():
         if key not in old:
             yield Change(f"{path}.{key}", "set", _revive(value))
-        elif value != old[key] or type(value) is not type(old[key]):
+        elif orjson.dumps(value) != orjson.dumps(old[key]):  # To Python, 1 equals True.
             yield from _compare(f"{path}.{key}", old[key], value)
     yield from [Change(f"{path}.{key}", "deleted") for key in old if key not in new]
 

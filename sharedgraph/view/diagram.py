@@ -21,6 +21,7 @@ NodePath: TypeAlias = tuple[str, ...]  # A node's name, after those of the subgr
 _INCH = 72
 _CHARACTER_WIDTH = 7.3  # In the template's monospace font.
 _LABEL_LENGTH = 28
+_MAX_BRANCHES = 100  # A router without paths may lead anywhere. Many of them take minutes to lay out.
 
 
 class Route:
@@ -88,6 +89,7 @@ class Diagram:
 
     def __init__(self, program: Program, route: Route | None = None) -> None:
         self.has_route = route is not None
+        self.omits_branches = False
         self.boxes: dict[NodePath, Box] = {}
         self.arrows: list[Arrow] = []
         self._route = route or Route()
@@ -109,7 +111,11 @@ class Diagram:
         """Return the ids of its START and its END."""
         drawing = Drawing(program, xray=False)
         ends = {name: self._add_node(program, (*graph, name), into) for name in drawing.nodes}
-        for edge, is_taken in self._route.edges(graph, program, drawing.edges).items():
+        edges = self._route.edges(graph, program, drawing.edges)
+        if sum(edge.conditional for edge in edges) > _MAX_BRANCHES:
+            edges = {edge: is_taken for edge, is_taken in edges.items() if is_taken or not edge.conditional}
+            self.omits_branches = True
+        for edge, is_taken in edges.items():
             if edge.source in ends and edge.target in ends:
                 self._add_arrow(graph, edge, is_taken, ends[edge.source][1], ends[edge.target][0])
         return ends[START][0], ends[END][1]
