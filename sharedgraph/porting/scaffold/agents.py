@@ -1,5 +1,6 @@
 """Writes a graph that `createAgent` or `createReactAgent` built as one call of its counterpart."""
 
+from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.renames import snake_case
 from sharedgraph.porting.scaffold.definitions import Agent, Constant, Middleware, Node
 from sharedgraph.porting.scaffold.middleware import counterpart
@@ -106,6 +107,9 @@ def _answer(target: GraphModule, agent: Agent, requests: list[Request]) -> Expre
     others = [
         tool for tool in requests[0].tools or [] if "parameters" in tool and tool.get("name") not in own
     ]
+    if requests[0].tools is None:  # The model does not show its tools, but its last reply calls this one.
+        calls = getattr(from_js(requests[-1].reply), "tool_calls", ())
+        others = [{"name": each["name"]} for each in calls if each["name"] not in own]
     return call("ToolStrategy", offered_tool(others[0], shape)) if others else shape
 
 
