@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple, TypeAlias
 
 from sharedgraph.errors import ConfigError, SharedGraphError
 from sharedgraph.graph.compiled import CompiledStateGraph
@@ -16,7 +17,7 @@ from sharedgraph.porting.importer.owners import SET_BY_SERVER, Owners, Ownership
 from sharedgraph.porting.importer.records import AssistantRecord, SourceError, ThreadError, ThreadRecord
 from sharedgraph.porting.importer.report import ImportReport
 from sharedgraph.porting.importer.rows import ThreadRows
-from sharedgraph.porting.importer.saving import has_version, save
+from sharedgraph.porting.importer.saving import Converted, has_version, save, save_new
 from sharedgraph.porting.importer.sources.base import Source
 from sharedgraph.porting.importer.sources.opening import open_source
 from sharedgraph.porting.importer.steps import JsThread
@@ -26,7 +27,11 @@ from sharedgraph.scope import id_text
 from sharedgraph.storage.saver import BaseSaver
 from sharedgraph.storage.sql.saver import SqlSaver
 
+Progress: TypeAlias = Callable[[int, int], object]
+
 _MOST_NOTES = 100
+# A transaction for each thread would take as long as all the rest. A batch's time bounds its memory.
+_BATCH_SECONDS = 0.1
 
 
 def import_js(
@@ -44,7 +49,7 @@ def import_js(
     api_key: str | None = None,
     headers: Mapping[str, str] | None = None,
     dry_run: bool = False,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress | None = None,
 ) -> ImportReport:
     """Copy `threads` (by default all) and store items from LangGraph.js. The source is only read.
 
@@ -78,10 +83,7 @@ def import_js(
         job = _Import(opened, graph, saver, catalog, renames, ownership, items, report)
         records = job.choose_threads(threads, graph_id)
         job.check_store()
-        for done, (thread_id, record) in enumerate(records.items(), 1):
-            entries.add(job.copy_thread(thread_id, record))
-            if progress:
-                progress(done, len(records))
+        job.copy_threads(records, entries, progress)
         if threads is not None and any(entries.changes()):
             job.note("Shared entries come from these threads alone. Import all of a user's threads together.")
         job.copy_items(entries)
@@ -105,6 +107,14 @@ def _ownership(
     if owners and from_metadata:
         raise ConfigError("Give either owners= or owner_from_metadata=.")
     return Ownership(owners, from_metadata or {}, allow_unowned)
+
+
+class _Ready(NamedTuple):
+    """A thread that has been read and checked, with the shared writes that its store lacks."""
+
+    thread: Converted
+    record: ThreadRecord
+    entries: list[Entry]
 
 
 @dataclass
@@ -150,25 +160,43 @@ class _Import:
                 "compile. To leave out items that it does not use, pass --no-items or items=False."
             )
 
-    def copy_thread(self, thread_id: str, record: ThreadRecord) -> list[Entry]:
-        """Import one thread or report it, and return the shared writes that its store lacks."""
+    def copy_threads(
+        self, records: Mapping[str, ThreadRecord], entries: LatestEntries, progress: Progress | None
+    ) -> None:
+        """Import or report each thread, and add to `entries` the shared writes of those imported."""
+        seconds = _BATCH_SECONDS if isinstance(self.saver, SqlSaver) else 0
+        batch = []
+        due = monotonic() + seconds
+        for done, (thread_id, record) in enumerate(records.items(), 1):
+            with self._reporting_failure(thread_id):
+                if ready := self._read(thread_id, record):
+                    batch.append(ready)
+            if done == len(records) or monotonic() >= due:
+                self._write(batch, entries)
+                batch.clear()
+                due = monotonic() + seconds
+            if progress:
+                progress(done, len(records))
+
+    @contextmanager
+    def _reporting_failure(self, thread_id: str) -> Iterator[None]:
         try:
-            return self._copy_thread(thread_id, record)
+            yield
         except ThreadError as error:
             self.report.failed[thread_id] = str(error)
-            return []
 
-    def _copy_thread(self, thread_id: str, record: ThreadRecord) -> list[Entry]:
+    def _read(self, thread_id: str, record: ThreadRecord) -> _Ready | None:
+        """None if the thread has no checkpoints to write."""
         version = self._version(thread_id, record)
         if version and has_version(self.saver, thread_id, version):
             self._finish(thread_id, record, is_new=False)
-            return []
+            return None
         thread = JsThread(self.graph.program, Channels(thread_id, self.renames))
         with _blaming_the_thread():
             self.source.read(record.thread_id, thread)
             if not thread.steps and record.is_unused:
                 self._copy_unused(thread_id, record)
-                return []
+                return None
             if "" not in thread.spaces:
                 raise ThreadError("The source has no checkpoint of this thread.")
             rows = ThreadRows(thread, self.note, self._safe_metadata(record))
@@ -182,9 +210,16 @@ class _Import:
             self.note(f"The graph does not declare the owner keys {extra}, but runs must now name them.")
         if self.catalog:
             self.catalog.check_id_is_free(record)
-        is_new = save(self.saver, thread_id, rows, owner, version, self.report.dry_run)
-        self._finish(thread_id, record, is_new)
-        return entries
+        return _Ready(Converted(thread_id, rows.rows, rows.head.id, owner, version), record, entries)
+
+    def _write(self, batch: list[_Ready], entries: LatestEntries) -> None:
+        dry_run = self.report.dry_run
+        added = set() if dry_run else save_new(self.saver, [each.thread for each in batch])
+        for thread, record, shared in batch:
+            with self._reporting_failure(thread.id):
+                is_new = thread.id in added or save(self.saver, thread, dry_run)
+                self._finish(thread.id, record, is_new)
+                entries.add(shared)
 
     def _finish(self, thread_id: str, record: ThreadRecord, is_new: bool) -> None:
         if self.catalog and record.created_at:

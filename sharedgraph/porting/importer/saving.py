@@ -2,17 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
+from typing import NamedTuple
 
 from sharedgraph.porting.importer.records import ThreadError
-from sharedgraph.porting.importer.rows import ThreadRows
 from sharedgraph.storage.deltas import read
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, TaskRow
 from sharedgraph.storage.saver import BaseSaver
+from sharedgraph.storage.sql.saver import SqlSaver
 
 # The import is on a thread's record as a run, with the digest and the newest checkpoint of what it wrote.
 _RUN_ID = "sharedgraph:import_js"
 # A second has the version of the source's thread, so that a repeat need not read all of that again.
 _VERSION_ID = "sharedgraph:import_js:version"
+
+
+class Converted(NamedTuple):
+    """A thread that is ready to be written. `head` is the id of its newest checkpoint."""
+
+    id: str
+    rows: Sequence[Row]
+    head: int
+    owner: Mapping[str, str]
+    version: str | None
 
 
 def has_version(saver: BaseSaver, thread_id: str, version: str) -> bool:
@@ -21,25 +32,23 @@ def has_version(saver: BaseSaver, thread_id: str, version: str) -> bool:
     return saved is not None and saved.digest == version
 
 
-def save(
-    saver: BaseSaver,
-    thread_id: str,
-    new: ThreadRows,
-    owner: Mapping[str, str],
-    version: str | None,
-    dry_run: bool,
-) -> bool:
+def save_new(saver: BaseSaver, threads: Sequence[Converted]) -> set[str]:
+    """Write those that the port does not have, all at once, if the saver can. Return the ids written."""
+    if not (threads and isinstance(saver, SqlSaver)):
+        return set()
+    return saver.add_threads({each.id: _news([], each) for each in threads})
+
+
+def save(saver: BaseSaver, thread: Converted, dry_run: bool) -> bool:
     """Say whether the thread was written."""
     if dry_run:
-        return bool(_news(saver.rows(thread_id), new, owner))
-    lease = saver.acquire(thread_id)
+        return bool(_news(saver.rows(thread.id), thread))
+    lease = saver.acquire(thread.id)
     if lease is None:
         raise ThreadError("A run of the port holds it.")
     try:
-        had = saver.rows(thread_id)
-        news = _news(had, new, owner)
-        if news and version:
-            news.append(RunRow(_VERSION_ID, version, "done"))
+        had = saver.rows(thread.id)
+        news = _news(had, thread)
         if had and any(isinstance(row, Checkpoint) for row in news):
             saver.rewrite(lease, news)
         elif news:
@@ -49,12 +58,14 @@ def save(
     return bool(news)
 
 
-def _news(had: list[Row], new: ThreadRows, owner: Mapping[str, str]) -> list[Row]:
+def _news(had: list[Row], new: Converted) -> list[Row]:
     """What to write: a whole thread, only its owner, or nothing."""
+    owner = new.owner
     had_owner = next((row.owner for row in had if isinstance(row, OwnerRow)), {})
     if clash := [key for key, value in owner.items() if had_owner.get(key, value) != value]:
         raise ThreadError(f"The port's thread of this id belongs to another {clash[0]}.")
     owned: list[Row] = [OwnerRow({**had_owner, **owner})] if owner or had_owner else []
+    versioned: list[Row] = [RunRow(_VERSION_ID, new.version, "done")] if new.version else []
     digest = _digest(new.rows)
     if had:
         earlier = next((row for row in had if isinstance(row, RunRow) and row.id == _RUN_ID), None)
@@ -64,10 +75,10 @@ def _news(had: list[Row], new: ThreadRows, owner: Mapping[str, str]) -> list[Row
                 "The port's thread of this id is another one, or came from a newer copy. It is kept."
             )
         if earlier.digest == digest:
-            return [] if owner.keys() <= had_owner.keys() else owned
+            return [] if owner.keys() <= had_owner.keys() else [*owned, *versioned]
         if earlier.digest != _digest(had):
             raise ThreadError("It has moved on in the port, and JS's copy differs too. It is left as it is.")
-    return [*new.rows, *owned, RunRow(_RUN_ID, digest, "done", checkpoint=new.head.id)]
+    return [*new.rows, *owned, RunRow(_RUN_ID, digest, "done", checkpoint=new.head), *versioned]
 
 
 def _digest(rows: Sequence[Row]) -> str:

@@ -206,6 +206,23 @@ class SqlSaver(Client, BaseSaver):
         self._cache.drop(lease.cached.id)
         self._db.clear_log()
 
+    def add_threads(self, threads: Mapping[str, Sequence[Row]]) -> set[str]:
+        """In one transaction, write the threads that neither exist nor are held, and return their ids."""
+        added = set()
+        with self._db.transaction() as transaction:
+            for thread_id in sorted(threads):  # So that two callers cannot wait for each other.
+                place = slot(thread_id)
+                holder = token()
+                transaction.add(_TAKE, place, holder, lifetime(), False, place)
+                taken = transaction.ask(_TAKEN, place, holder)
+                if taken and taken[0][0] is None:
+                    lease = SqlLease(thread_id, {}, holder, place, holder, CachedThread(token(), None), 0, 0)
+                    rows = threads[thread_id]
+                    self._write(transaction, lease, lease.cached.serializer.dump(rows, 0), rows)
+                    added.add(thread_id)
+                transaction.add(_FREE, place, holder)
+        return added
+
     def delete_thread(self, thread_id: object, *, busy_timeout: float = BUSY_TIMEOUT) -> None:
         self.runs.stop_for_deletion(name_of(thread_id, "A thread_id"))
         super().delete_thread(thread_id, busy_timeout=busy_timeout)
