@@ -95,7 +95,11 @@ def _object(path: list[Any], fields: dict[str, Any], room: int) -> Any:
         return from_js(fields, room)
     kept = {"role": _ROLES[name], "content": ""}
     for key, item in fields.items():
-        if key == "content" or (key not in _BOOKKEEPING and item not in _NOTHING):
+        if key in _BOOKKEEPING:
+            continue
+        if type(item) is str:
+            kept[key] = item
+        elif key == "content" or item not in _NOTHING:
             kept[key] = from_js(item, room - 1)
     if "content_blocks" in kept:
         kept["content"] = kept.pop("content_blocks")

@@ -208,6 +208,7 @@ class _Import:
             raise ThreadError(str(error)) from error
         if extra := sorted(owner.keys() - set(thread.root.owner_keys)):
             self.note(f"The graph does not declare the owner keys {extra}, but runs must now name them.")
+        thread.discard()
         if self.catalog:
             self.catalog.check_id_is_free(record)
         return _Ready(Converted(thread_id, rows.rows, rows.head.id, owner, version), record, entries)

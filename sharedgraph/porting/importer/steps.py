@@ -232,6 +232,13 @@ class JsThread:
             for task in self._callers(space):
                 task.children.append(space)
 
+    def discard(self) -> None:
+        """Break its reference cycles. Collecting them would take a tenth of an import's time."""
+        for space in self.spaces.values():
+            for step in space.steps:
+                step.tasks.clear()
+            space.steps.clear()
+
     def _callers(self, space: Space) -> list[JsTask]:
         name, _, task_id = split_ns(space.js)[1].partition(":")
         if task_id:
