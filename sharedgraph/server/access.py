@@ -92,12 +92,12 @@ class Caller:
     def owns_namespace(self, namespace: tuple[str, ...]) -> bool:
         """Whether it holds the entries of a shared key for one of the caller's own scopes."""
         scope = scope_of(namespace)
-        return self._is_own_scope(scope) and self._has(scope)
+        return self.is_own_scope(scope) and self._has(scope)
 
     def _has(self, scope: Mapping[str, str]) -> bool:
         return all(self.scope.get(key) == value for key, value in scope.items() if key not in SERVER_KEYS)
 
-    def _is_own_scope(self, keys: Iterable[str]) -> bool:
+    def is_own_scope(self, keys: Iterable[str]) -> bool:
         """A scope of the server's keys alone, such as an assistant's, is shared with other users."""
         return any(key in self.scope for key in keys)
 
@@ -110,7 +110,7 @@ class Caller:
         )
         for key in program.shared:
             assert key.shared
-            if not (names.isdisjoint((key.name, *key.aliases)) or self._is_own_scope(key.shared.scope)):
+            if not (names.isdisjoint((key.name, *key.aliases)) or self.is_own_scope(key.shared.scope)):
                 raise HttpError(
                     403, f'"{key.name}" is shared with other users, so only the graph may write it.'
                 )

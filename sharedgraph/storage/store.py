@@ -283,7 +283,7 @@ class BaseStore(Closing, ABC):
         found = (
             namespace[:max_depth]
             for namespace in self.namespaces(tuple(takewhile("*".__ne__, start)), needed)
-            if _fits(namespace, start) and _fits(namespace[::-1], finish[::-1])
+            if fits_pattern(namespace, start) and fits_pattern(namespace[::-1], finish[::-1])
         )
         return [namespace for namespace, _ in islice(groupby(found), offset, end)]
 
@@ -518,7 +518,7 @@ def _duration(minutes: float | None) -> int | None:
     return max(1, round(minutes * _MINUTE))
 
 
-def _fits(namespace: Namespace, pattern: Namespace) -> bool:
+def fits_pattern(namespace: Namespace, pattern: Namespace) -> bool:
     pairs = zip(namespace, pattern, strict=False)
     return len(namespace) >= len(pattern) and all(wanted in ("*", label) for label, wanted in pairs)
 

@@ -76,3 +76,24 @@ def test_export_and_forget_cover_the_entries_of_a_users_threads_and_assistants(s
         graph.forget_scope(user_id=amy.user)
         left = [item.key for item in store.search(("scoped",), limit=100)]
     assert (left.count(amy.user), left.count(bob.user)) == (0, 2)
+
+
+def test_a_user_finds_their_entries_under_every_shape_of_scope(server, place):
+    amy = server.client(f"amy-{uuid4()}")
+    own = [
+        ["scoped", "assistant_id", "user_id", "notes", "any", amy.user],
+        ["scoped", "org_id", "user_id", "notes", "acme", amy.user],
+        ["scoped", "userId", "notes", amy.user],
+        ["scoped", "user_id", "assistant_id", "notes", amy.user, "any"],
+        ["scoped", "user_id", "notes", amy.user],
+        ["scoped", "user_id", "org_id", amy.user],  # A shared key with the name of a scope key.
+    ]
+    others = [[label.replace(amy.user, f"{amy.user}2") for label in namespace] for namespace in own]
+    others += [["scoped", "org_id", "user_id", "notes", "bolt", amy.user], ["notes", amy.user]]
+    with place.store() as store:
+        for namespace in own + others:
+            store.put(tuple(namespace), "key", {})
+    assert sorted(item["namespace"] for item in amy.ask("POST /store/items/search")["items"]) == own
+    assert amy.ask("POST /store/namespaces")["namespaces"] == own
+    narrowed = amy.ask("POST /store/namespaces", prefix=["*", "user_id"], suffix=["notes", "*"])
+    assert narrowed["namespaces"] == [own[4]]

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
+from sharedgraph.server.access import SERVER_KEYS
 from sharedgraph.server.bodies import ItemPlace, ItemPut, ItemSearch, NamespaceList
 from sharedgraph.server.errors import HttpError
 from sharedgraph.server.request import ApiRequest, checked
 from sharedgraph.server.responses import json_response
 from sharedgraph.storage.items import Default, Item, labels_of
 from sharedgraph.storage.rows import Namespace
+from sharedgraph.storage.store import fits_pattern
 
 _SHARED = "scoped"  # The first label of every shared key's namespace.
 
@@ -91,15 +94,25 @@ async def list_namespaces(request: ApiRequest) -> Any:
     body = await request.body(NamespaceList)
     value = {**body.model_dump(exclude={"prefix"}), "namespace": body.prefix}
     prefix, is_open = await _authorize(request, "list_namespaces", value)
-    find = partial(request.service.store.list_namespaces, prefix=prefix, suffix=value["suffix"])
+    suffix = labels_of(value["suffix"] or ())
+    store = request.service.store
 
     def find_namespaces() -> list[Namespace]:
         # Here "*" stands for any label. An id that a handler has put in the prefix must not.
         if "*" in prefix and "*" not in body.prefix:
             raise _closed()
-        if prefix[:1] != ("*",) and _is_all_open(request, prefix, is_open):
-            return find(max_depth=body.max_depth, limit=body.limit, offset=body.offset)
-        own = [each[: body.max_depth] for each in find(limit=None) if _may_use(request, each, is_open)]
+        if _is_all_open(request, () if prefix[:1] == ("*",) else prefix, is_open):
+            return store.list_namespaces(
+                prefix=prefix, suffix=suffix, max_depth=body.max_depth, limit=body.limit, offset=body.offset
+            )
+        usable = _own_namespaces(request)
+        if is_open:
+            usable.update(*[store.namespaces(part, None) for part in _unshared_parts(request)])
+        own = [
+            each[: body.max_depth]
+            for each in sorted(usable)
+            if fits_pattern(each, prefix) and fits_pattern(each[::-1], suffix[::-1])
+        ]
         return list(dict.fromkeys(own))[body.offset : body.offset + body.limit]
 
     return {"namespaces": await request.blocking(find_namespaces)}
@@ -117,13 +130,34 @@ def _is_all_open(request: ApiRequest, prefix: Namespace, is_open: bool) -> bool:
 
 
 def _open_parts(request: ApiRequest, prefix: Namespace, is_open: bool) -> Iterator[Namespace]:
-    store = request.service.store
     if request.caller.owns_namespace(prefix):
         yield prefix
         return
-    yield from filter(request.caller.owns_namespace, store.namespaces(prefix or (_SHARED,), None))
+    yield from (each for each in _own_namespaces(request) if each[: len(prefix)] == prefix)
     if is_open and not prefix:
-        yield from (top for top in store.list_namespaces(max_depth=1, limit=None) if top != (_SHARED,))
+        yield from _unshared_parts(request)
+
+
+def _unshared_parts(request: ApiRequest) -> list[Namespace]:
+    return [(label,) for label in request.service.store.labels_after(()) if label != _SHARED]
+
+
+def _own_namespaces(request: ApiRequest, keys: tuple[str, ...] = ()) -> set[Namespace]:
+    """The caller's shared namespaces whose scope begins with these keys, found without reading others'.
+
+    Such a namespace has its scope's keys, then a shared key's name, and then the scope's values.
+    """
+    store = request.service.store
+    caller = request.caller
+    values = [caller.scope[key] for key in takewhile(caller.scope.__contains__, keys)]
+    found: set[Namespace] = set()
+    for label in store.labels_after((_SHARED, *keys)):
+        if label not in keys and (label in caller.scope or label in SERVER_KEYS):
+            found |= _own_namespaces(request, (*keys, label))
+        if caller.is_own_scope(keys):
+            candidates = store.namespaces((_SHARED, *keys, label, *values), None)
+            found.update(filter(caller.owns_namespace, candidates))
+    return found
 
 
 ROUTES = {

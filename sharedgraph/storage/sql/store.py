@@ -312,6 +312,15 @@ class SqlStore(Client, BaseStore):
                 return
             low = found[-1][0] + b"\0"
 
+    def labels_after(self, prefix: Namespace) -> Iterator[str]:
+        """The labels that follow a prefix. Each takes one look-up, however much lies under it."""
+        low, high = bounds(prefix)
+        first = "SELECT namespace FROM {items} WHERE namespace > ? AND namespace < ? ORDER BY 1 LIMIT 1"
+        while found := self._db.read(first, low, high):
+            label = namespace_at(found[0][0])[len(prefix)]
+            yield label
+            _, low = bounds((*prefix, label))
+
     def restart_ttl(self, places: Sequence[Place], time: int) -> None:
         with self._db.transaction(durable=False) as transaction:
             for chunk in chunks([_slot(*place) for place in places]):
