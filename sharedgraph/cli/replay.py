@@ -46,11 +46,11 @@ def add_replay_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run_replay(args: argparse.Namespace, each_node: bool) -> "ReplayResult":
+def run_replay(args: argparse.Namespace, trace: str, each_node: bool) -> "ReplayResult":
     from sharedgraph.porting.replay.replayer import replay
 
     return replay(
-        args.trace,
+        trace,
         name_in_project(args) or load_graph(args.graph),
         project=args.project,
         rename=dict(args.rename),
@@ -64,7 +64,7 @@ def run_replay(args: argparse.Namespace, each_node: bool) -> "ReplayResult":
 def _replay(args: argparse.Namespace) -> int:
     try:
         with redirect_stdout(sys.stderr):  # What the port prints must not get into the result.
-            result = run_replay(args, args.each_node)
+            result = run_replay(args, args.trace, args.each_node)
     except (SharedGraphError, OSError):
         raise
     except (Exception, SystemExit):

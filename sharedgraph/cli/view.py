@@ -19,9 +19,8 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     parser = commands.add_parser("view", help="write a thread or a replay as one HTML page")
     parser.add_argument("graph", metavar="GRAPH", help="its name in langgraph.json, or module:graph")
-    shown = parser.add_mutually_exclusive_group(required=True)
-    shown.add_argument("thread_id", metavar="THREAD_ID", nargs="?")
-    shown.add_argument("--replay", dest="trace", metavar="TRACE", help="show the graph beside this JS trace")
+    parser.add_argument("shown", metavar="THREAD_ID", help="the thread, or with --replay a trace")
+    parser.add_argument("--replay", action="store_true", help="show the graph beside a recorded JS app")
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="where to write the page (thread.html or replay.html)"
     )
@@ -41,8 +40,8 @@ def _view(args: argparse.Namespace) -> None:
 
     require_extra()
     with redirect_stdout(sys.stderr):  # Only the page's path is printed, for a script to open.
-        page = _replay_page(args) if args.trace else _thread_page(args)
-    output = Path(args.output or ("replay.html" if args.trace else "thread.html"))
+        page = _replay_page(args) if args.replay else _thread_page(args)
+    output = Path(args.output or ("replay.html" if args.replay else "thread.html"))
     output.write_text(page, encoding="utf-8")
     print(output)
 
@@ -50,7 +49,7 @@ def _view(args: argparse.Namespace) -> None:
 def _replay_page(args: argparse.Namespace) -> str:
     from sharedgraph.view.replay_page import replay_page
 
-    return replay_page(args.graph, Path(args.trace).name, run_replay(args, each_node=True))
+    return replay_page(args.graph, Path(args.shown).name, run_replay(args, args.shown, each_node=True))
 
 
 def _source(args: argparse.Namespace) -> "GraphSource":
@@ -83,7 +82,7 @@ def _thread_page(args: argparse.Namespace) -> str:
     from sharedgraph.view.thread_page import thread_page
 
     source = _source(args)
-    thread_id = args.thread_id
+    thread_id = args.shown
     if not (args.database or source.takes_config):
         graph = _make(source, {})
         if isinstance(graph.checkpointer, BaseSaver) and graph.checkpointer.load(thread_id, ""):
@@ -103,6 +102,6 @@ def _served_database(args: argparse.Namespace) -> str:
         if "://" in database or Path(database).exists():
             return database
     raise CheckpointNotFoundError(
-        f"The graph's checkpointer has no thread {args.thread_id!r}, and there is no server's database here. "
+        f"The graph's checkpointer has no thread {args.shown!r}, and there is no server's database here. "
         "Name the database with --db."
     )

@@ -20,7 +20,7 @@ NodePath: TypeAlias = tuple[str, ...]  # A node's name, after those of the subgr
 
 _INCH = 72
 _CHARACTER_WIDTH = 7.3  # In the template's monospace font.
-_LABEL_LENGTH = 28
+_LABEL_LENGTH = 40
 _MAX_BRANCHES = 100  # A router without paths may lead anywhere. Many of them take minutes to lay out.
 
 
@@ -62,7 +62,6 @@ class Box:
     """A node, or the frame of a subgraph. `x` and `y` are its top left corner."""
 
     id: str
-    name: str
     label: str
     kind: str  # "node", "frame", "end" for START and END, or "dot" for those of a subgraph.
     status: str
@@ -137,7 +136,7 @@ class Diagram:
         """Return the ids of the boxes at which its edges arrive and leave."""
         name = path[-1]
         status = self._route.status.get(path, "idle")
-        box = Box(f"n{len(self.boxes)}", name, _label(name), "node", status, self._route.visits[path])
+        box = Box(f"n{len(self.boxes)}", _label(name), "node", status, self._route.visits[path])
         self.boxes[path] = box
         size = (max(_width(box.label) + 28, 64), 32.0)
         if name in (START, END):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
-from pprint import pformat
 from typing import Any
 
 import orjson
@@ -15,6 +14,7 @@ from sharedgraph.messages import BaseMessage
 LONG = 20_000  # Characters of one value or message.
 SHORT = 1_000  # Characters of a value that is there for reference.
 
+_LINE = 70
 _WORTH_FOLDING = 24  # Characters. Shorter items, such as numbers, are alike by chance.
 
 
@@ -64,9 +64,20 @@ def load(data: bytes) -> Any:
 def as_text(value: Any, limit: int = LONG) -> str:
     """A value as Python writes it."""
     text = repr(value)
-    if 70 < len(text) <= limit and not isinstance(value, str):
-        text = pformat(value, width=70, sort_dicts=False)
-    return cut(text, limit)
+    return cut(_on_lines(value, "") if len(text) <= limit else text, limit)
+
+
+def _on_lines(value: Any, indent: str) -> str:
+    """A long dict or list has an item on each line. `pprint` would also break up text, which a page wraps."""
+    text = repr(value)
+    if len(text) <= _LINE or type(value) not in (dict, list):
+        return text
+    inner = indent + "  "
+    if isinstance(value, dict):
+        lines = [f"{inner}{key!r}: {_on_lines(item, inner)}," for key, item in value.items()]
+    else:
+        lines = [f"{inner}{_on_lines(item, inner)}," for item in value]
+    return "\n".join([text[0], *lines, indent + text[-1]])
 
 
 def cut(text: object, limit: int = LONG) -> str:

@@ -20,7 +20,7 @@ from tests.support import chain, thread
 
 # A node's name may have no colon or bar.
 MARKUP = "<i id=x></i>\"'></pre></title></style></script><img src=x.png onerror=alert(1)>{{7*7}}&lt;\\N]]>"
-ODD = "\0\x1b\u202e\ud800" + "wide" * 100
+ODD = "z\0\x1b\u202e\ud800" + "wide" * 100
 
 
 def make():

@@ -67,6 +67,7 @@ def test_users_text_stays_text(open_page, width):
     assert titles(page)[1] == hostile.MARKUP
     assert page.locator(".human p").first.text_content() == hostile.MARKUP
     assert page.locator(".entries dt").text_content() == hostile.MARKUP
+    assert page.locator(".notice.paused bdi").text_content() == hostile.MARKUP
     assert page.locator(".notice.failed pre").text_content() == f"ValueError: {hostile.MARKUP}"
 
 

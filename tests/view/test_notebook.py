@@ -29,7 +29,7 @@ def test_a_graph_is_a_diagram():
 
 
 def test_any_name_is_a_label():
-    assert {hostile.MARKUP[:27] + "…", "<<b>x</b>>"} <= set(labels(hostile.make()[0]))
+    assert {hostile.MARKUP[:39] + "…", "<<b>x</b>>"} <= set(labels(hostile.make()[0]))
 
 
 def test_routers_that_may_lead_anywhere_do_not_swamp_it():

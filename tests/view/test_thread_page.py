@@ -184,6 +184,14 @@ def test_a_step_shows_what_it_changed(before, after, shown):
     assert text_of(view_graph(graph)).endswith(f"1 edit {shown}")
 
 
+def test_a_long_value_is_indented_and_a_huge_one_is_cut():
+    graph = chain(Data, ("grow", lambda state: {"data": "x" * 50_000}), checkpointer=MemorySaver())
+    graph.invoke({"data": {0: [10**40, 10**41], 1: [2]}}, thread())
+    page = view_graph(graph)
+    assert f"{{\n  0: [\n    {10**40},\n    {10**41},\n  ],\n  1: [2],\n}}" in page
+    assert "x… (30,002 more characters)" in page
+
+
 def test_a_removed_message_shows():
     def trim(state):
         return {"messages": RemoveMessage(state["messages"][0].id)}
