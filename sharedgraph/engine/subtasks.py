@@ -75,8 +75,11 @@ async def call_with_subtasks(context: NodeContext, action: Action, arg: Any) -> 
     try:
         value = await context.call(action, arg)
     except BaseException as error:
-        if task.progress and task.progress.rounds and task.progress.rounds.workers:
+        rounds = task.progress.rounds if task.progress else None
+        if rounds and rounds.workers:
             await _settle(context, error)
+        elif rounds and (as_pause(error) or isinstance(error, Exception)) and not has_timed_out():
+            await _save_all(context)  # `gather` has left what finished to the task's own row.
         raise
     if task.progress and task.progress.rounds and (workers := task.progress.rounds.workers):
         await _settle(context, None)
