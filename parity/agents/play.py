@@ -185,7 +185,7 @@ class World:
 def comparable(seen, ignore=()):
     """What a call did, without each side's own wording and its name for the model's node."""
     seen = _reworded({key: value for key, value in seen.items() if key not in ignore})
-    nodes = ["model" if name == "model_request" else name for name in seen["nodes"]]
+    nodes = ["model" if name == "model_request" else name for name in seen.get("nodes", ())]
     # What a failed call had streamed may be lost, in JS and in a test that collects a stream.
     return {**seen, "nodes": None if seen["failed"] else nodes}
 

@@ -8,6 +8,7 @@ from random import Random
 
 ADD = ["add", {"a": 1, "b": 2}]
 PAY = ["pay", {"to": "bo@shop.org"}]
+PAY_MANY = ["pay", {"to": "bo, " * 100}]
 QUOTE = ["quote", {}]
 FAIL = ["fail", {}]
 FILE = ["file", {}]
@@ -18,6 +19,7 @@ APPROVAL = ["approval", {"interrupt_on": {"pay": True, "add": False}}]
 PER_CALL = ["approval", {"interrupt_on": {"pay": True}, "interrupt_mode": "per_call"}]
 SUMMARY = ["summary", {"trigger": {"messages": 5}, "keep": {"messages": 2}}]
 EDITING = ["editing", {"trigger": {"tokens": 20}, "keep": {"messages": 1}}]
+SPARING = ["editing", {"trigger": {"tokens": 700}, "keep": {"messages": 1}, "clear_tool_inputs": True}]
 DECISIONS = ["edit", "reject", "approve", "respond"]
 PERSONAL = "I am ann@shop.org at 10.0.0.1 (00:1b:44:11:3a:b7), card 4111 1111 1111 1111, see https://a.org/b"
 
@@ -33,6 +35,7 @@ def hiding(strategy, **options):
 
 APPS = {
     "plain": app([[ADD, FILE, FAIL], "ok", [QUOTE, ADD], [QUOTE]], prompt="Be brief."),
+    "direct-last": app([[ADD, QUOTE], "ok"], ignore=["nodes"]),  # JS runs the model's node once more, idly.
     "named": app([[ADD]], name="clerk"),
     "own-hooks": app([[ADD]], ["counter", {}]),
     "steps": app([[ADD]] * 9, ["model_limit", {"run_limit": 50}], limit=10, inputs=["hi"]),
@@ -54,11 +57,14 @@ APPS = {
     "summary-tokens": app([[ADD]] * 4, ["summary", {"trigger": {"tokens": 50}, "keep": {"tokens": 30}}]),
     # JS also clears the results in the state, which loses them.
     "editing": app([[ADD, PAY], [ADD]], EDITING, inputs=["hi"], ignore=["messages"]),
+    # What has been cleared no longer counts, so the trigger is met only now and then.
+    "editing-long": app([[PAY_MANY]] * 8, SPARING, inputs=["hi"], ignore=["messages"]),
     "redact": app([[PAY]], *hiding("redact", apply_to_tool_results=True), inputs=[PERSONAL]),
     "mask": app([PERSONAL], *hiding("mask", apply_to_output=True), inputs=[PERSONAL]),
     "hash": app([], *hiding("hash"), inputs=[PERSONAL]),
     "block": app([], *hiding("block"), inputs=[PERSONAL]),
     "todos": app([[PLAN, ADD]], ["todos", {}], prompt="Be brief."),
+    "todos-alone": app([[PLAN]], ["todos", {}]),
     "selector": app([[PAY]], ["selector", {"max_tools": 1, "always_include": ["file"]}]),
     "help-desk": app(
         [[PLAN], [PAY, ADD], [PAY], "ok", [PAY]],

@@ -18,6 +18,10 @@ from sharedgraph.concurrency.host import Host
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage, ToolMessage
 
+_CLEARED = (
+    "cleared_results"  # In a reply's metadata: for each edit, the results first cleared for that reply.
+)
+
 
 class ContextEdit(Protocol):
     def apply(self, messages: list[Any], *, count_tokens: TokenCounter) -> None:
@@ -58,7 +62,7 @@ class ClearToolUsesEdit:
         kept = self._count_kept([messages[use.result] for use in uses], count_tokens)
         saved = 0
         for use in uses[: max(0, len(uses) - kept)]:
-            if use.tool in self._excluded:
+            if use.tool in self._excluded or messages[use.result].content == self._placeholder:
                 continue
             before = [messages[use.reply], messages[use.result]]
             self._clear(messages, use)
@@ -66,6 +70,17 @@ class ClearToolUsesEdit:
                 saved += count_tokens(before) - count_tokens([messages[use.reply], messages[use.result]])
                 if saved >= self._enough:
                     return
+
+    def _resume(self, messages: list[Any], earlier: Collection[str], count_tokens: TokenCounter) -> list[str]:
+        """Clear the `earlier` results again, so that they do not count, and `apply`. Return the new ids."""
+        for use in _tool_uses(messages):
+            if messages[use.result].id in earlier:
+                self._clear(messages, use)
+        whole = {each.id for each in messages if each.content != self._placeholder}
+        self.apply(messages, count_tokens=count_tokens)
+        return [
+            each.id for each in messages if each.id and each.id in whole and each.content == self._placeholder
+        ]
 
     def _count_kept(self, results: list[ToolMessage], count_tokens: TokenCounter) -> int:
         unit, amount = self._keep
@@ -110,7 +125,10 @@ def _tool_uses(messages: list[Any]) -> list[_ToolUse]:
 
 
 class ContextEditingMiddleware(AgentMiddleware):
-    """Applies `edits` to the messages of each model call. The state keeps them whole."""
+    """Applies `edits` to the messages of each model call. The state keeps them whole.
+
+    A result that was cleared stays so in later calls, since the reply notes its id.
+    """
 
     def __init__(
         self,
@@ -124,6 +142,16 @@ class ContextEditingMiddleware(AgentMiddleware):
     @native
     async def wrap_model_call(self, host: Host, request: ModelRequest, handler: Handler) -> Any:
         messages = list(request.messages)
-        for edit in self._edits:
-            edit.apply(messages, count_tokens=self._count)
-        return await handler(host, request.override(messages=messages))
+        marks = [vars(each).get("response_metadata", {}).get(_CLEARED, {}) for each in messages]
+        cleared = {}
+        for index, edit in enumerate(self._edits):
+            if not isinstance(edit, ClearToolUsesEdit):
+                edit.apply(messages, count_tokens=self._count)
+                continue
+            earlier = {id for mark in marks for id in mark.get(str(index), ())}
+            if ids := edit._resume(messages, earlier, self._count):
+                cleared[str(index)] = ids
+        reply = await handler(host, request.override(messages=messages))
+        if cleared and isinstance(reply, AIMessage):
+            reply.response_metadata = {**reply.response_metadata, _CLEARED: cleared}
+        return reply

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sharedgraph.messages import BaseMessage
+from sharedgraph.porting.trace import Run, Step
 from sharedgraph.program.model import Program
 
 _JUMP = "jumpTo"
@@ -30,6 +31,27 @@ def is_hook(node: str) -> bool:
 def restates(js_node: str) -> bool:
     """Whether a node may return the state that it was given, as well as its changes."""
     return is_hook(js_node) or js_node == "model_request"
+
+
+def drop_idle_steps(run: Run) -> None:
+    """Remove the step in which JS's model node does nothing, after a `return_direct` call among others."""
+    nested = [graph for scope in run.scopes() for graph in scope.graphs]
+    for each in (run, *nested):
+        if _JUMP not in each.graph.keys:
+            continue
+        kept = each.steps[:1]
+        for step in each.steps[1:]:
+            if _is_idle(step) and kept[-1].tasks[0].node == "tools":
+                for task in kept[-1].tasks:
+                    task.goto = step.tasks[0].goto
+            else:
+                kept.append(step)
+        each.steps = kept
+
+
+def _is_idle(step: Step) -> bool:
+    task = step.tasks[0]
+    return task.node == "model_request" and not task.models and task.update == [("messages", [])]
 
 
 def signers(program: Program) -> set[str]:

@@ -9,6 +9,7 @@ from sharedgraph.errors import ConfigError
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.porting.js_values import from_js
 from sharedgraph.porting.renames import Renames
+from sharedgraph.porting.replay.agents import drop_idle_steps
 from sharedgraph.porting.replay.coverage import Coverage
 from sharedgraph.porting.replay.each_node import check_each_node
 from sharedgraph.porting.replay.findings import Observations
@@ -45,6 +46,8 @@ def replay(
     and `fresh` has regular expressions for the app's own kinds of random id.
     """
     calls = read_trace(trace)
+    for call in calls:
+        drop_idle_steps(call)
     if not calls:
         raise TraceError(_NOTHING_COMPARED)
     by_call: dict[int, Program] = {}
