@@ -63,7 +63,7 @@ class RedisSaver(BaseSaver):
         self.redis: Any = redis.Redis.from_url(url)
         self.prefix = prefix
         # By lease. One that nothing refers to is left to expire.
-        self.locks: WeakKeyDictionary[Lease, Any] = WeakKeyDictionary()
+        self.locks: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         self.serializer = lru_cache(1000)(lambda generation: RowSerializer())
         self.closed = threading.Event()
         threading.Thread(target=self.renew_leases, daemon=True).start()

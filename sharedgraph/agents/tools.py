@@ -11,6 +11,7 @@ from typing_extensions import Unpack
 
 from sharedgraph.agents.as_function import annotations_for, signature_for
 from sharedgraph.agents.injection import injected
+from sharedgraph.agents.progress import adrain, drain, reporter
 from sharedgraph.agents.results import content_of
 from sharedgraph.concurrency.host import AsyncHost, Host, call_user, run_sync
 from sharedgraph.control import UNSET, Command
@@ -50,7 +51,8 @@ class Tool:
         self.func, self.name, self._signature = func, name, signature
         self.description = self.__doc__ = description or signature.description
         self.return_direct, self.response_format = return_direct, response_format
-        self.is_async = iscoroutinefunction(func)
+        self.is_async = iscoroutinefunction(func) or isasyncgenfunction(func)
+        self._yields = isgeneratorfunction(func) or isasyncgenfunction(func)
         # LangChain's `bind_tools` reads it as a function, through these and `__signature__`.
         self.__name__ = self.__qualname__ = name
         self.__annotations__ = annotations_for(signature.schema)
@@ -150,7 +152,11 @@ class Tool:
         self, host: Host, args: Mapping[str, Any], keywords: dict[str, Any], id: str | None
     ) -> Any:
         """Call the function with `keywords`, which were made from the model's `args`."""
-        return await call_user(host, f'Tool "{self.name}"', self.func, **keywords)
+        label = f'Tool "{self.name}"'
+        if self._yields:
+            finish = adrain if self.is_async else drain
+            return await call_user(host, label, finish, self.func(**keywords), reporter(self.name, id))
+        return await call_user(host, label, self.func, **keywords)
 
 
 class _MethodTool(Tool):
@@ -210,11 +216,6 @@ def tool(target: Any = None, /, *, name: str | None = None, **options: Unpack[To
         name = name or name_of(fn)
         if not name or name == "<lambda>":
             raise ConfigError(f"{fn!r} has no name for a model to call it by. Use tool(function, name=...).")
-        if isgeneratorfunction(fn) or isasyncgenfunction(fn):
-            raise ConfigError(
-                f'Tool "{name}" yields, so its body would never run. Return its result, and report '
-                "progress with get_stream_writer()."
-            )
         if _is_method(fn):
             without_self = MethodType(fn, object())
             return _MethodTool(fn, name, Signature(without_self, name, args_schema, caller), **settings)

@@ -138,6 +138,11 @@ class ThreadEncoder:
         match tool["event"]:
             case "on_tool_start":
                 data = {"event": "tool-started", "tool_name": tool["name"], "input": tool["input"]}
+            case "on_tool_event":
+                delta = tool["data"]
+                if not isinstance(delta, str):
+                    delta = to_json(delta).decode()
+                data = {"event": "tool-output-delta", "delta": delta}
             case "on_tool_end":
                 data = {"event": "tool-finished", "output": tool["output"]}
             case "on_tool_error":

@@ -4,6 +4,7 @@ import asyncio
 import operator
 import re
 import threading
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -325,3 +326,57 @@ def test_a_tool_cannot_edit_the_call_that_it_was_given():
 
     ToolNode([grow]).invoke([reply := calls(("grow", {"order": {"items": []}}))])
     assert reply.tool_calls[0]["args"] == {"order": {"items": []}}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_node_that_stops_after_its_tools_does_not_repeat_them(fails, through):
+    paid = []
+    ends = []
+
+    def pay(to: str):
+        paid.append(to)
+
+    def work(state):
+        update = ToolNode([pay]).invoke(state)
+        ends.append(1)
+        if not fails:
+            interrupt("Send the receipt?")
+        elif len(ends) == 1:
+            raise OSError("No paper.")
+        return update
+
+    graph = through(StateGraph(MessagesState).add_node(work).add_edge(START, "work").compile(MemorySaver()))
+    config = {"configurable": {"thread_id": "1"}}
+    with pytest.raises(OSError) if fails else nullcontext():
+        graph.invoke({"messages": [calls(("pay", {"to": "ann"}), ("pay", {"to": "bo"}))]}, config)
+    state = graph.invoke(None if fails else Command(resume=True), config)
+    assert (sorted(paid), len(results(state)), len(ends)) == (["ann", "bo"], 2, 2)
+
+
+def count_and_return():
+    yield {"done": 1}
+    yield "nearly"
+    return "all"
+
+
+async def count_and_yield():
+    yield {"done": 1}
+    yield "nearly"
+
+
+@pytest.mark.parametrize(("count", "result"), [(count_and_return, "all"), (count_and_yield, "nearly")])
+def test_what_a_tool_yields_is_streamed(count, result):
+    async def collect():
+        agent = create_agent(calling(("count", {})), [tool(count, name="count")])
+        return [chunk async for chunk in agent.astream(HI, stream_mode="tools")]
+
+    start, *events, end = asyncio.run(collect())
+    event = {"event": "on_tool_event", "toolCallId": start["toolCallId"], "name": "count"}
+    assert events == [{**event, "data": {"done": 1}}, {**event, "data": "nearly"}]
+    assert end["output"].text == result
+
+
+def test_a_tool_that_yields_runs_outside_a_graph():
+    assert tool(count_and_return).invoke({}) == "all"
+    with pytest.raises(AsyncNodeError):
+        tool(count_and_yield).invoke({})

@@ -301,10 +301,5 @@ def test_a_method_of_the_context_is_not_injected():
 
 
 def test_results_that_would_be_lost_as_text_are_refused():
-    def lazy():
-        yield "never"
-
-    with pytest.raises(ConfigError, match='"lazy" yields'):
-        tool(lazy)
     with pytest.raises(ConfigError, match="mixes Commands"):
         tool(lambda: [Command(update={"n": 1}), "text"], name="several").invoke(call({}))
