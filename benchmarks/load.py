@@ -3,6 +3,7 @@
     python -m benchmarks.load [chaos] [scaling] [memory] [concurrent] [costs] [langgraph]
 
 It needs Linux, Postgres's programs, redis-server, and the `celery` and `postgres` extras.
+`load_serve.py` does the same for `sharedgraph serve`.
 """
 
 import argparse

@@ -66,8 +66,13 @@ class Service:
         self.wait()
 
     def children(self):
-        lists = Path(f"/proc/{self._process.pid}/task").glob("*/children")
-        return [int(pid) for each in lists for pid in each.read_text().split()]
+        """Its children, and theirs."""
+        family = [self._process.pid]
+        for parent in family:
+            for each in Path(f"/proc/{parent}/task").glob("*/children"):
+                with suppress(OSError):  # That thread has just ended.
+                    family += map(int, each.read_text().split())
+        return family[1:]
 
     def cpu_seconds(self):
         ticks = 0
@@ -77,6 +82,12 @@ class Service:
                     map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])
                 )
         return ticks / os.sysconf("SC_CLK_TCK")
+
+    def megabytes(self):
+        """The resident memory of its main process, and then of each child."""
+        pids = (self._process.pid, *self.children())
+        pages = [int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids]
+        return [round(count * os.sysconf("SC_PAGE_SIZE") / 1e6, 1) for count in pages]
 
     def __enter__(self):
         self.start()
@@ -178,12 +189,6 @@ connect(*{args!r})[0].worker_main({argv!r})"""
         for pid in self.children():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-
-    def megabytes(self):
-        """The resident memory of its main process, and then of each child."""
-        pids = (self._process.pid, *self.children())
-        pages = [int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids]
-        return [round(count * os.sysconf("SC_PAGE_SIZE") / 1e6, 1) for count in pages]
 
 
 @contextmanager
