@@ -12,6 +12,7 @@ from sharedgraph.storage.sql.run_records import Event, RunRecord
 from sharedgraph.storage.sql.runs import RunTable
 
 _LOOK_SECONDS = 5.0  # In case a wake-up was lost.
+_BEGIN_SECONDS = 0.02
 
 
 class Follower:
@@ -47,6 +48,9 @@ class Follower:
         It raises `RunNotFoundError` if the run has been deleted or rolled back.
         """
         deadline = time.monotonic() + timeout
+        if self.record.status == "pending" and self.record.key not in self._table.logs.open:
+            # A new run is about to begin, most likely here. Asking the database would only hold it up.
+            await self._wakeup.wait(min(timeout, _BEGIN_SECONDS))
         while True:
             events = self._read_from_memory()
             if events is None:

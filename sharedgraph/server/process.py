@@ -1,5 +1,6 @@
 """Runs an `AgentServer` as a process of its own, on uvicorn."""
 
+import gc
 import logging
 import signal
 import socket
@@ -29,6 +30,7 @@ class _Uvicorn(uvicorn.Server):
             for number in signal.SIGINT, signal.SIGTERM:
                 signal.signal(number, lambda *_: None)
             self._state = state or {}
+            gc.freeze()  # All that is imported stays, and each full collection would stall runs to scan it.
             await super().serve(sockets)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

@@ -22,6 +22,7 @@ class LentSaver(SqlSaver):
     ) -> None:
         vars(self).update(vars(saver))
         lease.lent = True
+        lease.released = True  # So that the engine spends no call on releasing it.
         self.finished = False  # Whether the run's last commit has been made.
         self._saver = saver
         self._lease = lease
