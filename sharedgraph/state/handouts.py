@@ -20,7 +20,7 @@ from sharedgraph.errors import InvalidUpdateError, SharedGraphError
 from sharedgraph.state.entries import Edits, Entries, dump_entry, load_entry
 from sharedgraph.state.isolation import StateView, copy_value, view_of
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries, given_by
-from sharedgraph.state.marks import has_literal_fields, shares_fields
+from sharedgraph.state.marks import is_spelt_out, shares_fields
 from sharedgraph.state.schema import is_model
 from sharedgraph.storage.items import MANY_ENTRIES
 from sharedgraph.storage.rows import Namespace
@@ -263,7 +263,7 @@ class _Origins:
         if source is None:
             # A copy by way of JSON has lost its marks. That is worth a refusal only under a reducer.
             may_be_copy = whole_state and self._entries.key.entry_reducer and name in self._entries.stored
-            if may_be_copy and self._was_read and not has_literal_fields(entry):
+            if may_be_copy and self._was_read and not is_spelt_out(name, entry):
                 self._settle(self._entries, name, entry, what)
             return False
         if not (certain or whole_state):

@@ -39,10 +39,14 @@ def shares_fields(entry: Any, loaded: Any) -> bool | None:
     return not set(map(id, ours)).isdisjoint(map(id, _field_names(entry)))
 
 
-def has_literal_fields(entry: Any) -> bool:
-    """Whether the program spelt the entry's field names, which it did not if it parsed them from JSON."""
-    names = _field_names(entry)
-    return not names or any(sys.intern(fresh_text(name)) is name for name in names)
+def is_spelt_out(name: str, entry: Any) -> bool:
+    """Whether the program spelt the entry's field names, which it did not if it parsed them from JSON.
+
+    Python has one object for each single letter, however it was made. Then the entry's name must tell.
+    """
+    fields = _field_names(entry)
+    telling = [each for each in fields if len(each) > 1] or [each for each in [name] if len(each) > 1]
+    return not (fields and telling) or any(sys.intern(fresh_text(each)) is each for each in telling)
 
 
 def _field_names(entry: Any) -> list[str]:

@@ -123,16 +123,24 @@ def edited_copy(state):
     ("schema", "node"),
     [
         (AsDict, edited_copy),
-        (AsModel, lambda s: s.model_dump(mode="json")),
         (Typed, lambda s: {"usage": {name: entry.model_dump() for name, entry in s.usage.items()}}),
     ],
-    ids=["edited", "by way of JSON", "typed entries as dicts"],
+    ids=["edited", "typed entries as dicts"],
 )
 def test_what_may_be_a_copy_is_refused_rather_than_added(schema, node, backend):
     seed(backend)
     with pytest.raises(InvalidUpdateError, match=r"add (it )?to itself"):
         chain(schema, ("node", node), **backend).invoke({"x": 1}, ANN)
     assert stored(backend, "usage") == {"a": {"n": 1}}
+
+
+@pytest.mark.parametrize(("name", "entry"), [("turns", {"n": 1}), ("a", {"n": 1, "unit": "turn"})])
+def test_a_copy_by_way_of_json_is_refused_rather_than_added(name, entry, backend):
+    backend["store"].put(("scoped", "user_id", "usage", "ann"), name, entry)
+    graph = chain(AsModel, ("node", lambda s: json.loads(s.model_dump_json())), **backend)
+    with pytest.raises(InvalidUpdateError, match="add to itself"):
+        graph.invoke({"x": 1}, ANN)
+    assert stored(backend, "usage") == {name: entry}
 
 
 class Report(BaseModel):
