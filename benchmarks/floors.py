@@ -22,7 +22,7 @@ def _commit(database):
     else:
         connection = sqlite3.connect("floor.db", isolation_level=None, check_same_thread=False)
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-    connection.execute("CREATE TABLE said (text TEXT)")
+    connection.execute("CREATE TABLE IF NOT EXISTS said (text TEXT)")
     return partial(connection.execute, f"INSERT INTO said VALUES ('{'x' * 300}')")
 
 

@@ -1,12 +1,13 @@
 """Times one workload on one Python library, in a process of its own.
 
-It sets up and says `ready`. For each line that it then reads, it times a round and prints
-`CPU-milliseconds milliseconds megabytes`, where each time is the median of the round's calls.
+For each size that it reads, it times a round and prints `CPU-milliseconds milliseconds megabytes`.
+Each time is the median of the round's calls.
 """
 
 import os
 import resource
 import sys
+from functools import cache, lru_cache, partial
 from inspect import iscoroutinefunction
 from time import perf_counter, process_time
 
@@ -30,15 +31,6 @@ async def timed(call):
     return process_time() - cpu, perf_counter() - start
 
 
-async def serve(one_round):
-    print("ready", flush=True)
-    for _ in sys.stdin:
-        medians = [sorted(each)[len(each) // 2] * 1000 for each in zip(*await one_round(), strict=True)]
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print(*medians, peak / (2**20 if sys.platform == "darwin" else 2**10), flush=True)
-    os._exit(0)  # Some savers have threads that would keep the process alive.
-
-
 def overhead(library, name, size):
     if library in other_peers.PEERS:
         run = other_peers.PEERS[library][name](size)
@@ -52,7 +44,7 @@ def overhead(library, name, size):
             times.append(await timed(run))
         return times
 
-    return serve(one_round), iscoroutinefunction(run)
+    return one_round, iscoroutinefunction(run)
 
 
 def service(library, name, size):
@@ -64,31 +56,43 @@ def service(library, name, size):
     row = SERVICES[name]
     via = Interface(row.interface)
     others = {**AGENT_PEERS, "floor": FLOORS}
+    is_async = via.is_async or library in AGENT_PEERS
+    set_up = others[library][name] if library in others else partial(row.set_up, LIBRARIES[library]())
+    begin = complete(set_up(size, via, row.database), is_async)
 
-    async def body():
-        if library in others:
-            begin = await others[library][name](size, via, row.database)
-        else:
-            begin = await row.set_up(LIBRARIES[library](), size, via, row.database)
+    async def one_round():
+        request = await begin()
+        return [await timed(request) for _ in range(REQUESTS)]
 
-        async def one_round():
-            request = await begin()
-            return [await timed(request) for _ in range(REQUESTS)]
-
-        await serve(one_round)
-
-    return body(), via.is_async or library in AGENT_PEERS
+    return one_round, is_async
 
 
-def main(library, name, size):
-    kind = overhead if name in workloads.WORKLOADS else service
-    body, is_async = kind(library, name, int(size))
+@cache
+def event_loop():
+    import asyncio
+
+    return asyncio.new_event_loop()
+
+
+def complete(body, is_async):
+    """A sync workload runs with no event loop, as in a script."""
     if is_async:
-        import asyncio
-
-        asyncio.run(body)
-    else:
+        return event_loop().run_until_complete(body)
+    try:
         body.send(None)
+    except StopIteration as done:
+        return done.value
+
+
+def main(library, name):
+    set_up = lru_cache(1)(overhead if name in workloads.WORKLOADS else service)
+    for size in sys.stdin:
+        one_round, is_async = set_up(library, name, int(size))
+        times = complete(one_round(), is_async)
+        medians = [sorted(each)[len(each) // 2] * 1000 for each in zip(*times, strict=True)]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        print(*medians, peak / (2**20 if sys.platform == "darwin" else 2**10), flush=True)
+    os._exit(0)  # Some savers have threads that would keep the process alive.
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ LIBRARIES = {
     "floor": FLOORS,
 }
 LONG_CHAT = 100  # Chats are also run at this many times their usual size, to show how a turn's cost grows.
-ENOUGH_SECONDS = 2  # A library that has been timed for this long gets no further round.
+ENOUGH_MILLISECONDS = 400  # Once a library's medians add up to this, it gets no further round.
 
 
 def install(libraries):
@@ -78,11 +78,11 @@ def database():
 
 
 @contextmanager
-def process(library, name, size):
+def process(library, name):
     """A fresh process in an empty folder. This gives the function that has it time a round."""
-    command = [PYTHON, "-m", "benchmarks.measure", library, name, str(size)]
+    command = [PYTHON, "-m", "benchmarks.measure", library, name]
     if library == "js":
-        command = ["node", "--max-old-space-size=12000", ENV / "js" / "measure.mjs", name, str(size)]
+        command = ["node", "--max-old-space-size=12000", ENV / "js" / "measure.mjs", name]
     with (
         tempfile.TemporaryDirectory(dir=ENV) as folder,
         database() if "postgres" in name else nullcontext("") as url,
@@ -92,14 +92,11 @@ def process(library, name, size):
         pipe = subprocess.PIPE
         with subprocess.Popen(command, cwd=folder, env=env, stdin=pipe, stdout=pipe, text=True) as child:
 
-            def answer():
-                return child.stdout.readline() or sys.exit(f"{name} failed on {library}.")
+            def one_round(size):
+                print(size, file=child.stdin, flush=True)
+                answer = child.stdout.readline() or sys.exit(f"{name} failed on {library}.")
+                return report.Sample(*map(float, answer.split()))
 
-            def one_round():
-                print(file=child.stdin, flush=True)
-                return report.Sample(*map(float, answer().split()))
-
-            answer()
             yield one_round
 
 
@@ -109,32 +106,36 @@ def cold_start(library, size):
 
     cpu = used()
     start = perf_counter()
-    with process(library, "cold_start", size) as one_round:
-        megabytes = one_round().megabytes
+    with process(library, "cold_start") as one_round:
+        megabytes = one_round(size).megabytes
     return report.Sample((used() - cpu) * 1000, (perf_counter() - start) * 1000, megabytes)
 
 
-def compare(name, scale, libraries, rounds):
+def compare(name, scales, libraries, rounds):
     """The libraries take turns, and the best round of each counts, to leave out a machine's slow spells."""
     _, usual, unit, *_ = EVERYTHING[name]
-    size = usual * scale
-    samples = {library: [] for library in libraries if name in LIBRARIES[library]}
-    spent = dict.fromkeys(samples, 0.0)
+    able = [library for library in libraries if name in LIBRARIES[library]]
     with ExitStack() as stack:
         if name == "cold_start":
-            timers = {library: partial(cold_start, library, size) for library in samples}
+            timers = {library: partial(cold_start, library) for library in able}
         else:
-            timers = {library: stack.enter_context(process(library, name, size)) for library in samples}
-        for _ in range(rounds):
-            for library, one_round in timers.items():
-                if spent[library] < ENOUGH_SECONDS:
-                    start = perf_counter()
-                    samples[library].append(one_round())
-                    spent[library] += perf_counter() - start
-    best = {library: report.Sample(*map(min, zip(*found, strict=True))) for library, found in samples.items()}
-    times = ", ".join(f"{library} {sample.cpu:.3f}" for library, sample in best.items())
-    print(f"{name} {size}: {times} ms", file=sys.stderr)
-    return report.Row(name, size, unit, best)
+            timers = {library: stack.enter_context(process(library, name)) for library in able}
+        rows = []
+        for size in sorted(usual * scale for scale in scales):
+            best = take_turns(timers, size, rounds)
+            times = ", ".join(f"{library} {sample.cpu:.3f}" for library, sample in best.items())
+            print(f"{name} {size}: {times} ms", file=sys.stderr)
+            rows.append(report.Row(name, size, unit, best))
+    return rows
+
+
+def take_turns(timers, size, rounds):
+    samples = {library: [] for library in timers}
+    for _ in range(rounds):
+        for library, found in samples.items():
+            if sum(sample.cpu for sample in found) < ENOUGH_MILLISECONDS:
+                found.append(timers[library](size))
+    return {library: report.Sample(*map(min, zip(*found, strict=True))) for library, found in samples.items()}
 
 
 def main():
@@ -142,7 +143,7 @@ def main():
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="a name, or a pattern: 'agent/*'")
     parser.add_argument("--scale", type=int, nargs="+", default=[1, 10], help="multiples of the usual size")
     parser.add_argument("--peers", nargs="*", choices=[*LIBRARIES][1:], default=[*LIBRARIES][1:])
-    parser.add_argument("--rounds", type=int, default=5, help="the most turns that each library gets")
+    parser.add_argument("--rounds", type=int, default=4, help="the most turns that each library gets")
     parser.add_argument("--publish", action="store_true", help="write the figures into docs/ and the README")
     args = parser.parse_args()
     names = [name for name in EVERYTHING if any(fnmatch(name, each) for each in args.workloads or ["*"])]
@@ -158,12 +159,12 @@ def main():
     if args.publish and (len(names) < len(EVERYTHING) or len(libraries) < len(LIBRARIES)):
         parser.error("--publish needs every workload and every peer")
     install(libraries)
-    rows = [compare(name, scale, libraries, args.rounds) for name in names for scale in args.scale]
+    rows = [row for name in names for row in compare(name, args.scale, libraries, args.rounds)]
     results = report.Results(
         services=[row for row in rows if row.name in SERVICES],
         overhead=[row for row in rows if row.name in WORKLOADS],
         chats=[
-            [compare(name, scale, ["sharedgraph"], 4 * args.rounds) for scale in (1, LONG_CHAT)]
+            compare(name, [1, LONG_CHAT], ["sharedgraph"], 4 * args.rounds)
             for name in names
             if name.startswith("chat/")
         ],

@@ -8,7 +8,7 @@ import { AIMessage, AIMessageChunk } from "@langchain/core/messages";
 import * as lg from "@langchain/langgraph";
 
 setMaxListeners(0);
-const ROUND_SECONDS = 0.4; // Longer than Python gets, so that the JIT is warm.
+const ROUND_SECONDS = 0.3; // Longer than Python gets, so that the JIT is warm.
 const UNLIMITED = { recursionLimit: 1_000_000 };
 const Count = lg.Annotation.Root({ n: lg.Annotation() });
 const addOne = (state) => ({ n: state.n + 1 });
@@ -191,14 +191,14 @@ const WORKLOADS = {
   compile: (size) => () => assert.ok(line(Count, addOne, size).invoke),
 };
 
-const [name, size] = process.argv.slice(2);
-const run = await WORKLOADS[name](Number(size));
+const name = process.argv[2];
+
 function cpuTime() {
   const { user, system } = process.cpuUsage();
   return (user + system) / 1000;
 }
 
-async function oneRound(seconds) {
+async function oneRound(run, seconds) {
   const [cpu, wall] = [[], []];
   const end = performance.now() + seconds * 1000;
   do {
@@ -210,8 +210,9 @@ async function oneRound(seconds) {
   return [cpu, wall].map((times) => times.sort((a, b) => a - b)[times.length >> 1]);
 }
 
-console.log("ready");
-for await (const _ of createInterface({ input: process.stdin })) {
-  console.log(...(await oneRound(name === "cold_start" ? 0 : ROUND_SECONDS)), process.resourceUsage().maxRSS / 1024);
+const runs = {};
+for await (const size of createInterface({ input: process.stdin })) {
+  runs[size] ??= await WORKLOADS[name](Number(size));
+  console.log(...(await oneRound(runs[size], name === "cold_start" ? 0 : ROUND_SECONDS)), process.resourceUsage().maxRSS / 1024);
 }
 process.exit();
