@@ -197,7 +197,7 @@ add_plain_form(_StandIn, _touch)
 def message_ids(listed: MessageList) -> list[str | None]:
     """The ids of its messages, without a copy of each."""
     with _lock:
-        if listed._count == len(listed) and not listed._read:
+        if 0 < listed._count == len(listed) and not listed._read:
             return [message.id for message in listed._transcript.messages[: listed._count]]
     return [message.id for message in listed if isinstance(message, BaseMessage)]
 
