@@ -83,6 +83,8 @@ def process(library, name):
     command = [PYTHON, "-m", "benchmarks.measure", library, name]
     if library == "js":
         command = ["node", "--max-old-space-size=12000", ENV / "js" / "measure.mjs", name]
+    # A child of this process would begin with its peak memory, so a shell comes between.
+    command = ["sh", "-c", '"$@"; exit', "sh", *command]
     with (
         tempfile.TemporaryDirectory(dir=ENV) as folder,
         database() if "postgres" in name else nullcontext("") as url,

@@ -8,7 +8,8 @@ import { AIMessage, AIMessageChunk } from "@langchain/core/messages";
 import * as lg from "@langchain/langgraph";
 
 setMaxListeners(0);
-const ROUND_SECONDS = 0.3; // Longer than Python gets, so that the JIT is warm.
+const ROUND_SECONDS = 0.1;
+const FIRST_ROUND_SECONDS = 1.5; // So that the JIT is warm for the others.
 const UNLIMITED = { recursionLimit: 1_000_000 };
 const Count = lg.Annotation.Root({ n: lg.Annotation() });
 const addOne = (state) => ({ n: state.n + 1 });
@@ -200,19 +201,21 @@ function cpuTime() {
 
 async function oneRound(run, seconds) {
   const [cpu, wall] = [[], []];
-  const end = performance.now() + seconds * 1000;
+  const end = cpuTime() + seconds * 1000;
   do {
     const [cpuBefore, before] = [cpuTime(), performance.now()];
     await run();
     wall.push(performance.now() - before);
-    cpu.push(cpuTime() - cpuBefore);
-  } while (performance.now() < end);
+    cpu.push(Math.min(cpuTime() - cpuBefore, wall.at(-1))); // The JIT's and the collector's threads do not count.
+  } while (cpuTime() < end);
   return [cpu, wall].map((times) => times.sort((a, b) => a - b)[times.length >> 1]);
 }
 
 const runs = {};
+let seconds = name === "cold_start" ? 0 : FIRST_ROUND_SECONDS;
 for await (const size of createInterface({ input: process.stdin })) {
   runs[size] ??= await WORKLOADS[name](Number(size));
-  console.log(...(await oneRound(runs[size], name === "cold_start" ? 0 : ROUND_SECONDS)), process.resourceUsage().maxRSS / 1024);
+  console.log(...(await oneRound(runs[size], seconds)), process.resourceUsage().maxRSS / 1024);
+  seconds = ROUND_SECONDS;
 }
 process.exit();

@@ -264,3 +264,11 @@ def test_deepseek_is_forced_to_answer_only_when_it_does_not_think(server):
     asked, forced = server.bodies
     assert (asked["tool_choice"], forced["tool_choice"]) == ("auto", "required")
     assert "calling the Cat tool" in asked["messages"][0]["content"]
+
+
+def test_a_request_keeps_what_only_the_sdk_can_write():
+    request = request_of("openai:gpt-4o", extra_body={"seed": 2**70})
+    assert json.loads(request.content)["seed"] == 2**70
+    assert request_of("openai:gpt-4o").headers["content-type"] == "application/json"
+    with pytest.raises(ValueError, match="JSON"):
+        request_of("openai:gpt-4o", temperature=float("nan"))
