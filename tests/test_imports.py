@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import sharedgraph
+from tests.support import HAS_MCP
 
 PACKAGE = Path(__file__).parent.parent / "sharedgraph"
 LAYERS = [
@@ -133,7 +134,8 @@ def test_type_checkers_see_the_names_that_python_does():
     }
     assert sorted(typed) == dir(sharedgraph)
     for name, module in typed.items():
-        assert getattr(sharedgraph, name) is getattr(__import__(module, fromlist=[name]), name)
+        if HAS_MCP or ".mcp." not in module:
+            assert getattr(sharedgraph, name) is getattr(__import__(module, fromlist=[name]), name)
 
 
 def test_the_package_runs_from_a_zip(tmp_path):

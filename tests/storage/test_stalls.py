@@ -64,11 +64,13 @@ def test_forgetting_zeroes_a_large_file_without_rebuilding_it(tmp_path):
 def test_a_search_holds_up_no_other_read(tmp_path, monkeypatch):
     searching, go = threading.Event(), threading.Event()
 
-    def slow(query, vectors):
-        searching.set()
-        return float(go.wait(60))
+    class SlowMatrix(sqlite.Matrix):
+        def best(self, query, count):
+            searching.set()
+            go.wait(60)
+            return super().best(query, count)
 
-    monkeypatch.setattr(sqlite, "similarity", slow)
+    monkeypatch.setattr(sqlite, "Matrix", SlowMatrix)
     with SqliteStore(tmp_path / "app.db", index=toy()) as store, ThreadPoolExecutor() as pool:
         store.put(("notes",), "k", "x")
         search = pool.submit(store.search, ("notes",), query="x")
