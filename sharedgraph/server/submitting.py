@@ -7,7 +7,7 @@ from typing import Any
 from sharedgraph.control import Command
 from sharedgraph.runs.graph_call import checked_call
 from sharedgraph.server.access import Filter
-from sharedgraph.server.bodies import RunCreate
+from sharedgraph.server.bodies import RunCreate, ThreadCreate
 from sharedgraph.server.configuring import Configured, configure, trusted_metadata
 from sharedgraph.server.errors import not_found, not_supported, thread_taken
 from sharedgraph.server.lookup import assistant_to_run, thread_if_any
@@ -114,6 +114,7 @@ async def _create_thread(
     request: ApiRequest, thread_id: str, metadata: Mapping[str, Any], is_temporary: bool
 ) -> None:
     value = {"thread_id": thread_id, "metadata": dict(metadata), "if_exists": "do_nothing"}
+    checked(ThreadCreate, value)  # An id in the path has the limits of one in a body.
     passes = await request.caller.authorize("threads", "create", value)
     minutes = KEEP_EVENTS_SECONDS / 60 if is_temporary else None
     is_added = await add_thread(request, thread_id, value["metadata"], minutes, is_temporary)

@@ -97,3 +97,10 @@ def test_a_user_finds_their_entries_under_every_shape_of_scope(server, place):
     assert amy.ask("POST /store/namespaces")["namespaces"] == own
     narrowed = amy.ask("POST /store/namespaces", prefix=["*", "user_id"], suffix=["notes", "*"])
     assert narrowed["namespaces"] == [own[4]]
+
+
+@pytest.mark.parametrize("thread_id", ["x" * 257, "a%00b"], ids=["long", "control"])
+def test_a_run_cannot_make_a_thread_with_an_id_that_is_refused_elsewhere(server, thread_id):
+    ann = server.client(f"ann-{uuid4()}")
+    assert ann.status(f"POST /threads/{thread_id}/runs", assistant_id="pads", if_not_exists="create") == 422
+    assert ann.ask("POST /threads/count") == 0
