@@ -23,7 +23,7 @@ from sharedgraph.state.isolation import ATOMS, StateView, copy_value
 from sharedgraph.state.merge import State
 from sharedgraph.state.reducers import Overwrite, with_ids
 from sharedgraph.state.schema import Key, fields_of, key_with_alias
-from sharedgraph.storage.deltas import Blob, pack
+from sharedgraph.storage.deltas import INLINE_BYTES, Blob, pack
 
 _MAY_OVERWRITE = frozenset({dict, Overwrite})
 
@@ -149,6 +149,8 @@ class UpdateReader:
 
     def _encode(self, key: Key, value: Any) -> Blob:
         data = encode(value, f'the key "{key.name}" from {self.result.label}')
+        if len(data) <= INLINE_BYTES:
+            return data, data
         blobs = self._similar_state().blobs
         like = blobs.get(key.name) if blobs else None
         # What a reducer adds is unlike the value, unless it is the whole value again.

@@ -72,21 +72,17 @@ def _model_copier(cls: Any) -> Callable[[Any], Any]:
     """Many times quicker than `model_copy(deep=True)`, which would also copy the clients that it holds."""
     if not is_bare(cls):
         return _copy_any_model
-    # A model's `__getattr__` and `__setattr__` slow down every access, so this goes to the slots themselves.
-    dict_slot = next(vars(base)["__dict__"] for base in cls.__mro__ if "__dict__" in vars(base))
-    get_dict = dict_slot.__get__
-    set_dict = dict_slot.__set__
-    get_fields = cls.__pydantic_fields_set__.__get__
     set_fields = cls.__pydantic_fields_set__.__set__
-    get_extra = cls.__pydantic_extra__.__get__
     set_extra = cls.__pydantic_extra__.__set__
     set_private = cls.__pydantic_private__.__set__
 
     def copy_model(model: Any) -> Any:
         copied = _new(cls)
-        set_dict(copied, _copy_dict(get_dict(model)))
-        set_fields(copied, get_fields(model).copy())
-        set_extra(copied, get_extra(model))
+        fields = copied.__dict__
+        for name, item in model.__dict__.items():
+            fields[name] = item if type(item) in ATOMS else _COPIERS[type(item)](item)
+        set_fields(copied, model.__pydantic_fields_set__.copy())
+        set_extra(copied, model.__pydantic_extra__)
         set_private(copied, None)
         return copied
 

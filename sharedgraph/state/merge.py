@@ -15,7 +15,7 @@ from sharedgraph.state.conversations import MessageList
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
-from sharedgraph.storage.deltas import Blob, Delta, Ref, Unread, extend, pack
+from sharedgraph.storage.deltas import Blob, Ref, Unread, extend, pack
 
 Write: TypeAlias = tuple[str, Any, Blob | None]  # A key, its update, and that encoded if there is a saver.
 Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]]  # See `validate.py`.
@@ -93,7 +93,9 @@ class State:
                 ref, data = blobs[name]
                 what = f'the key "{name}"'
                 try:
-                    if key.holds_messages and for_run and not upgrade and isinstance(ref, Delta):
+                    if isinstance(ref, bytes):
+                        state.values[name] = decode(ref, what)
+                    elif key.holds_messages and for_run and not upgrade:
                         state.values[name], blobs[name] = conversations.load(ref, what)
                     else:
                         state.values[name] = decode(bytes(data), what)

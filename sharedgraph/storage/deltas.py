@@ -14,7 +14,7 @@ from sharedgraph.errors import SerializationError
 
 Edit: TypeAlias = tuple[int, int, bytes]  # Replace `[start:end]` of the base with these bytes.
 
-_INLINE_BYTES = 48
+INLINE_BYTES = 48  # A value this short stands in its row, and is never a delta.
 _WORTH_COMPARING = 256
 _LINK_COST = 128  # Following a link takes about as long as decoding this many bytes.
 _ANCHOR_BYTES = 48
@@ -96,7 +96,7 @@ def read(ref: Ref) -> bytes:
 
 def pack(data: bytes, like: Blob | None = None) -> Blob:
     """Store `data`, sharing what it has in common with `like`."""
-    if len(data) <= _INLINE_BYTES:
+    if len(data) <= INLINE_BYTES:
         return data, data
     if like is not None:
         base = like[0]
