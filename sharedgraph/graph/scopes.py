@@ -88,7 +88,7 @@ def _namespaces_of(store: BaseStore, owned: Mapping[str, set[str]], expired: boo
     """The shared namespaces that go by such an id, and not by the user. Only their runs write there."""
     found = []
     for key, ids in owned.items():
-        for namespace in store.namespaces(("scoped", key), None, expired) if ids else ():
+        for namespace in store.namespaces(("scoped",), key, expired) if ids else ():
             scope = scope_of(namespace)
             if scope.get(key) in ids and user_of(scope) is None:
                 found.append(namespace)

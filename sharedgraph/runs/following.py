@@ -48,7 +48,7 @@ class Follower:
         It raises `RunNotFoundError` if the run has been deleted or rolled back.
         """
         deadline = time.monotonic() + timeout
-        if self.record.status == "pending" and self.record.key not in self._table.logs.open:
+        if timeout > 0 and self.record.status == "pending" and self.record.key not in self._table.logs.open:
             # A new run is about to begin, most likely here. Asking the database would only hold it up.
             await self._wakeup.wait(min(timeout, _BEGIN_SECONDS))
         while True:

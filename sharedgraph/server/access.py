@@ -6,7 +6,7 @@
   other namespaces, and none opens another's shared entries.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -97,8 +97,10 @@ class Caller:
     def _has(self, scope: Mapping[str, str]) -> bool:
         return all(self.scope.get(key) == value for key, value in scope.items() if key not in SERVER_KEYS)
 
-    def is_own_scope(self, keys: Iterable[str]) -> bool:
-        """A scope of the server's keys alone, such as an assistant's, is shared with other users."""
+    def is_own_scope(self, keys: Collection[str]) -> bool:
+        """A scope of the server's keys alone is other users' too. An org's thread may be a colleague's."""
+        if "thread_id" in keys or "run_id" in keys:
+            return any(key in USER_KEYS for key in keys)
         return any(key in self.scope for key in keys)
 
     def check_update(self, program: Program, update: Any) -> None:

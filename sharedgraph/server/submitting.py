@@ -6,7 +6,7 @@ from typing import Any
 
 from sharedgraph.control import Command
 from sharedgraph.runs.graph_call import checked_call
-from sharedgraph.server.access import Filter
+from sharedgraph.server.access import SERVER_KEYS, Filter
 from sharedgraph.server.bodies import RunCreate, ThreadCreate
 from sharedgraph.server.configuring import Configured, configure, trusted_metadata
 from sharedgraph.server.errors import not_found, not_supported, thread_taken
@@ -138,8 +138,20 @@ async def add_thread(
 
     def add() -> bool:
         # Shared entries outlive their thread, and must not pass to whoever takes its id next.
-        if listing.user and any(service.store.namespaces(("scoped", "thread_id"), thread_id)):
+        if listing.user and _has_entries(request, thread_id):
             return False
         return service.saver.listings.add(listing, if_saved=False)
 
     return await request.blocking(add)
+
+
+def _has_entries(request: ApiRequest, thread_id: str, keys: tuple[str, ...] = ()) -> bool:
+    """Whether this thread has entries under any keys that the caller's runs could be scoped by."""
+    store = request.service.store
+    if "thread_id" in keys:
+        return any(store.namespaces(("scoped", *keys), thread_id))
+    labels = store.labels_after(("scoped", *keys))
+    further = [
+        key for key in labels if key not in keys and (key in request.caller.scope or key in SERVER_KEYS)
+    ]
+    return any(_has_entries(request, thread_id, (*keys, key)) for key in further)

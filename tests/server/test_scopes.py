@@ -19,7 +19,7 @@ def place(request):
 
 @pytest.fixture(scope="module")
 def server(place, tmp_path_factory):
-    names = {"undeclared": "undeclared", "renamed": "undeclared", "pads": "pads"}
+    names = {"undeclared": "undeclared", "renamed": "undeclared", "pads": "pads", "org_pads": "org_pads"}
     project = write_project(
         tmp_path_factory.mktemp("scopes"),
         auth="logins.py:plain",
@@ -55,15 +55,17 @@ def test_a_renamed_key_is_still_authentications(server):
         assert seen["config"] == {**seen["context"], "langgraph_auth_user_id": "bob"}
 
 
-def test_a_threads_entries_do_not_pass_to_whoever_takes_its_id(server):
+@pytest.mark.parametrize("graph", ["pads", "org_pads"])
+def test_a_threads_entries_do_not_pass_to_whoever_takes_its_id(server, graph):
     ann, bob = server.client("ann"), server.client("bob")
     thread_id = str(uuid4())
     thread = ann.thread(thread_id=thread_id)
-    assert [ann.run(thread, "pads", {})["seen"] for _ in range(2)] == [[], ["ann"]]
+    assert [ann.run(thread, graph, {})["seen"] for _ in range(2)] == [[], ["ann"]]
+    assert server.client("amy").ask("POST /store/items/search")["items"] == []  # She is Ann's colleague.
     assert ann.status("POST /threads", thread_id=thread_id, if_exists="do_nothing") == 200
     ann.ask(f"DELETE {thread}")
     assert bob.status("POST /threads", thread_id=thread_id, if_exists="do_nothing") == 409
-    assert bob.status(f"POST {thread}/runs", assistant_id="pads", input={}, if_not_exists="create") == 409
+    assert bob.status(f"POST {thread}/runs", assistant_id=graph, input={}, if_not_exists="create") == 409
 
 
 def test_export_and_forget_cover_the_entries_of_a_users_threads_and_assistants(server, place):

@@ -31,4 +31,10 @@ def sign(state, config):
     return {"seen": sorted(state["of_thread"]), "of_thread": entry, "of_assistant": entry}
 
 
+class OrgPads(Seen):
+    of_thread: Annotated[dict[str, dict], SharedValue.on("org_id", "thread_id")]
+    of_assistant: Annotated[dict[str, dict], SharedValue.on("org_id", "thread_id")]
+
+
+org_pads = StateGraph(OrgPads).add_node(sign).add_edge(START, "sign").compile()
 pads = StateGraph(Pads).add_node(sign).add_edge(START, "sign").compile()
