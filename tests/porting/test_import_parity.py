@@ -95,7 +95,7 @@ def assert_goes_on_like(case, graph, id, scope=()):
         asking = by_value(result.pop("__interrupt__", ()))
         assert sorted(graphs.ran) == call["ran"]
         assert [each.value for each in asking] == [each["value"] for each in call["asking"]]
-        if asking and graph.program.is_entrypoint:
+        if asking and graphs.port(case["graph"], **in_memory()).program.is_entrypoint:
             continue  # JS repeats the result of the thread's last call.
         # When it pauses, 0.3.12 returns only the interrupts unless a node has finished.
         assert plain(result) == ported(call["result"]) or (asking and not call["result"])
