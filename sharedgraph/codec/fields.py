@@ -24,9 +24,10 @@ class Layout(NamedTuple):
     is_bare_model: bool  # A pydantic model that can hold nothing but its fields.
 
 
-def is_model(cls: type) -> bool:
+def is_model(cls: object) -> bool:
+    """Whether this is a pydantic model, which it cannot be until the program has imported pydantic."""
     pydantic = sys.modules.get("pydantic.main")
-    return pydantic is not None and issubclass(cls, pydantic.BaseModel)
+    return pydantic is not None and isinstance(cls, type(pydantic.BaseModel))
 
 
 def is_named_tuple(cls: type) -> bool:

@@ -18,6 +18,7 @@ from sharedgraph.engine.position import Position
 from sharedgraph.engine.result import TaskResult, dump_shared, load_shared
 from sharedgraph.program.model import Frontier, Program
 from sharedgraph.program.schedule import list_tasks
+from sharedgraph.state.entries import SharedWrite
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.storage.addresses import node_task_of, send_index, send_key, task_id, task_ns
 from sharedgraph.storage.deltas import Ref, pack, read
@@ -140,14 +141,20 @@ def _outvoted(program: Program, row: TaskRow, edit: TaskResult) -> TaskRow:
         elif key.holds_messages:
             ids = {message.id for message in value}
             update = tuple((each, _without(ref, ids) if each == name else ref) for each, ref in update)
-    shared = load_shared(row)
-    for edited in edit.shared:
-        is_reduced = program.keys[edited.key].entry_reducer is not None
-        for write in shared:
-            for entry, data in edited.edits.items() if write.namespace == edited.namespace else ():
-                if data is None or not is_reduced:
-                    write.edits.pop(entry, None)
+    shared = [_less_edited_entries(program, write, edit) for write in load_shared(row)]
     return replace(row, update=update, shared=dump_shared([write for write in shared if write.edits]))
+
+
+def _less_edited_entries(program: Program, write: SharedWrite, edit: TaskResult) -> SharedWrite:
+    """Under a reducer both updates count, unless the edit deletes the entry."""
+    replaced = {
+        entry
+        for edited in edit.shared
+        for entry, data in edited.edits.items()
+        if edited.namespace == write.namespace
+        and (data is None or not program.keys[edited.key].entry_reducer)
+    }
+    return write._replace(edits={entry: data for entry, data in write.edits.items() if entry not in replaced})
 
 
 def _without(ref: Ref, ids: set[str]) -> Ref:

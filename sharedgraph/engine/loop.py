@@ -118,7 +118,7 @@ async def _save_finished_subgraphs(run: Run) -> None:
 def _drains(run: Run) -> bool:
     """An unsaved subgraph of a saved thread runs to its end, since it could not go on from the middle."""
     control = run.family.control
-    return bool(control and control.drain_requested and (run.committer or not run.family.session.is_held))
+    return bool(control and control.drain_requested and not run.is_unsaved_on_a_thread)
 
 
 def _needs_a_new_stack(run: Run) -> bool:

@@ -113,6 +113,11 @@ class Run:
             yield run
             run = run.parent
 
+    @property
+    def is_unsaved_on_a_thread(self) -> bool:
+        """Whether it is an unsaved subgraph of a saved thread, which runs again whenever its caller does."""
+        return self.committer is None and self.family.session.is_held
+
     # Setting it up, and ending it
 
     def run_on(self, host: Host) -> None:

@@ -46,7 +46,7 @@ class SharedState:
     to work on those placeholders. `lazy` are those of either kind that load on demand.
     """
 
-    __slots__ = ("_digest", "_latest", "entries", "handouts", "keys", "lazy", "lent", "scope", "validate")
+    __slots__ = ("_digests", "_latest", "entries", "handouts", "keys", "lazy", "lent", "scope", "validate")
 
     def __init__(self, program: Program, outer: "SharedState | None") -> None:
         self.scope: Mapping[str, str] = _EMPTY
@@ -58,7 +58,7 @@ class SharedState:
         # Below a graph that has no entries, each subgraph keeps track of its own.
         self.handouts: Handouts = outer.handouts if outer and (outer.entries or outer.lent) else Handouts()
         self._latest: Latest = outer._latest if outer else {}
-        self._digest: str | None = None
+        self._digests: dict[tuple[str, ...], str] = {}  # By the names of the keys.
         if outer and (outer.entries or outer.lent):
             self._borrow({**outer.lent, **outer.entries})
 
@@ -144,7 +144,7 @@ class SharedState:
     def _set(self, entries: dict[str, Entries]) -> None:
         self.entries = entries
         self._find_lazy()
-        self._digest = None
+        self._digests = {}
         self._latest.update({each.namespace: each for each in entries.values()})
 
     def _find_lazy(self) -> None:
@@ -159,12 +159,13 @@ class SharedState:
 
     def digest(self) -> str:
         """A digest of the entries that the run's nodes are given. It is empty if it has no such keys."""
-        if self._digest is None:
-            self._digest = _digest_entries([*self.entries.values(), *self.lent.values()])
-        return self._digest
+        return self.digest_of((*self.entries, *self.lent))
 
-    def digest_of(self, names: Iterable[str]) -> str:
-        return _digest_entries([entries for name in names if (entries := self.of(name))])
+    def digest_of(self, names: tuple[str, ...]) -> str:
+        digests = self._digests
+        if names not in digests:
+            digests[names] = _digest_entries([entries for name in names if (entries := self.of(name))])
+        return digests[names]
 
     def has_entry(self, name: str) -> bool:
         return any(name in entries.stored for entries in (*self.entries.values(), *self.lent.values()))

@@ -113,7 +113,7 @@ async def _changes(run: Run, results: Sequence[TaskResult]) -> list[Change]:
             await _apply(run, copied, shared_receipt(receipt), follow=bool(run.shared.entries))
     if run.shared.lazy:
         await run.shared.keep_unknown_fields(run.host, changes)
-    if run.caller and any(each.shared.lazy or _is_rerun(each) for each in run.lineage()):
+    if run.caller and any(each.shared.lazy or each.is_unsaved_on_a_thread for each in run.lineage()):
         run.caller.report_changes(changes)
     return changes
 
@@ -145,14 +145,9 @@ def _step_receipt(run: Run) -> Receipt | None:
     session = run.family.session
     position = run.position
     for each in run.lineage():
-        if _is_rerun(each) and each.graph_call and each.graph_call.receipts:
+        if each.is_unsaved_on_a_thread and each.graph_call and each.graph_call.receipts:
             return shared_receipt(each.graph_call.receipts, position.ns, position.id)
     return session.lease.receipt(position.ns, position.id) if session.is_held else None
-
-
-def _is_rerun(run: Run) -> bool:
-    """Whether it is an unsaved subgraph of a saved thread, which runs again whenever its caller does."""
-    return run.committer is None and run.family.session.is_held
 
 
 async def _tell_callers(run: Run) -> None:

@@ -72,7 +72,7 @@ def _describe(call: Call, values: dict[str, Any], outer: SharedState) -> Inputs:
     program = call.program
     if not (outer.entries or outer.lent or program.scope_keys):
         return Inputs(values, program)
-    lent = [name for name, value in values.items() if has_placeholders(value)]
+    lent = tuple(name for name, value in values.items() if has_placeholders(value))
     entries = digest_value([call.scope(program.scope_keys), outer.digest_of(lent)])
     subjects = [name for name, value in values.items() if type(value) is str and outer.has_entry(value)]
     return Inputs(values, program, entries, subjects)
@@ -120,7 +120,7 @@ async def _start_afresh(run: Run, saved: Saved | None, given: Any) -> dict[str, 
     assert run.caller and run.graph_call
     run.graph_call.begin(edits=len(run.caller.need_progress().notes.edits))
     await prepare(run, saved)
-    if run.shared.entries and run.committer is None and run.family.session.is_held:
+    if run.shared.entries and run.is_unsaved_on_a_thread:
         _count_as_reads_of_callers(run)
     return await start_on_input(run, given)
 

@@ -210,14 +210,13 @@ async def _write_as(run: Run, values: Any, as_node: str | None, stale: bool) -> 
 
 def _keep_finished_subtasks(run: Run, task: Task) -> None:
     """An edit that answers a paused tool call must not lose the calls that had finished beside it."""
-    action = task.node.action
-    finished = saved_values(run, task.key) if action and action.native else []
-    if not (action and action.native and finished):
+    native = task.node.action.native if task.node.action else None
+    if not (native and (finished := saved_values(run, task.key))):
         return
     keys = run.call.program.keys
     edit = [(name, value) for name, value, _ in task.result.writes]
     replaced = {name for name, _ in edit if not keys[name].reducer}
     reader = UpdateReader(run, _LABEL, result=task.result)
-    for command in action.native.keep_beside_edit(run.input_of(task), edit, finished):
+    for command in native.keep_beside_edit(run.input_of(task), edit, finished):
         pairs = update_pairs(command.update, keys, _LABEL, in_command=True)
         reader.read(Command(update=[(name, value) for name, value in pairs if name not in replaced]))

@@ -12,8 +12,8 @@ from typing import Any
 from uuid import UUID
 
 from sharedgraph.codec import MAX_DEPTH
+from sharedgraph.codec.fields import is_model
 from sharedgraph.errors import SerializationError
-from sharedgraph.state.schema import is_model
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _INDEX = re.compile("0|[1-9][0-9]{0,9}")

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any, Literal, TypeAlias, TypedDict
 
+from sharedgraph.codec.fields import is_model
 from sharedgraph.control import RunControl
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.scope import id_text
-from sharedgraph.state.schema import is_model
 from sharedgraph.storage.addresses import checkpoint_text
 from sharedgraph.storage.store import BaseStore
 

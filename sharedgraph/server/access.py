@@ -97,6 +97,9 @@ class Caller:
     def _has(self, scope: Mapping[str, str]) -> bool:
         return all(self.scope.get(key) == value for key, value in scope.items() if key not in SERVER_KEYS)
 
+    def may_be_scoped_by(self, key: str) -> bool:
+        return key in self.scope or key in SERVER_KEYS
+
     def is_own_scope(self, keys: Collection[str]) -> bool:
         """A scope of the server's keys alone is other users' too. An org's thread may be a colleague's."""
         if "thread_id" in keys or "run_id" in keys:

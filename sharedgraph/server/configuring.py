@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
+from sharedgraph.codec.fields import is_model
 from sharedgraph.graph.compiled import CompiledStateGraph
 from sharedgraph.program.config import POSITION
 from sharedgraph.program.model import Program
@@ -16,7 +17,6 @@ from sharedgraph.project.wire import Wire
 from sharedgraph.server.access import SERVER_KEYS, USER_KEY
 from sharedgraph.server.bodies import Config
 from sharedgraph.server.request import ApiRequest, checked
-from sharedgraph.state.schema import is_model
 from sharedgraph.storage.sql.assistants import Assistant
 
 _RESERVED_PREFIXES = ("__", "langgraph_auth")

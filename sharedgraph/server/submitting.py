@@ -6,7 +6,7 @@ from typing import Any
 
 from sharedgraph.control import Command
 from sharedgraph.runs.graph_call import checked_call
-from sharedgraph.server.access import SERVER_KEYS, Filter
+from sharedgraph.server.access import Filter
 from sharedgraph.server.bodies import RunCreate, ThreadCreate
 from sharedgraph.server.configuring import Configured, configure, trusted_metadata
 from sharedgraph.server.errors import not_found, not_supported, thread_taken
@@ -151,7 +151,5 @@ def _has_entries(request: ApiRequest, thread_id: str, keys: tuple[str, ...] = ()
     if "thread_id" in keys:
         return any(store.namespaces(("scoped", *keys), thread_id))
     labels = store.labels_after(("scoped", *keys))
-    further = [
-        key for key in labels if key not in keys and (key in request.caller.scope or key in SERVER_KEYS)
-    ]
+    further = [key for key in labels if key not in keys and request.caller.may_be_scoped_by(key)]
     return any(_has_entries(request, thread_id, (*keys, key)) for key in further)

@@ -3,14 +3,15 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.codec.fields import is_model
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.marks import fresh_text, mark_fields
 from sharedgraph.state.merge import Rejected, Update
-from sharedgraph.state.schema import Key, describe_invalid, is_model, names_of_field
+from sharedgraph.state.schema import Key, describe_invalid, names_of_field
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import Change
 
@@ -26,11 +27,6 @@ class SharedWrite(NamedTuple):
     namespace: Namespace
     edits: Edits
     receipt: str | None = None  # Set if a copy of the thread has this write pending too.
-
-
-class SharedUpdate(Update, Protocol):
-    @property
-    def shared(self) -> Iterable[SharedWrite]: ...
 
 
 class Entries:

@@ -15,13 +15,13 @@ from functools import partial
 from typing import Any
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.codec.fields import is_model
 from sharedgraph.codec.types import Form, add_form
 from sharedgraph.errors import InvalidUpdateError, SharedGraphError
 from sharedgraph.state.entries import Edits, Entries, dump_entry, load_entry
 from sharedgraph.state.isolation import StateView, copy_value, view_of
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries, given_by
 from sharedgraph.state.marks import is_spelt_out, shares_fields
-from sharedgraph.state.schema import is_model
 from sharedgraph.storage.items import MANY_ENTRIES
 from sharedgraph.storage.rows import Namespace
 

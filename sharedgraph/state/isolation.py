@@ -12,10 +12,9 @@ from copy import copy, deepcopy
 from enum import Enum
 from typing import Any
 
-from sharedgraph.codec.fields import is_bare
+from sharedgraph.codec.fields import is_bare, is_model
 from sharedgraph.codec.types import add_plain_form, form_of
 from sharedgraph.messages import BaseMessage
-from sharedgraph.state.schema import is_model
 
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from sharedgraph.state.schema import is_model
+from sharedgraph.codec.fields import is_model
 
 
 def fresh_text(text: str) -> str:

@@ -1,7 +1,6 @@
 """Reads a `TypedDict`, dataclass, pydantic model or `Annotation.Root` as a set of keys."""
 
 import dataclasses
-import sys
 from collections import abc
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
@@ -10,7 +9,7 @@ from functools import cached_property, lru_cache, partial
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from sharedgraph.codec.fields import is_bare
+from sharedgraph.codec.fields import is_bare, is_model
 from sharedgraph.codec.instances import bare_model
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.state.annotation import Annotation, Root
@@ -83,12 +82,6 @@ class Schema:
         for name, value in values.items():
             object.__setattr__(instance, name, value)
         return instance
-
-
-def is_model(cls: object) -> bool:
-    """Whether this is a pydantic model, which it cannot be until the program has imported pydantic."""
-    pydantic = sys.modules.get("pydantic.main")
-    return pydantic is not None and isinstance(cls, type(pydantic.BaseModel))
 
 
 def is_validated(cls: object) -> bool:

@@ -3,11 +3,12 @@
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, get_args
 
+from sharedgraph.codec.fields import is_model
 from sharedgraph.errors import InvalidUpdateError, SerializationError
 from sharedgraph.messages import to_messages
 from sharedgraph.state.handouts import has_placeholders
 from sharedgraph.state.reducers import Overwrite
-from sharedgraph.state.schema import Key, Schema, describe_invalid, is_model, is_validated, key_with_alias
+from sharedgraph.state.schema import Key, Schema, describe_invalid, is_validated, key_with_alias
 
 
 class Validator:

@@ -12,10 +12,10 @@ from uuid import UUID
 
 from typing_extensions import TypedDict
 
+from sharedgraph.codec.fields import is_model
 from sharedgraph.errors import nearest
 from sharedgraph.messages import BaseMessage
 from sharedgraph.porting.renames import Renames
-from sharedgraph.state.schema import is_model
 
 _NOT_JSON = (date, time, timedelta, Decimal, Enum, UUID, BaseMessage, tuple, set, frozenset)
 

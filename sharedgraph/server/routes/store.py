@@ -5,7 +5,6 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from sharedgraph.server.access import SERVER_KEYS
 from sharedgraph.server.bodies import ItemPlace, ItemPut, ItemSearch, NamespaceList
 from sharedgraph.server.errors import HttpError
 from sharedgraph.server.request import ApiRequest, checked
@@ -152,7 +151,7 @@ def _own_namespaces(request: ApiRequest, keys: tuple[str, ...] = ()) -> set[Name
     values = [caller.scope[key] for key in takewhile(caller.scope.__contains__, keys)]
     found: set[Namespace] = set()
     for label in store.labels_after((_SHARED, *keys)):
-        if label not in keys and (label in caller.scope or label in SERVER_KEYS):
+        if label not in keys and caller.may_be_scoped_by(label):
             found |= _own_namespaces(request, (*keys, label))
         if caller.is_own_scope(keys):
             candidates = store.namespaces((_SHARED, *keys, label, *values), None)
