@@ -58,20 +58,20 @@ OVERHEAD_COLUMNS = [
 ]
 
 
-def _number(value):
+def number(value):
     return f"{value:,.0f}" if value >= 9.95 else f"{value:.2g}"
 
 
-def _times(ratio):
-    return "" if ratio is None else f"{_number(ratio)}x"
+def times(ratio):
+    return "" if ratio is None else f"{number(ratio)}x"
 
 
 def _mean(rows, column):
     ratios = [ratio for row in rows if (ratio := row.ratio(column))]
-    return _times(geometric_mean(ratios)) if ratios else ""
+    return times(geometric_mean(ratios)) if ratios else ""
 
 
-def _markdown(titles, lines, words):
+def markdown(titles, lines, words):
     """A table whose first columns hold `words`, and the others numbers."""
     rule = ["---"] * words + ["--:"] * (len(titles) - words)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (titles, rule, *lines))
@@ -81,31 +81,31 @@ def _ratios(rows, columns):
     lines = []
     for row in rows:
         peaks = [row.results[lib].megabytes for lib in ("sharedgraph", "langgraph") if lib in row.results]
-        ratios = [_times(row.ratio(column)) for column in columns]
-        memory = " / ".join(map(_number, peaks))
-        lines.append([row.name, f"{row.size:,} {row.unit}", _number(row.ours.cpu), *ratios, memory])
+        ratios = [times(row.ratio(column)) for column in columns]
+        memory = " / ".join(map(number, peaks))
+        lines.append([row.name, f"{row.size:,} {row.unit}", number(row.ours.cpu), *ratios, memory])
     means = [_mean(rows, column) for column in columns]
     lines.append(["**Geometric mean**", "", "", *[mean and f"**{mean}**" for mean in means], ""])
     titles = [column.title for column in columns]
-    return _markdown(["Workload", "Size", "ms", *titles, "Peak MB: ours / LangGraph Python"], lines, 2)
+    return markdown(["Workload", "Size", "ms", *titles, "Peak MB: ours / LangGraph Python"], lines, 2)
 
 
 def _growth(chats):
     lines = [
-        [short.name, _number(short.ours.cpu), _number(long.ours.cpu), _times(long.ours.cpu / short.ours.cpu)]
+        [short.name, number(short.ours.cpu), number(long.ours.cpu), times(long.ours.cpu / short.ours.cpu)]
         for short, long in chats
     ]
     sizes = [f"ms at {row.size:,} {row.unit}" for row in chats[0]]
-    return _markdown(["Workload", *sizes, "Growth"], lines, 1)
+    return markdown(["Workload", *sizes, "Growth"], lines, 1)
 
 
 def _floors(rows):
     lines = []
     for row in rows:
         floor = row.results["floor"].cpu
-        most = _times(row.results["langgraph"].cpu / floor)
-        lines.append([row.name, _number(floor), _number(row.ours.cpu), _times(row.ratio(LANGGRAPH)), most])
-    return _markdown(["Workload", "Floor, ms", "Ours, ms", "Our ratio", "The floor's ratio"], lines, 1)
+        most = times(row.results["langgraph"].cpu / floor)
+        lines.append([row.name, number(floor), number(row.ours.cpu), times(row.ratio(LANGGRAPH)), most])
+    return markdown(["Workload", "Floor, ms", "Ours, ms", "Our ratio", "The floor's ratio"], lines, 1)
 
 
 def _targets(results):
@@ -130,8 +130,8 @@ def _targets(results):
         lines.append([what, "Missed" if missed else "Met", found])
     growth = max(long.ours.cpu / short.ours.cpu for short, long in results.chats)
     what = "A turn on a long chat costs at most twice one on a short chat"
-    lines.append([what, "Missed" if growth > 2 else "Met", f"{_times(growth)} at most"])
-    return _markdown(["Target", "Result", "Measured"], lines, 3)
+    lines.append([what, "Missed" if growth > 2 else "Met", f"{times(growth)} at most"])
+    return markdown(["Target", "Result", "Measured"], lines, 3)
 
 
 def sections(results):
@@ -148,8 +148,16 @@ def sections(results):
     return texts
 
 
+def write_sections(path, texts):
+    """Put each text between its `<!-- name -->` and the next `<!-- end -->` in a page."""
+    page = path.read_text(encoding="utf-8")
+    for name, text in texts.items():
+        page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{text}\n\n\2", page)
+    path.write_text(page, encoding="utf-8")
+
+
 def publish(results, root):
-    """Replace what stands between `<!-- name -->` and `<!-- end -->` in the docs, and draw the chart."""
+    """Write the figures into the docs, and draw the chart."""
     texts = sections(results)
     texts["targets"] = _targets(results)
     texts["headline"] = (
@@ -159,10 +167,7 @@ def publish(results, root):
         f"and LangGraph.js {_mean(results.overhead, JS)}."
     )
     for path in root / "README.md", root / "docs" / "performance.md":
-        page = path.read_text(encoding="utf-8")
-        for name, text in texts.items():
-            page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{text}\n\n\2", page)
-        path.write_text(page, encoding="utf-8")
+        write_sections(path, texts)
     (root / "docs" / "speed.svg").write_text(svg_chart(results.services), encoding="utf-8")
 
 
@@ -191,5 +196,5 @@ def svg_chart(rows):
         y, width = 40 + 20 * index, max(1, scale * log10(row.ratio(LANGGRAPH)))
         parts.append(f'<text x="192" y="{y + 12}" text-anchor="end">{row.name}</text>')
         parts.append(f'<rect x="200" y="{y}" width="{width:.0f}" height="15" fill="#2b6cb0"/>')
-        parts.append(f'<text x="{206 + width:.0f}" y="{y + 12}">{_times(row.ratio(LANGGRAPH))}</text>')
+        parts.append(f'<text x="{206 + width:.0f}" y="{y + 12}">{times(row.ratio(LANGGRAPH))}</text>')
     return "\n".join([*parts, "</svg>\n"])
