@@ -24,8 +24,11 @@ async def load_newest(run: Run) -> Saved | None:
     saver = committer.saver
     session = run.family.session
     ns = run.position.ns
-    newest = None if ns else session.lease.head
-    newest = newest or await run.host.storage(saver.blocking, saver.load, session.thread_id, ns)
+    try:
+        head = session.lease.heads[ns]
+        newest = head and (head[0], dict(head[1]))  # The saver goes on adding rows to its own dict.
+    except KeyError:
+        newest = await run.host.storage(saver.blocking, saver.load, session.thread_id, ns)
     if newest:
         checkpoint, rows = newest
         committer.saw_newest(checkpoint.id)

@@ -75,24 +75,25 @@ def _load_pairs(pairs: list[Any], load: Load) -> tuple[tuple[str, Ref], ...]:
     return tuple([(name, load(flat)) for name, flat in pairs])
 
 
-def _dump(always: list[Any], rare: dict[str, Any]) -> bytes:
-    present = {name: field for name, field in rare.items() if field or field in ("", 0)}
-    return seal(encode_plain([*always, present]))
-
-
 def dump_checkpoint(row: Checkpoint, values: Any, dump: Dump) -> bytes:
     """`values` is the map from state keys to values, or the delta that holds that map."""
-    rare = {
-        "ns": row.ns or None,
-        "sends": _dump_pairs(row.sends, dump),
-        "gates": {name: [list(arrived), released] for name, (arrived, released) in row.gates.items()},
-        "parents": dict(row.parents),
-        "metadata": row.metadata and dump(row.metadata),
-        "run_id": row.run_id,
-        "origin": row.origin,
-    }
+    rare: dict[str, Any] = {}
+    if row.ns:
+        rare["ns"] = row.ns
+    if row.sends:
+        rare["sends"] = _dump_pairs(row.sends, dump)
+    if row.gates:
+        rare["gates"] = {name: [list(arrived), released] for name, (arrived, released) in row.gates.items()}
+    if row.parents:
+        rare["parents"] = dict(row.parents)
+    if row.metadata:
+        rare["metadata"] = dump(row.metadata)
+    if row.run_id is not None:
+        rare["run_id"] = row.run_id
+    if row.origin is not None:
+        rare["origin"] = row.origin
     age = None if row.parent is None else row.id - row.parent
-    return _dump([age, row.step, row.source, values, list(row.nodes), list(row.last)], rare)
+    return seal(encode_plain([age, row.step, row.source, values, list(row.nodes), list(row.last), rare]))
 
 
 def load_checkpoint(body: object, id: int, load_values: Callable[[str, Any], Any], load: Load) -> Checkpoint:
@@ -117,18 +118,26 @@ def load_checkpoint(body: object, id: int, load_values: Callable[[str, Any], Any
 
 
 def dump_task(row: TaskRow, dump: Dump) -> bytes:
-    rare = {
-        "ns": row.ns or None,
-        "questions": _dump_pairs(row.questions, dump),
-        "error": row.error,
-        "goto": list(row.goto),
-        "sends": _dump_pairs(row.sends, dump),
-        "shared": [[name, list(namespace), dump(ref)] for name, namespace, ref in row.shared],
-        "answers": [dump(ref) for ref in row.answers],
-        "asked": row.asked,
-        "notes": row.notes,
-    }
-    return _dump([row.key, row.status, _dump_pairs(row.update, dump)], rare)
+    rare: dict[str, Any] = {}
+    if row.ns:
+        rare["ns"] = row.ns
+    if row.questions:
+        rare["questions"] = _dump_pairs(row.questions, dump)
+    if row.error is not None:
+        rare["error"] = row.error
+    if row.goto:
+        rare["goto"] = list(row.goto)
+    if row.sends:
+        rare["sends"] = _dump_pairs(row.sends, dump)
+    if row.shared:
+        rare["shared"] = [[name, list(namespace), dump(ref)] for name, namespace, ref in row.shared]
+    if row.answers:
+        rare["answers"] = [dump(ref) for ref in row.answers]
+    if row.asked is not None:
+        rare["asked"] = row.asked
+    if row.notes is not None:
+        rare["notes"] = row.notes
+    return seal(encode_plain([row.key, row.status, _dump_pairs(row.update, dump), rare]))
 
 
 def load_task(body: object, checkpoint: int, load: Load) -> TaskRow:

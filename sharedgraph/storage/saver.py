@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
@@ -39,7 +39,8 @@ class Lease:
     thread_id: str
     owner: Mapping[str, str]
     birth: int
-    head: Saved | None = None  # What `load(thread_id, "")` would give, if the saver knows without reading.
+    # By namespace, what `load(thread_id, ns)` would give, where the saver knows that without reading.
+    heads: dict[str, Saved | None] = field(default_factory=dict)
     released: bool = False  # The last commit has released it, so the engine need not.
 
     def receipt(self, ns: str, step: int) -> Receipt:

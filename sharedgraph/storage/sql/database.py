@@ -7,10 +7,10 @@ statements back until it needs an answer, so that most reach a server in one mes
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from hashlib import blake2b
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from sharedgraph.errors import StorageError
@@ -20,39 +20,77 @@ from sharedgraph.storage.sql.migrations import FORMAT, MIGRATIONS
 
 T = TypeVar("T")
 Rows: TypeAlias = list[tuple[Any, ...]]
-Statement: TypeAlias = tuple[str, Sequence[Any]]
-Execute: TypeAlias = Callable[[Sequence[Statement]], Rows]  # Answers with the last rows that it selected.
 Receive: TypeAlias = Callable[[float], list[str]]  # Waits that many seconds for notifications.
 
-_CHUNK = 80  # Rows in a statement. Old builds of SQLite take 999 parameters.
-_CHUNK_BYTES = 8 << 20
+
+class Insert(NamedTuple):
+    """An INSERT of any number of rows. `form` is the SQL of one row's values."""
+
+    into: str
+    form: str
+    on_conflict: str
+    rows: Sequence[Sequence[Any]]
+
+
+Statement: TypeAlias = tuple[str, Sequence[Any]] | Insert
 
 
 class Fenced(StorageError):
     """A thread's `writer` came out NULL, which is how a commit fails when its lease has gone."""
 
 
+class Connection(ABC):
+    """A connection that one thread has to itself, until it gives it back."""
+
+    @abstractmethod
+    def begin(self, durable: bool) -> list[Statement]:
+        """The statements that open a transaction. One that is not `durable` need not wait for the disk."""
+
+    @abstractmethod
+    def execute(self, statements: Sequence[Statement]) -> Rows:
+        """Execute them in order, and return the last rows that they selected."""
+
+    @abstractmethod
+    def give_back(self) -> None:
+        """Let others have it. A transaction that is left open on it is rolled back."""
+
+
 class Transaction:
-    """Statements that commit together. They are held back until one needs an answer."""
+    """Statements that commit together at the end of a `with` block. They wait until one needs an answer."""
+
+    __slots__ = ("_connection", "_database", "_durable", "_held", "rows")
 
     rows: Rows  # Once it is committed, the last rows that it selected.
 
-    def __init__(self, execute: Execute, opening: list[Statement]) -> None:
-        self._execute = execute
-        self._held = opening
+    def __init__(self, database: "Database", durable: bool) -> None:
+        self._database = database
+        self._durable = durable
+
+    def __enter__(self) -> "Transaction":
+        self._connection = self._database.borrow(writes=True)
+        self._held = self._connection.begin(self._durable)
+        return self
+
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
+        try:
+            if error_type is None:
+                self.rows = self.ask("COMMIT")
+        finally:
+            self._connection.give_back()
 
     def add(self, sql: str, *params: Any) -> None:
         self._held.append((sql, params))
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "", form: str = "") -> None:
         """`form` is the SQL of one row, if that is more than a mark for each of its fields."""
-        for chunk in _sized_chunks(rows):
-            values = ",".join([f"({form or marks(chunk[0])})"] * len(chunk))
-            self.add(f"INSERT INTO {into} VALUES {values} {on_conflict}", *[x for row in chunk for x in row])
+        if rows:
+            self._held.append(Insert(into, form or marks(rows[0]), on_conflict, rows))
 
     def ask(self, sql: str, *params: Any) -> Rows:
-        held, self._held = self._held, []
-        return self._execute([*held, (sql, params)])
+        statements = self._held
+        statements.append((sql, params))
+        self._held = []
+        return self._connection.execute(statements)
 
 
 class Database(ABC):
@@ -63,12 +101,8 @@ class Database(ABC):
     is_format_1 = False  # It was opened read-only, and so could not be migrated.
 
     @abstractmethod
-    def connection(self, writes: bool) -> AbstractContextManager[Execute]:
-        """A connection for this thread alone. A transaction that is left open on it is rolled back."""
-
-    @abstractmethod
-    def begin(self, durable: bool) -> list[Statement]:
-        """The statements that open a transaction. One that is not `durable` need not wait for the disk."""
+    def borrow(self, writes: bool) -> Connection:
+        """A connection for this thread alone. Give it back however its use ends."""
 
     @abstractmethod
     def lock(self, transaction: Transaction, slots: Sequence[bytes] | None) -> None:
@@ -112,15 +146,14 @@ class Database(ABC):
         return nullcontext()
 
     def read(self, sql: str, *params: Any) -> Rows:
-        with self.connection(writes=False) as execute:
-            return execute([(sql, params)])
+        connection = self.borrow(writes=False)
+        try:
+            return connection.execute([(sql, params)])
+        finally:
+            connection.give_back()
 
-    @contextmanager
-    def transaction(self, durable: bool = True) -> Iterator[Transaction]:
-        with self.connection(writes=True) as execute:
-            transaction = Transaction(execute, self.begin(durable))
-            yield transaction
-            transaction.rows = transaction.ask("COMMIT")
+    def transaction(self, durable: bool = True) -> Transaction:
+        return Transaction(self, durable)
 
     def migrate(self, read_only: bool) -> None:
         found = self.format(self.read)
@@ -230,12 +263,3 @@ def marks(params: Sequence[Any]) -> str:
 def chunks(items: Iterable[T], size: int = 500) -> list[list[T]]:
     items = list(items)
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _sized_chunks(rows: Sequence[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
-    start = size = 0
-    for end, row in enumerate(rows, 1):
-        size += sum([len(field) for field in row if type(field) is bytes])
-        if end == len(rows) or end - start == _CHUNK or size > _CHUNK_BYTES:
-            yield rows[start:end]
-            start, size = end, 0

@@ -1,14 +1,19 @@
-"""Keeps the deltas of recent threads in memory, so that each is written once and seldom read again."""
+"""Keeps the deltas and newest rows of recent threads in memory, so that a run seldom has to read them."""
 
 import threading
 from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
-from sharedgraph.storage.rows import Checkpoint, Saved
+from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
 from sharedgraph.storage.serialize import RowSerializer
+
+Heads: TypeAlias = dict[str, Saved | None]  # See `Lease.heads`.
 
 _CACHE_BYTES = 64 << 20
 _THREAD_BYTES = 2048
+_ROW_BYTES = 512
 
 
 class CachedThread:
@@ -18,7 +23,7 @@ class CachedThread:
         self.id = id
         self.writers = {writer}
         self.serializer = RowSerializer()
-        self.newest: dict[int, Saved] = {}  # What a load gives, under the writer whose commit made it so.
+        self.heads: dict[int, Heads] = {}  # Under the writer whose commit left them so.
 
 
 class DeltaCache:
@@ -37,10 +42,10 @@ class DeltaCache:
                 thread = self._all[id] = CachedThread(id, writer)
             return thread
 
-    def keep(self, thread: CachedThread, head: Checkpoint) -> None:
-        size = _THREAD_BYTES + sum(
-            [len(ref) if isinstance(ref, bytes) else ref.cost for ref in head.values.values()]
-        )
+    def keep(self, thread: CachedThread, writer: int, heads: Heads) -> None:
+        """A run is done with the thread, and has left it as `writer` wrote it."""
+        thread.heads = {writer: heads}
+        size = _THREAD_BYTES + _size_of(heads)
         with self._lock:
             self.drop(thread.id)
             self._recent[thread.id] = thread, size
@@ -52,3 +57,31 @@ class DeltaCache:
         with self._lock:
             _, size = self._recent.pop(id, (None, 0))
             self._size -= size
+
+
+def follow(heads: Heads, rows: Sequence[Row], newest: int) -> None:
+    """Bring `heads` up to date with a commit. `newest` is the greatest checkpoint id from before it."""
+    for row in rows:
+        if type(row) is Checkpoint:
+            if not row.ns:
+                heads.clear()  # The subgraphs of the step before will not be loaded again.
+            if row.id > newest:
+                newest = row.id
+                heads[row.ns] = row, {}
+            else:
+                heads.pop(row.ns, None)  # It may have rows from earlier commits, or not be the newest.
+    for row in rows:
+        if type(row) is TaskRow and (head := heads.get(row.ns)) and head[0].id == row.checkpoint:
+            head[1][row.key] = row
+
+
+def _size_of(heads: Mapping[str, Saved | None]) -> int:
+    """About how many bytes they keep in memory."""
+    size = 0
+    for checkpoint, tasks in filter(None, list(heads.values())):
+        named = [*checkpoint.values.items(), *checkpoint.sends]
+        for task in list(tasks.values()):
+            named += (*task.update, *task.questions, *task.sends)
+        size += _ROW_BYTES * (1 + len(tasks))
+        size += sum([len(ref) if isinstance(ref, bytes) else ref.cost for _, ref in named])
+    return size

@@ -40,6 +40,7 @@ class SqlLease(Lease):
         self.delta_count = delta_count
         self.updated = updated
         self.saved_owner = owner
+        self.writer: int | None = None  # The holder that last wrote the thread, if it exists.
         self.lent = False  # A recorded run frees it, rather than the graph's last commit.
         self.since = time.monotonic()
         self.lock = threading.Lock()  # Nested runs commit side by side, and must not number deltas alike.

@@ -1,6 +1,6 @@
 """The saver and the store on Postgres, through psycopg 3.
 
-psycopg binds parameters on the client, so that a whole transaction is one message. Nothing is prepared
+Parameters are bound on the client, so that a whole transaction is one message. Nothing is prepared
 and nothing is set for a session, which is what PgBouncer's transaction mode requires.
 """
 
@@ -17,7 +17,16 @@ from sharedgraph.errors import ConfigError, MissingExtraError, StorageError
 from sharedgraph.storage.filters import Condition
 from sharedgraph.storage.items import Vector, namespace_at, now
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.sql.database import Database, Execute, Fenced, Receive, Rows, Statement, Transaction
+from sharedgraph.storage.sql.database import (
+    Connection,
+    Database,
+    Fenced,
+    Insert,
+    Receive,
+    Rows,
+    Statement,
+    Transaction,
+)
 from sharedgraph.storage.sql.migrations import TABLES
 from sharedgraph.storage.sql.saver import SqlSaver
 from sharedgraph.storage.sql.store import UNDER, Ranked, SqlStore, Where, bounds, json_path
@@ -140,13 +149,15 @@ class _Postgres(Database):
             isinstance(schema, str) and schema.isprintable() and 0 < len(schema.encode()) < 64
         ):
             raise ConfigError(f"A schema's name is 1 to 63 bytes of printable text, not {schema!r}.")
-        self._schema, self._read_only, self._pid = schema, read_only, os.getpid()
+        self._schema = schema
+        self.read_only = read_only
+        self._pid = os.getpid()
         within = [schema] if schema else []
         self._tables = {table: Identifier(*within, f"sharedgraph_{table}").as_string() for table in TABLES}
         self._words = {**_WORDS, **self._tables, "schema": Identifier(schema or "public").as_string()}
         self._words["within"] = f"{Identifier(schema).as_string()}." if schema else ""
         self._words["items_table"] = f"{Literal(self._tables['items']).as_string()}::regclass"
-        self._spell = lru_cache(256)(self._spelling)
+        self.spell = lru_cache(256)(self._spelling)
         self._all_items = crc32(f"sharedgraph {schema}".encode()) >> 1
         self._options: dict[str, Any] | None = None
         if isinstance(url, ConnectionPool):
@@ -161,7 +172,7 @@ class _Postgres(Database):
             # A pool would keep trying in the background, and hide the cause.
             psycopg.connect(**options).close()
         except psycopg.Error as error:
-            raise self._failure(error) from None
+            raise self.failure(error) from None
         self._pool = self._new_pool()
 
     def _new_pool(self) -> "ConnectionPool[Any]":
@@ -186,8 +197,7 @@ class _Postgres(Database):
             self._pool, self._pid = self._new_pool(), os.getpid()
         return self._pool
 
-    @contextmanager
-    def connection(self, writes: bool) -> Iterator[Execute]:
+    def borrow(self, writes: bool) -> Connection:
         pool = self._own_pool()
         try:
             while _has_hung_up(connection := pool.getconn()):
@@ -195,40 +205,7 @@ class _Postgres(Database):
                 pool.putconn(connection)
         except psycopg.Error as error:
             raise StorageError(f"{self.name} is unreachable or too busy: {error}.") from None
-        autocommit = connection.autocommit
-        try:
-            if not autocommit:
-                connection.autocommit = True
-            yield partial(self._execute, psycopg.ClientCursor(connection, row_factory=tuple_row))
-        finally:
-            try:
-                if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
-                    connection.rollback()
-                if not autocommit:
-                    connection.autocommit = False
-            except psycopg.Error:
-                connection.close()
-            finally:
-                pool.putconn(connection)
-
-    def _execute(self, cursor: psycopg.ClientCursor[Any], statements: Sequence[Statement]) -> Rows:
-        rows: Rows = []
-        message, size = [], 0
-        try:
-            for count, (sql, params) in enumerate(statements, 1):
-                message.append(cursor.mogrify(self._spell(sql), params))
-                size += len(message[-1])
-                if size > _MESSAGE_BYTES or count == len(statements):
-                    cursor.execute(";".join(message))
-                    message, size = [], 0
-                    more: bool | None = True
-                    while more:
-                        if cursor.pgresult and cursor.pgresult.nfields:
-                            rows = cursor.fetchall()
-                        more = cursor.nextset()
-        except psycopg.Error as error:
-            raise self._failure(error) from None
-        return rows
+        return _Borrowed(self, pool, connection)
 
     def _spelling(self, sql: str) -> str:
         # In this order, because a schema's name may itself hold `?` or `%`.
@@ -237,18 +214,12 @@ class _Postgres(Database):
             words[word] = words[word].replace("?", "%s")
         return sql.replace("?", "%s").format_map(words)
 
-    def _failure(self, error: psycopg.Error) -> StorageError:
+    def failure(self, error: psycopg.Error) -> StorageError:
         """Only the first part of the server's message, since the rest can quote users' data."""
         cause = " ".join((error.diag.message_primary or str(error)).split())
         return (Fenced if error.diag.column_name == "writer" else StorageError)(
             f"{self.name} cannot be used: {cause}"
         )
-
-    def begin(self, durable: bool) -> list[Statement]:
-        sql = "BEGIN ISOLATION LEVEL READ COMMITTED" + " READ ONLY" * self._read_only
-        # A process that stalls in a transaction must not hold its locks for good.
-        setting = "idle_in_transaction_session_timeout = '30s'" if durable else "synchronous_commit = off"
-        return [(f"{sql}; SET LOCAL {setting}", ())]
 
     def lock(self, transaction: Transaction, slots: Sequence[bytes] | None) -> None:
         # Row locks would not cover an item that does not exist yet. The order rules out deadlock.
@@ -317,7 +288,7 @@ class _Postgres(Database):
                     ]
                     return
         except psycopg.Error as error:
-            raise self._failure(error) from None
+            raise self.failure(error) from None
         yield None
 
     def scrub(self) -> None:
@@ -329,6 +300,94 @@ class _Postgres(Database):
     def close(self) -> None:
         if self._options and self._pid == os.getpid():
             self._pool.close()
+
+
+class _Borrowed(Connection):
+    """A connection of the pool. The user's own pool gets it back with the settings that it had."""
+
+    def __init__(
+        self, database: _Postgres, pool: "ConnectionPool[Any]", connection: psycopg.Connection[Any]
+    ) -> None:
+        self._database = database
+        self._pool = pool
+        self._connection = connection
+        self._had_autocommit = connection.autocommit
+
+    def begin(self, durable: bool) -> list[Statement]:
+        sql = "BEGIN ISOLATION LEVEL READ COMMITTED" + " READ ONLY" * self._database.read_only
+        # A process that stalls in a transaction must not hold its locks for good.
+        setting = "idle_in_transaction_session_timeout = '30s'" if durable else "synchronous_commit = off"
+        return [(f"{sql}; SET LOCAL {setting}", ())]
+
+    def execute(self, statements: Sequence[Statement]) -> Rows:
+        rows: Rows = []
+        try:
+            if not self._connection.autocommit:
+                self._connection.autocommit = True
+            cursor = psycopg.ClientCursor(self._connection, row_factory=tuple_row)
+            for message in _joined(";", self._texts(statements)):
+                cursor.execute(message)
+                more: bool | None = True
+                while more:
+                    if cursor.pgresult and cursor.pgresult.nfields:
+                        rows = cursor.fetchall()
+                    more = cursor.nextset()
+        except psycopg.Error as error:
+            raise self._database.failure(error) from None
+        return rows
+
+    def _texts(self, statements: Sequence[Statement]) -> Iterator[str]:
+        spell = self._database.spell
+        for statement in statements:
+            if type(statement) is Insert:
+                head = spell(f"INSERT INTO {statement.into} VALUES ") % ()
+                tail = spell(statement.on_conflict) % ()
+                rows = map(partial(self._bind, spell(f"({statement.form})")), statement.rows)
+                for values in _joined(",", rows):
+                    yield f"{head}{values} {tail}"
+            else:
+                yield self._bind(spell(statement[0]), statement[1])
+
+    def _bind(self, sql: str, params: Sequence[Any]) -> str:
+        """Nearly all parameters are integers or bytes, which psycopg takes five times as long to write."""
+        literals = []
+        for param in params:
+            if type(param) is int:
+                literals.append(f" {param}")  # After a minus sign, a negative number must not make a comment.
+            elif type(param) is bytes:
+                literals.append(rf"E'\\x{param.hex()}'::bytea")
+            elif param is None:
+                literals.append("NULL")
+            else:
+                literals.append(Literal(param).as_string(self._connection))
+        return sql % tuple(literals)
+
+    def give_back(self) -> None:
+        connection = self._connection
+        try:
+            if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                connection.rollback()
+            if not self._had_autocommit:
+                connection.autocommit = False
+        except psycopg.Error:
+            connection.close()
+        finally:
+            self._pool.putconn(connection)
+
+
+def _joined(separator: str, texts: Iterable[str]) -> Iterator[str]:
+    """The texts in as few parts as the size of a message allows."""
+    part = []
+    size = 0
+    for text in texts:
+        part.append(text)
+        size += len(text)
+        if size > _MESSAGE_BYTES:
+            yield separator.join(part)
+            part = []
+            size = 0
+    if part:
+        yield separator.join(part)
 
 
 def _parse(url: object) -> dict[str, Any]:

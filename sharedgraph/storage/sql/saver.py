@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
@@ -11,12 +11,12 @@ from sharedgraph.codec import decode, encode, encode_plain
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.bodies import Damaged, seal, unseal
 from sharedgraph.storage.items import moment, name_of
-from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow, group_rows
+from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, group_rows
 from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease, ThreadInfo, lost, token
 from sharedgraph.storage.serialize import PackedCommit, PackedRow, RowSerializer
 from sharedgraph.storage.sql.assistants import AssistantTable
 from sharedgraph.storage.sql.database import Client, Fenced, Rows, Transaction, slot
-from sharedgraph.storage.sql.delta_cache import CachedThread, DeltaCache
+from sharedgraph.storage.sql.delta_cache import CachedThread, DeltaCache, follow
 from sharedgraph.storage.sql.leases import Heartbeat, SqlLease, lifetime
 from sharedgraph.storage.sql.listings import ListingTable
 from sharedgraph.storage.sql.runs import RESERVED, RunTable
@@ -104,13 +104,15 @@ class SqlSaver(Client, BaseSaver):
         with suppress(StorageError):  # Any load names the damage, and the thread can still be deleted.
             identity = self._identity(body) if thread else identity
         lease = SqlLease(*identity, place, holder, cached, delta_count or 0, updated or 0)
-        lease.head = cached.newest.pop(writer, None)
+        lease.writer = writer
+        lease.heads = cached.heads.pop(writer, {}) if thread else {"": None}
         self._heartbeat.add(lease)
         return lease
 
     def release(self, lease: Lease) -> None:
         assert isinstance(lease, SqlLease)
         if self._heartbeat.remove(lease):
+            self._keep_in_memory(lease)
             # It expires in any case, and the run's own result or error matters more.
             with suppress(StorageError), self._db.transaction(durable=False) as transaction:
                 transaction.add(_FREE, lease.slot, lease.holder)
@@ -127,8 +129,7 @@ class SqlSaver(Client, BaseSaver):
         try:
             with lease.lock:
                 packed = lease.cached.serializer.dump(rows, lease.delta_count)
-                before = lease.updated
-                lease.head = None
+                newest = lease.updated
                 lease.delta_count = packed.count  # Even if this commit fails: it may have landed unheard.
                 with self._db.transaction() as transaction:
                     # Items come first. They may need answers, and no run must stall with its lease locked.
@@ -138,18 +139,23 @@ class SqlSaver(Client, BaseSaver):
                     if last and not lease.lent:
                         transaction.add(_FREE, lease.slot, lease.holder)
                 lease.saved_owner = owner
+                lease.writer = lease.holder
                 packed.confirm()
-        except Fenced:
-            raise lost(lease) from None
+                follow(lease.heads, rows, newest)
+        except BaseException as error:
+            lease.heads.clear()
+            if isinstance(error, Fenced):
+                raise lost(lease) from None
+            raise
+        if last:
+            self._keep_in_memory(lease)
         if last and not lease.lent:
             self._heartbeat.remove(lease)
             lease.released = True
-        if heads := [row for row in rows if isinstance(row, Checkpoint) and not row.ns]:
-            self._cache.keep(lease.cached, heads[-1])
-            if last and heads[-1].id == lease.updated > before:
-                # It is new, so these rows hold all of its tasks, and the next run need not read them back.
-                own = [row for row in rows if isinstance(row, (Checkpoint, TaskRow)) and not row.ns]
-                lease.cached.newest = {lease.holder: group_rows(own)[0]}
+
+    def _keep_in_memory(self, lease: SqlLease) -> None:
+        if lease.writer is not None:
+            self._cache.keep(lease.cached, lease.writer, lease.heads)
 
     def _write(
         self, transaction: Transaction, lease: SqlLease, packed: PackedCommit, rows: Sequence[Row]
@@ -172,11 +178,8 @@ class SqlSaver(Client, BaseSaver):
             )
         transaction.insert("{pieces}", [(thread, *delta) for delta in packed.deltas])
         transaction.insert(
-            "{records}",
-            [
-                (thread, slot(ns), checkpoint, _key_slot(key), body)
-                for ns, checkpoint, key, body in packed.rows
-            ],
+            "{records} (thread, ns, slot, checkpoint, body)",
+            [(thread, *_slots(ns, key), checkpoint, body) for ns, checkpoint, key, body in packed.rows],
             "ON CONFLICT (thread, ns, checkpoint, slot) DO UPDATE SET body = excluded.body",
         )
         return owner
@@ -299,11 +302,12 @@ class SqlSaver(Client, BaseSaver):
         return [ThreadInfo(*self._identity(body)[:2], moment(updated // 1000)) for body, updated in found]
 
 
-def _key_slot(key: str | None) -> bytes:
+@lru_cache(256)
+def _slots(ns: str, key: str | None) -> tuple[bytes, bytes]:
     """The empty slot is a checkpoint's, so a task with the empty key needs another."""
     if key is None:
-        return b""
-    return slot(key) or b"\0"
+        return slot(ns), b""
+    return slot(ns), slot(key) or b"\0"
 
 
 def _tag(key: str, value: str) -> bytes:

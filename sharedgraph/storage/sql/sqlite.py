@@ -4,20 +4,29 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from math import inf
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, proxy
 
 from sharedgraph.errors import ConfigError, StorageError
 from sharedgraph.storage.filters import Condition
 from sharedgraph.storage.items import Vector, now
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.scoring import Matrix, pack
-from sharedgraph.storage.sql.database import Database, Execute, Fenced, Rows, Statement, Transaction, chunks
+from sharedgraph.storage.sql.database import (
+    Connection,
+    Database,
+    Fenced,
+    Insert,
+    Rows,
+    Statement,
+    Transaction,
+    chunks,
+)
 from sharedgraph.storage.sql.migrations import TABLES
 from sharedgraph.storage.sql.saver import SqlSaver
 from sharedgraph.storage.sql.store import OTHER_DIMS, UNDER, Ranked, SqlStore, Where, bounds, json_path
@@ -124,13 +133,45 @@ def _address(path: str | os.PathLike[str], read_only: bool) -> tuple[Any, Callab
     return file, partial(_Sqlite, file, read_only)
 
 
-class _Line:
+class _Line(Connection):
     """A connection that threads take turns on. It opens when first needed."""
 
     connection: sqlite3.Connection | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, database: "_Sqlite", writes: bool) -> None:
         self.lock = threading.RLock()
+        self._database: _Sqlite = proxy(database)  # So that the file closes once nothing refers to that.
+        self._writes = writes
+
+    def begin(self, durable: bool) -> list[Statement]:
+        return [(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ()), ("BEGIN IMMEDIATE", ())]
+
+    def execute(self, statements: Sequence[Statement]) -> Rows:
+        database = self._database
+        if not database.users:  # A background thread must not open the file again.
+            raise StorageError(f"{database.name} has been closed.")
+        rows: Rows = []
+        try:
+            if self.connection is None:
+                self.connection = database.open(self._writes)
+            cursor = self.connection.cursor()
+            for statement in statements:
+                if type(statement) is Insert:
+                    cursor.executemany(_spell_insert(*statement[:3]), statement.rows)
+                elif cursor.execute(_spell(statement[0]), statement[1]).description:
+                    rows = cursor.fetchall()
+        except sqlite3.Error as error:
+            kind = Fenced if "sharedgraph_threads.writer" in str(error) else StorageError
+            raise kind(f"{database.name} cannot be used: {error}.") from error
+        return rows
+
+    def give_back(self) -> None:
+        try:
+            if self.connection and self.connection.in_transaction:
+                with suppress(sqlite3.Error):
+                    self.connection.rollback()
+        finally:
+            self.lock.release()
 
     def close(self) -> None:
         with self.lock:
@@ -152,14 +193,14 @@ class _Sqlite(Database):
             raise StorageError(f"{self.name} cannot be opened: no such {'file' if read_only else 'folder'}.")
         self._file = file
         self._read_only = read_only
-        self._writer = _Line()
-        self._readers = [_Line() for _ in range(_READERS)]
+        self._writer = _Line(self, writes=True)
+        self._readers = [_Line(self, writes=False) for _ in range(_READERS)]
         self.lines = [self._writer, *self._readers]
         self._log_is_due = False
         self._log_clearer: threading.Thread | None = None
         _databases.add(self)
 
-    def _open(self, writes: bool) -> sqlite3.Connection:
+    def open(self, writes: bool) -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{self._file.as_uri()}?mode={'ro' if self._read_only else 'rwc'}",
             timeout=_BUSY_SECONDS,
@@ -172,21 +213,13 @@ class _Sqlite(Database):
             _use_wal(connection)
         return connection
 
-    @contextmanager
-    def connection(self, writes: bool) -> Iterator[Execute]:
+    def borrow(self, writes: bool) -> Connection:
         line = self._take_line(writes)
-        try:
-            if line.connection and line.connection.in_transaction:
-                # Collecting a dropped stream frees its thread, and can happen in the midst of anything.
-                raise StorageError(f"{self.name} is in the middle of a transaction on this thread.")
-            try:
-                yield partial(self._execute, line)
-            finally:
-                if line.connection and line.connection.in_transaction:
-                    with suppress(sqlite3.Error):
-                        line.connection.rollback()
-        finally:
+        if line.connection and line.connection.in_transaction:
             line.lock.release()
+            # Collecting a dropped stream frees its thread, and can happen in the midst of anything.
+            raise StorageError(f"{self.name} is in the middle of a transaction on this thread.")
+        return line
 
     def _take_line(self, writes: bool) -> _Line:
         """Lock the writer, or the first reader that is free, so that a long search holds up no other read."""
@@ -197,24 +230,6 @@ class _Sqlite(Database):
                     return line
         line.lock.acquire()
         return line
-
-    def _execute(self, line: _Line, statements: Sequence[Statement]) -> Rows:
-        rows: Rows = []
-        try:
-            if not self.users:  # A background thread must not open the file again.
-                raise StorageError(f"{self.name} has been closed.")
-            connection = line.connection = line.connection or self._open(line is self._writer)
-            for sql, params in statements:
-                cursor = connection.execute(_spell(sql), params)
-                if cursor.description:
-                    rows = cursor.fetchall()
-        except sqlite3.Error as error:
-            kind = Fenced if "sharedgraph_threads.writer" in str(error) else StorageError
-            raise kind(f"{self.name} cannot be used: {error}.") from error
-        return rows
-
-    def begin(self, durable: bool) -> list[Statement]:
-        return [(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ()), ("BEGIN IMMEDIATE", ())]
 
     def lock(self, transaction: Transaction, slots: Sequence[bytes] | None) -> None:
         """A transaction has the whole file to itself."""
@@ -263,15 +278,23 @@ class _Sqlite(Database):
         [(_, pages, copied)] = self.read("PRAGMA wal_checkpoint(PASSIVE)")
         if copied < pages:
             return False
-        with self.connection(writes=True) as execute:
-            execute([(f"PRAGMA busy_timeout = {_TRUNCATE_MILLISECONDS}", ())])
+        with self._writer.lock:
+            self._on_writer(f"PRAGMA busy_timeout = {_TRUNCATE_MILLISECONDS}")
             try:
-                [(busy, _, _)] = execute([("PRAGMA wal_checkpoint(TRUNCATE)", ())])
+                [(busy, _, _)] = self._on_writer("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
-                execute([(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}", ())])
+                self._on_writer(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
             if not busy:
                 self._log_is_due = False
             return not busy
+
+    def _on_writer(self, sql: str) -> Rows:
+        """Execute a statement that cannot be part of a transaction."""
+        connection = self.borrow(writes=True)
+        try:
+            return connection.execute([(sql, ())])
+        finally:
+            connection.give_back()
 
     def scrub(self) -> None:
         # Rows that SQLite once moved between pages can have left copies in spare room, which no
@@ -286,8 +309,9 @@ class _Sqlite(Database):
         self._await_clear_log()
 
     def _rebuild(self) -> None:
-        with self.connection(writes=True) as execute:
-            execute([("PRAGMA synchronous = FULL", ()), ("VACUUM", ())])
+        with self._writer.lock:
+            self._on_writer("PRAGMA synchronous = FULL")
+            self._on_writer("VACUUM")
 
     def _await_clear_log(self) -> None:
         """Outwait ordinary reads, but not a backup."""
@@ -303,6 +327,11 @@ class _Sqlite(Database):
 @lru_cache(256)
 def _spell(sql: str) -> str:
     return sql.format_map(_WORDS)
+
+
+@lru_cache(64)
+def _spell_insert(into: str, form: str, on_conflict: str) -> str:
+    return _spell(f"INSERT INTO {into} VALUES ({form}) {on_conflict}")
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
