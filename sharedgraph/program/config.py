@@ -124,6 +124,8 @@ def combine(base: Mapping[str, Any], config: Mapping[str, Any] | None) -> dict[s
 
 
 def _unknown(name: object) -> ConfigError:
+    if name == "version":
+        return ConfigError('Leave out "version": invoke and stream have one format, that of LangGraph.js.')
     snake = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(name)).lower()
     if snake != name and (snake in _KNOWN or name in _CAMEL_CASE):
         return ConfigError(f'The config key "{name}" is spelled "{snake}" in Python.')

@@ -175,6 +175,7 @@ def test_only_the_thread_id_of_a_config_is_saved(backend):
     ("config", "cause"),
     [
         ({"recursionLimit": 5}, '"recursion_limit"'),
+        ({"version": "v2"}, 'Leave out "version"'),
         ({"streamMode": "values"}, '"stream_mode"'),
         ({"configurable": {"threadId": "1"}}, '"thread_id"'),
         ({"thread_id": "1"}, 'under "configurable"'),
