@@ -1,7 +1,8 @@
 """What no runtime can avoid in a service's request, timed as if it were one more library.
 
-That is the OpenAI SDK's handling of two requests that are written already, and a durable commit of one
-short row for the input and for each step. Under an async interface, a commit is made on a thread.
+That is the OpenAI SDK's sending of two requests that are written already, the parsing of the replies' JSON,
+and a durable commit of one short row for the input and for each step. Under an async interface, a commit is
+made on a thread.
 """
 
 import asyncio
@@ -27,16 +28,15 @@ def _commit(database):
 
 
 def _exchanges(size, via):
+    import httpx2
     import openai
 
     from benchmarks import model_server as server
 
     client = openai.OpenAI(base_url=server.URL, api_key="unused", http_client=server.client())
-    events = openai.Stream[object]
     if via.is_async:
         client = openai.AsyncOpenAI(base_url=server.URL, api_key="unused", http_client=server.async_client())
-        events = openai.AsyncStream[object]
-    post = partial(client.post, "/chat/completions", cast_to=object, stream=via.streams, stream_cls=events)
+    post = partial(client.post, "/chat/completions", cast_to=httpx2.Response, stream=via.streams)
     bodies = [
         orjson.dumps({"stream": via.streams, "messages": [*conversation(size), {"role": role}]})
         for role in ("user", "tool")
@@ -44,8 +44,11 @@ def _exchanges(size, via):
 
     async def exchange():
         for body in bodies:
-            reply = post(content=body)
-            assert [event async for event in await reply] if via.is_async else list(reply)
+            if via.is_async:
+                parts = [part async for part in (await post(content=body)).aiter_bytes()]
+            else:
+                parts = post(content=body).iter_bytes()
+            assert [orjson.loads(part.removeprefix(b"data: ")) for part in parts if b"[DONE]" not in part]
 
     return exchange
 

@@ -22,7 +22,7 @@ class _Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     """A response that arrives an event at a time."""
 
     def __init__(self, events):
-        self._events = events
+        self._events = iter(events)  # As on a socket, what has been read is gone.
 
     def __iter__(self):
         yield from self._events

@@ -348,6 +348,8 @@ def _place_extras(cls: type[BaseMessage], fields: dict[str, Any]) -> None:
 
 def to_messages(value: MessageLike | Iterable[MessageLike]) -> list[BaseMessage]:
     """Read one message or several as a new list of messages."""
+    if type(value) is list and _WHOLE.issuperset(map(type, value)):
+        return value.copy()
     if isinstance(value, list):
         return [to_message(item) for item in value]
     if isinstance(value, tuple) and not (

@@ -7,17 +7,19 @@ from sharedgraph.agents.middleware.base import AgentMiddleware
 from sharedgraph.agents.middleware.hooks import hooks_named
 from sharedgraph.agents.middleware.requests import ExtendedModelResponse, ModelRequest, ModelResponse
 from sharedgraph.agents.strategies import Strategy, strategy_for
+from sharedgraph.agents.tool_node import conversation_in
 from sharedgraph.concurrency.host import Host, call_user
 from sharedgraph.control import Command
 from sharedgraph.engine import NodeContext
 from sharedgraph.errors import InvalidUpdateError
 from sharedgraph.messages import AIMessage, AnyMessage, SystemMessage, to_messages
-from sharedgraph.models.base import ChatModel
+from sharedgraph.models.base import ChatModel, only_reads
 from sharedgraph.models.chunks import is_paused
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.providers import init_chat_model
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.program.callables import Native
+from sharedgraph.state.conversations import peek_messages
 
 Prompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
 
@@ -64,16 +66,16 @@ class ModelNode(Native):
         prompt = self._prompt
         if callable(prompt):
             prompt = await call_user(host, "The system_prompt function", prompt, state)
-        messages = copy_of_messages(state)
         if self._hooks:
-            history: Any = to_messages(list(messages))
+            history: Any = to_messages(list(copy_of_messages(state)))
             tools = list(self._tools)
             request = ModelRequest(
                 self._model, prompt, history, tools, None, {}, state, context.runtime, self._strategy
             )
             outcome = await self._through(0, host, request)
         else:
-            outcome = await _ask(host, self._bound, with_prompt(prompt, messages), {}, self._strategy)
+            messages = with_prompt(prompt, messages_for(self._bound, state))
+            outcome = await _ask(host, self._bound, messages, {}, self._strategy)
         return self._update(outcome)
 
     def _update(self, outcome: _Outcome) -> Any:
@@ -181,6 +183,13 @@ async def structured_reply(host: Host, model: StructuredModel[Any], messages: li
 def copy_of_messages(state: Any) -> Any:
     """The node's one copy of the conversation, which a prompt function, the hooks and the model share."""
     return state["messages"] if isinstance(state, dict) else state.messages
+
+
+def messages_for(model: ChatModel, state: Any) -> Any:
+    """The conversation for a call of this model. Copying a long one would cost more than sending it."""
+    if only_reads(model):
+        return peek_messages(conversation_in(state))
+    return copy_of_messages(state)
 
 
 def with_prompt(prompt: Any, messages: Sequence[Any]) -> list[Any]:

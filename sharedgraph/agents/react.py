@@ -3,9 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from sharedgraph.agents.model_node import copy_of_messages, structured_reply, whole_turn, with_prompt
+from sharedgraph.agents.model_node import (
+    copy_of_messages,
+    messages_for,
+    structured_reply,
+    whole_turn,
+    with_prompt,
+)
 from sharedgraph.agents.state import AgentState, agent_builder, with_keys
-from sharedgraph.agents.tool_node import ToolNode, latest_turn, messages_in, open_calls, set_value, value_in
+from sharedgraph.agents.tool_node import (
+    ToolNode,
+    conversation_in,
+    latest_turn,
+    open_calls,
+    set_value,
+    value_in,
+)
 from sharedgraph.agents.wiring import has_direct_result
 from sharedgraph.concurrency.host import call_user
 from sharedgraph.control import END, START
@@ -89,14 +102,14 @@ def create_react_agent(
     direct = {each.name for each in tools.tools_by_name.values() if each.return_direct}
 
     def after_reply(state: Any) -> str:
-        messages = messages_in(state)
+        messages = conversation_in(state)
         reply, results = latest_turn(messages)
         if reply and open_calls(reply, results):
             return "tools"
         return entry if results and to_message(messages[-1]).type == "tool" else end
 
     def after_tools(state: Any) -> str:
-        return END if has_direct_result(messages_in(state), direct) else entry
+        return END if has_direct_result(conversation_in(state), direct) else entry
 
     if post_model_hook:
         builder.add_node("post_model_hook", post_model_hook).add_edge("agent", "post_model_hook")
@@ -156,7 +169,7 @@ class _AgentNode(Native):
         if self._make_input:
             messages = to_messages(await context.call(self._make_input, state))
         else:
-            messages = with_prompt(self._prompt, copy_of_messages(state))
+            messages = with_prompt(self._prompt, messages_for(model, state))
         replies = await whole_turn(context.host, model, messages, {})
         for reply in replies:
             reply.name = self._name

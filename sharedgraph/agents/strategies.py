@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from sharedgraph.agents.injection import ToolRuntime
 from sharedgraph.agents.middleware.requests import ModelResponse
-from sharedgraph.agents.tool_node import ErrorPolicy, latest_turn, messages_in
+from sharedgraph.agents.tool_node import ErrorPolicy, conversation_in, latest_turn
 from sharedgraph.agents.tools import Tool, ToolArgumentsError, tool
 from sharedgraph.control import Command
 from sharedgraph.errors import ConfigError
@@ -111,7 +111,7 @@ class ToolStrategy(Generic[T]):
         """It runs only for an answer that `read` left open: one beside other calls, or an edited one."""
 
         def answer(_runtime: ToolRuntime, **fields: Any) -> Command[Any]:
-            reply, _ = latest_turn(messages_in(_runtime.state))
+            reply, _ = latest_turn(conversation_in(_runtime.state))
             if reply and len(calls_of(reply)) > 1:
                 raise ToolArgumentsError(f"Call {shape.name} once and by itself, after all other tools.")
             text = json_text(fields)

@@ -153,7 +153,7 @@ class ToolNode(Native):
         """The id of the reply, and its open calls."""
         if calls := sent_calls(state):
             return None, calls
-        reply, results = latest_turn(messages_in(state, self._key))
+        reply, results = latest_turn(conversation_in(state, self._key))
         if reply is None:
             raise InvalidUpdateError(f'Node "{self.name}" runs the calls of an AIMessage, but there is none.')
         return reply.id, open_calls(reply, results)
@@ -317,7 +317,7 @@ def set_value(state: Any, key: str, value: Any) -> None:
         object.__setattr__(state, key, value)
 
 
-def messages_in(state: Any, key: str = "messages") -> Sequence[Any]:
+def conversation_in(state: Any, key: str = "messages") -> Sequence[Any]:
     """The conversation, to be read only: it may be the state's own."""
     if isinstance(state, list):
         return state
@@ -361,5 +361,5 @@ def open_calls(reply: BaseMessage, results: Sequence[ToolMessage]) -> list[Call]
 
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """A router: "tools" if the last message calls any, even with unreadable arguments, and else `END`."""
-    messages = messages_in(state, messages_key)
+    messages = conversation_in(state, messages_key)
     return "tools" if messages and calls_of(to_message(messages[-1])) else END

@@ -13,7 +13,14 @@ from typing import Any
 
 from sharedgraph.agents.middleware.base import AgentMiddleware
 from sharedgraph.agents.middleware.hooks import Hook, hooks_named
-from sharedgraph.agents.tool_node import latest_turn, messages_in, open_calls, set_value, update_of, value_in
+from sharedgraph.agents.tool_node import (
+    conversation_in,
+    latest_turn,
+    open_calls,
+    set_value,
+    update_of,
+    value_in,
+)
 from sharedgraph.control import END, START, Command
 from sharedgraph.engine import NodeContext
 from sharedgraph.errors import InvalidGraphError, InvalidUpdateError
@@ -131,7 +138,7 @@ class Layout:
         builder.add_conditional_edges(node, jump_or_route if jumps else router, [*targets, *jumps.values()])
 
     def _after_reply(self, state: Any) -> str:
-        reply, results = latest_turn(messages_in(state))
+        reply, results = latest_turn(conversation_in(state))
         if reply is None or not calls_of(reply):
             return self._closing[0]
         if open_calls(reply, results):
@@ -143,7 +150,7 @@ class Layout:
 
     def _after_tools(self, state: Any) -> str:
         """As in JS, a `return_direct` tool ends the run only if its result is the last message."""
-        messages = messages_in(state)
+        messages = conversation_in(state)
         if (
             messages
             and to_message(messages[-1]).type == "tool"

@@ -187,10 +187,16 @@ class NodeContext:
         self.emit("custom", chunk)
 
     def emit_message(self, message: BaseMessage, metadata: dict[str, Any] | None = None) -> None:
-        """Send a message, or a piece of one, to the `messages` stream. A node's update will not repeat it."""
+        """Send a whole message to the `messages` stream. A node's update will not repeat it."""
         if message.id:
             self.run.family.streamed.add(message.id)
         self.emit("messages", (message, metadata or self.metadata))
+
+    def begin_message(self, message_id: str) -> bool:
+        """Note that a message is about to be streamed in pieces. Return False if it has been already."""
+        is_new = not self.has_streamed(message_id)
+        self.run.family.streamed.add(message_id)
+        return is_new
 
     def has_streamed(self, message_id: str | None) -> bool:
         return message_id in self.run.family.streamed

@@ -8,7 +8,7 @@ from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.metadata import task_tags
 from sharedgraph.engine.task import Task
 from sharedgraph.messages import BaseMessage
-from sharedgraph.state.conversations import MessageList, message_ids
+from sharedgraph.state.conversations import peek_messages
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.reducers import new_id
 
@@ -16,10 +16,7 @@ from sharedgraph.state.reducers import new_id
 def note_given_messages(context: NodeContext) -> None:
     """A message that a node was given is not new, even if the node hands it back."""
     for value in _given_values(context.task).values():
-        if type(value) is MessageList:
-            context.run.family.streamed.update(message_ids(value))
-        else:
-            context.run.family.streamed.update([message.id for message in messages_in([value])])
+        context.run.family.streamed.update([message.id for message in messages_in([peek_messages(value)])])
 
 
 def stream_written_messages(context: NodeContext) -> None:
@@ -29,7 +26,7 @@ def stream_written_messages(context: NodeContext) -> None:
     for (name, value, _), returned in zip(task.result.writes, shown, strict=True):
         messages = _returned_as_messages(value, returned)
         # A message without an id is old if it is part of the list that the node was given and hands back.
-        before = messages_in([_given_values(task).get(name)]) if _lack_ids(messages) else []
+        before = messages_in([peek_messages(_given_values(task).get(name))]) if _lack_ids(messages) else []
         if messages[: len(before)] == before:
             messages = messages[len(before) :]
         for message in messages:

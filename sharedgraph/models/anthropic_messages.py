@@ -10,7 +10,7 @@ from typing import Any
 
 from sharedgraph.engine import ModelCall
 from sharedgraph.models.anthropic_turns import THINKING, Block, Conversation, is_server_call
-from sharedgraph.models.chunks import CITED_LENGTH, AIMessageChunk, is_paused, text_chunk
+from sharedgraph.models.chunks import CITED_LENGTH, AIMessageChunk, Piece, is_paused
 from sharedgraph.models.connection import without_nulls
 from sharedgraph.models.families import is_bound_claude
 from sharedgraph.models.pairing import calls_of
@@ -94,16 +94,16 @@ class Messages(Exchange):
             headers["anthropic-beta"] = ",".join(dict.fromkeys(filter(None, [*given, *betas])))
         body["extra_headers"] = headers
 
-    def read_reply(self, reply: dict[str, Any]) -> Sequence[AIMessageChunk]:
+    def read_reply(self, reply: dict[str, Any]) -> Sequence[Piece]:
         self._reply = reply
         self._streamed = False
-        chunks: list[AIMessageChunk] = []
+        chunks: list[Piece] = []
         for index, block in enumerate(reply["content"]):
             chunks += self._start(index, block)
             chunks += self._stop(index)
         return [*chunks, self._end()]
 
-    def read_event(self, event: dict[str, Any]) -> Sequence[AIMessageChunk]:
+    def read_event(self, event: dict[str, Any]) -> Sequence[Piece]:
         match event.get("type"):
             case "content_block_delta":
                 return self._continue(event["index"], event["delta"])
@@ -119,11 +119,11 @@ class Messages(Exchange):
                 return [self._end()]
         return ()
 
-    def _start(self, index: int, block: Block) -> list[AIMessageChunk]:
+    def _start(self, index: int, block: Block) -> list[Piece]:
         block = self._open[index] = dict(block)
         if block["type"] == "tool_use":
             return [self._start_call(index, block)]
-        chunks = [AIMessageChunk(self._unplaced)] if self._unplaced else []
+        chunks: list[Piece] = [AIMessageChunk(self._unplaced)] if self._unplaced else []
         self._unplaced = []
         if block["type"] == "text":
             self._block_start = self._text_read
@@ -144,11 +144,11 @@ class Messages(Exchange):
         args = json_text(block["input"]) if block.get("input") else ""
         return AIMessageChunk(tool_call_chunks=[self.call_piece(index, args, block["id"], block["name"])])
 
-    def _text(self, text: str) -> AIMessageChunk:
+    def _text(self, text: str) -> str:
         self._text_read += len(text)
-        return text_chunk(text)
+        return text
 
-    def _continue(self, index: int, delta: dict[str, Any]) -> Sequence[AIMessageChunk]:
+    def _continue(self, index: int, delta: dict[str, Any]) -> Sequence[Piece]:
         match delta["type"]:
             case "text_delta":
                 return [self._text(delta["text"])]
@@ -163,7 +163,7 @@ class Messages(Exchange):
                 return [AIMessageChunk(tool_call_chunks=[self.call_piece(index, delta["partial_json"])])]
         return [AIMessageChunk([{**delta, "type": self._open[index]["type"], "index": index}])]
 
-    def _stop(self, index: int) -> Sequence[AIMessageChunk]:
+    def _stop(self, index: int) -> Sequence[Piece]:
         block = self._open.pop(index, {})
         if block.get("type") == "text" and block.get("citations"):
             cited = {**block, "text": "", CITED_LENGTH: self._text_read - self._block_start}

@@ -7,12 +7,10 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
     Awaitable,
-    Callable,
     Generator,
     Iterable,
     Iterator,
     Mapping,
-    Sequence,
 )
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
@@ -20,23 +18,22 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, overload
 from sharedgraph.concurrency.host import BLOCKING, AsyncHost, Host, call_user, hand_over, run_sync
 from sharedgraph.concurrency.stream import Stream
 from sharedgraph.engine import (
-    Instrument,
     ModelCall,
     around,
     blocking_host,
-    current_context,
     current_instruments,
-    note_progress,
 )
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.messages import AIMessage, to_message, to_messages
+from sharedgraph.models.audience import Audience
 from sharedgraph.models.chaining import ChainStep
-from sharedgraph.models.chunks import AIMessageChunk, join, text_chunk
+from sharedgraph.models.chunks import join
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.inputs import Config, Prompt
 from sharedgraph.models.pairing import calls_of, new_call_id, paired
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.models.tool_schemas import tool_schema
+from sharedgraph.state.conversations import peek_messages
 from sharedgraph.state.reducers import new_id
 
 if TYPE_CHECKING:
@@ -61,6 +58,7 @@ class ChatModel(ChainStep, ABC):
     provider = "custom"
     model_name: str | None = None
     structured_method: Method = "function_calling"
+    _runs_users_code = True
 
     @abstractmethod
     def generate(self, call: ModelCall) -> Any:
@@ -167,6 +165,8 @@ class ChatModel(ChainStep, ABC):
         tools, schema = options.pop("tools", ()), options.pop("output_schema", None)
         output_tools = options.pop("output_tools", ())
         audience = Audience(config or {}, stream)
+        if only_reads(self):
+            input = peek_messages(input)
         call = ModelCall(self, paired(to_messages(input)), tools, options, schema, audience.listens)
         call.output_tools = output_tools
         if not (instruments := current_instruments()):
@@ -176,6 +176,11 @@ class ChatModel(ChainStep, ABC):
         with around(instruments, lambda each: each.model(call)):
             reply = call.reply = await _reply(host, call, audience)
         return reply
+
+
+def only_reads(model: ChatModel) -> bool:
+    """Whether no code of a user's would see the messages of a call, so that they need not be copies."""
+    return not (model._runs_users_code or current_instruments())
 
 
 def label_call(call: ModelCall, config: Mapping[str, Any]) -> None:
@@ -195,13 +200,13 @@ async def _reply(host: Host, call: ModelCall, audience: Audience) -> AIMessage:
     output = call.reply or await call.model.generate_on(call, host)
     if not isinstance(output, AIMessage) and isinstance(output, (Iterator, AsyncIterator)):
         await _relay(host, call.model, output, audience)
-        return _identified(join(audience.chunks))
+        return _identified(join(audience.pieces, audience.reply_id))
     reply = AIMessage(output) if isinstance(output, str) else output and to_message(output)
     if not isinstance(reply, AIMessage):
         raise ModelError(f"{type(call.model).__name__} must reply with an AIMessage or text, not {output!r}.")
     # A model may hand out one object twice, and `add_messages` would take the second for an edit.
     reply = _identified(reply.model_copy())
-    audience.tell(reply)
+    audience.add_whole(reply)
     if audience.stream:
         await hand_over()
     return reply
@@ -222,6 +227,10 @@ async def _relay(host: Host, model: ChatModel, pieces: Any, audience: Audience) 
         return host.wait_for(anext(pieces, _END), label)
 
     try:
+        if isinstance(pieces, AsyncIterator) and host.is_async and not audience.stream:
+            async for piece in pieces:
+                audience.add(piece)
+            return
         while (piece := await take()) is not _END:
             audience.add(piece)
             if audience.stream:
@@ -237,8 +246,12 @@ class _Bound(ChatModel):
     """A model with defaults for its calls. It is no copy, so a model that keeps count has one count."""
 
     def __init__(self, model: ChatModel, options: Mapping[str, Any], config: Mapping[str, Any]) -> None:
-        self._model, self._options, self._config = model, options, config
-        self.provider, self.model_name = model.provider, model.model_name
+        self._model = model
+        self._options = options
+        self._config = config
+        self._runs_users_code = model._runs_users_code
+        self.provider = model.provider
+        self.model_name = model.model_name
         self.structured_method = model.structured_method
 
     def __getattr__(self, name: str) -> Any:
@@ -261,56 +274,6 @@ class _Bound(ChatModel):
             metadata = {**self._config.get("metadata", {}), **config.get("metadata", {})}
             config = {**self._config, **config, "tags": tags, "metadata": metadata}
         return await self._model.run_on(host, input, config, {**self._options, **options}, stream)
-
-
-class Audience:
-    """Those who want one reply as it comes: the caller of `stream`, and a graph's `messages` stream."""
-
-    def __init__(self, config: Mapping[str, Any], stream: Stream | None) -> None:
-        context = current_context() or current_context(config)
-        self._context = None
-        self.stream = stream
-        if context and context.streams("messages"):
-            tags = list(dict.fromkeys([*context.call_config.get("tags", ()), *config.get("tags", ())]))
-            if "nostream" not in tags and "langsmith:nostream" not in tags:
-                self._context = context
-                self._metadata = {**context.metadata, **config.get("metadata", {}), "tags": tags}
-        self.listens = bool(stream or self._context)
-        self.chunks: list[AIMessageChunk] = []
-        self._watchers: list[Callable[[AIMessage], None]] = []
-
-    def admit(self, instruments: Sequence[Instrument], call: ModelCall) -> None:
-        """Tell these instruments of each chunk too."""
-        self._watchers = [partial(each.token, call) for each in instruments]
-        call.stream = call.stream or any(each.wants_tokens for each in instruments)
-
-    def add(self, piece: Any) -> None:
-        if isinstance(piece, AIMessageChunk):
-            chunk = piece
-        elif isinstance(piece, str):
-            chunk = text_chunk(piece)
-        elif isinstance(piece, AIMessage):
-            chunk = AIMessageChunk(**piece.fields())
-        else:
-            raise ModelError(f"A model yields AIMessageChunks or text, not {piece!r}.")
-        chunk.id = self.chunks[0].id if self.chunks else chunk.id or new_id()
-        self.chunks.append(chunk)
-        self.tell(chunk)
-
-    def add_all(self, pieces: Iterator[Any]) -> None:
-        for piece in pieces:
-            self.add(piece)
-
-    def tell(self, message: AIMessage) -> None:
-        note_progress()
-        if self._context and len(self.chunks) < 2 and self._context.has_streamed(message.id):
-            self._context = None  # This model passes on the reply of another, which has streamed it.
-        if self._context:
-            self._context.emit_message(message, self._metadata)
-        if self.stream:
-            self.stream.put(message)
-        for watcher in self._watchers:
-            watcher(message)
 
 
 def _identified(reply: AIMessage) -> AIMessage:

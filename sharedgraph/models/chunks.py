@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sharedgraph.codec import register_type
 from sharedgraph.messages import AIMessage, BaseMessage, Content
+from sharedgraph.models.errors import ModelError
 from sharedgraph.models.media import blocks_of
 from sharedgraph.models.schemas import json_text
 from sharedgraph.models.usage import add_usage
@@ -63,17 +64,29 @@ class AIMessageChunk(AIMessage):
 register_type(AIMessageChunk, AIMessageChunk.fields, lambda fields: AIMessageChunk(**fields))
 
 
-def text_chunk(text: str) -> AIMessageChunk:
-    """This runs for every token, and the constructor would have nothing to check."""
-    chunk = object.__new__(AIMessageChunk)
-    chunk.content = text
-    return chunk
+Piece: TypeAlias = AIMessageChunk | str
+"""A part of a reply. Most are only text, which is cheaper to keep and to join than a chunk."""
 
 
-def join(chunks: Sequence[AIMessageChunk]) -> AIMessage:
+def as_chunk(piece: Any) -> AIMessageChunk:
+    """Read what a model has yielded."""
+    if isinstance(piece, str):
+        # This runs for every token, and the constructor would have nothing to check.
+        chunk = object.__new__(AIMessageChunk)
+        chunk.content = piece
+        return chunk
+    if isinstance(piece, AIMessageChunk):
+        return piece
+    if isinstance(piece, AIMessage):
+        return AIMessageChunk(**piece.fields())
+    raise ModelError(f"A model yields AIMessageChunks or text, not {piece!r}.")
+
+
+def join(pieces: Sequence[Piece], id: str | None = None) -> AIMessage:
     """The message that these pieces make, in time that is linear in their number."""
-    content = _join_content([chunk.content for chunk in chunks])
-    id = next((chunk.id for chunk in chunks if chunk.id), None)
+    content = _join_content([piece if isinstance(piece, str) else piece.content for piece in pieces])
+    chunks = [piece for piece in pieces if not isinstance(piece, str)]
+    id = id or next((chunk.id for chunk in chunks if chunk.id), None)
     chunks = [chunk for chunk in chunks if not chunk.__dict__.keys() <= _ONLY_TEXT]
     calls = _merge_indexed([piece for chunk in chunks for piece in chunk.tool_call_chunks])
     calls += [call for chunk in chunks if not chunk.tool_call_chunks for call in chunk.tool_calls]

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sharedgraph.engine import ModelCall
-from sharedgraph.messages import AIMessage, BaseMessage, Content, ToolMessage
-from sharedgraph.models.chunks import AIMessageChunk, text_chunk
+from sharedgraph.messages import BaseMessage, Content
+from sharedgraph.models.chunks import AIMessageChunk, Piece
 from sharedgraph.models.media import blocks_of, read_media
 from sharedgraph.models.pairing import calls_of, new_call_id
 from sharedgraph.models.protocol import (
@@ -14,7 +14,6 @@ from sharedgraph.models.protocol import (
     Exchange,
     Origin,
     arguments_text,
-    attached,
     is_function,
     wire_name,
 )
@@ -29,6 +28,7 @@ _STANDARD_IN_CALL = ("index", "id", "type", "function")
 # Google documents this stand-in for the signature of a call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _LONGEST_OPENAI_ID = 40
+_REFUSED_IN_NAME = re.compile(r"[\s<|\\/>]")  # By OpenAI.
 
 
 class Completions(Exchange):
@@ -67,45 +67,49 @@ class Completions(Exchange):
         return body
 
     def _messages(self) -> list[dict[str, Any]]:
+        """This runs for each message of a thread on every call, so plain text takes the shortest way."""
         sent: list[dict[str, Any]] = []
         media: list[Any] = []
-        messages = self.call.messages
-        for message, following in zip(messages, [*messages[1:], None], strict=False):
-            if not isinstance(message, ToolMessage):
-                sent.append(self._message(message))
+        for message in self.call.messages:
+            content = message.content
+            kind = message.type
+            if kind == "tool":
+                sent.append(self._result(message))
+                if type(content) is not str:
+                    media += [_part(block) for block in blocks_of(content) if block.get("type") != "text"]
                 continue
-            id = self._call_id(message.tool_call_id)
-            sent.append({"role": "tool", "tool_call_id": id, "content": message.text})
-            # A result may hold only text, so its images follow the last result, as the user's.
-            media += [_part(block) for block in blocks_of(message.content) if block.get("type") != "text"]
-            if media and not isinstance(following, ToolMessage):
+            if media:  # A result may hold only text, so its images follow the last result, as the user's.
                 sent.append({"role": "user", "content": media})
                 media = []
+            if kind == "ai":
+                turn = self._assistant(message)
+            else:
+                role = "system" if kind == "system" else "user"
+                turn = {"role": role, "content": content if type(content) is str else _parts(content)}
+            # An agent without a name signs as "model", which says nothing, and some servers refuse the field.
+            if message.name and message.name != "model":
+                turn["name"] = _REFUSED_IN_NAME.sub("_", message.name)
+            sent.append(turn)
+        if media:
+            sent.append({"role": "user", "content": media})
         return sent
 
-    def _message(self, message: BaseMessage) -> dict[str, Any]:
-        if isinstance(message, AIMessage):
-            sent = self._assistant(message)
-        else:
-            role = "system" if message.type == "system" else "user"
-            sent = {"role": role, "content": _parts(message.content)}
-        # An agent without a name signs as "model", which says nothing, and some servers refuse the field.
-        if message.name and message.name != "model":
-            sent["name"] = re.sub(r"[\s<|\\/>]", "_", message.name)  # OpenAI refuses these.
-        return sent
+    def _result(self, message: Any) -> dict[str, Any]:
+        return {"role": "tool", "tool_call_id": self._call_id(message.tool_call_id), "content": message.text}
 
-    def _assistant(self, message: AIMessage) -> dict[str, Any]:
+    def _assistant(self, message: BaseMessage) -> dict[str, Any]:
         sent: dict[str, Any] = {"role": "assistant", "content": message.text}
-        own = attached(message)
+        fields = message.__dict__
+        own = fields.get("additional_kwargs")
         if own and self.origin.wrote(message):
             sent.update({name: own[name] for name in _RETURNED if name in own})
         else:
             own = {}
-        if calls := calls_of(message):
-            sent["tool_calls"] = [self._call(call, own.get(CALL_FIELDS, {})) for call in calls]
-        # These providers refuse a reply that lacks what they would have attached.
-        if calls and self.origin.provider.startswith("google"):
-            sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+        # Gemini and DeepSeek refuse a reply that lacks what they would have attached.
+        if fields.get("tool_calls") or fields.get("invalid_tool_calls"):
+            sent["tool_calls"] = [self._call(call, own.get(CALL_FIELDS, {})) for call in calls_of(message)]
+            if self.origin.provider.startswith("google"):
+                sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
         if self.origin.provider == "deepseek":
             sent.setdefault("reasoning_content", "")
         return sent
@@ -123,19 +127,20 @@ class Completions(Exchange):
             return wire_name(id, _LONGEST_OPENAI_ID)
         return id
 
-    def read_reply(self, reply: dict[str, Any]) -> Sequence[AIMessageChunk]:
+    def read_reply(self, reply: dict[str, Any]) -> Sequence[Piece]:
         choice = reply["choices"][0]
         return [self._chunk(choice["message"], reply, self.finish(reply, choice.get("finish_reason")))]
 
-    def read_event(self, event: dict[str, Any]) -> Sequence[AIMessageChunk]:
+    def read_event(self, event: dict[str, Any]) -> Sequence[Piece]:
         choice = (event.get("choices") or [{}])[0]
         if choice.get("index"):
             return ()  # One of the further replies that `n` asks for.
         delta = choice.get("delta") or {}
         if reason := choice.get("finish_reason"):
             return [self._chunk(delta, event, self.finish(event, reason))]
-        if len(delta) == 1 and delta.get("content") and not event.get("usage"):
-            return [text_chunk(delta["content"])]
+        text = delta.get("content")
+        if text and type(text) is str and len(delta) == 1 and not event.get("usage"):
+            return [text]
         chunk = self._chunk(delta, event, None)
         return [chunk] if chunk.content or len(vars(chunk)) > 1 else ()
 

@@ -1,6 +1,6 @@
 """The way to one server: which key goes there, the official SDK's clients, and their errors.
 
-Requests go through the SDK's `post`, which keeps its retries and errors but takes and gives plain JSON.
+Requests go through the SDK's `post`, which keeps its retries and errors but takes and gives plain bytes.
 Its typed methods would walk the whole history on each call, and build an object for each token.
 """
 
@@ -22,6 +22,7 @@ import orjson
 from sharedgraph.concurrency.host import Host
 from sharedgraph.errors import ConfigError, MissingExtraError
 from sharedgraph.models.errors import ModelError
+from sharedgraph.models.event_stream import EventStream
 from sharedgraph.models.services import service_named
 
 _CLIENT_CLASSES = {"openai": "OpenAI", "anthropic": "Anthropic"}
@@ -61,6 +62,10 @@ class Connection:
             raise MissingExtraError(f'This model needs the "{name}" extra: pip install {name}') from error
 
     @cached_property
+    def _response_class(self) -> Any:
+        return import_module("httpx2").Response
+
+    @cached_property
     def url(self) -> str:
         url = self._base_url or self._service.home()
         if not url:
@@ -85,7 +90,7 @@ class Connection:
         return next((value for key, value in headers.items() if key.lower() == name), "")
 
     async def post(self, host: Host, path: str, body: Mapping[str, Any]) -> Any:
-        """Send a request. Return its JSON, or with `"stream"` the SDK's stream of JSON events.
+        """Send a request. Return its JSON or else its text, or with `"stream"` an `EventStream`.
 
         As in the SDK's typed methods, `body` may have `extra_body`, `extra_headers`, `extra_query`
         and `timeout`.
@@ -95,17 +100,13 @@ class Connection:
         body = dict(body)
         options = {theirs: body.pop(ours) for ours, theirs in _REQUEST_OPTIONS.items() if ours in body}
         body.update(body.pop("extra_body", {}))
-        stream_class = self.sdk.AsyncStream if loop else self.sdk.Stream
+        streams = bool(body.get("stream"))
         try:
             response = client.post(
-                path,
-                **self._payload(body),
-                options=options,
-                cast_to=object,
-                stream=bool(body.get("stream")),
-                stream_cls=stream_class[object],
+                path, **_payload(body), options=options, cast_to=self._response_class, stream=streams
             )
-            return await response if loop else response
+            if loop:
+                response = await response
         except self.sdk.APIError as error:
             if getattr(error, "status_code", None) == 401 and client.api_key == _NO_KEY:
                 raise ConfigError(
@@ -114,20 +115,15 @@ class Connection:
                 ) from self.redact(error)
             self.redact(error)
             raise
-
-    def _payload(self, body: dict[str, Any]) -> dict[str, Any]:
-        """The body as `post` takes it. Writing a long history is most of the OpenAI SDK's work on a call.
-
-        Anthropic's SDK reads the body for its tracing, so it gets the dict.
-        """
-        is_finite = all(isfinite(value) for value in body.values() if isinstance(value, float))
-        if self._sdk_name == "openai" and is_finite:
-            with suppress(orjson.JSONEncodeError):  # The SDK knows more types, and names what it cannot send.
-                return {"content": orjson.dumps(body)}
-        return {"body": body}
+        if streams:
+            return EventStream(response, self.sdk, client)
+        try:
+            return response.json()
+        except ValueError:
+            return response.text
 
     def reject(self, model_name: str, sent: Any) -> NoReturn:
-        """Raise for an answer that is no reply. The SDKs check nothing, and give as text what is not JSON."""
+        """Raise for an answer that is no reply, which the SDKs do not check."""
         if isinstance(sent, dict):
             sent = sent.get("error") or sent
         text = self._without_keys(str(sent))
@@ -207,6 +203,14 @@ class Connection:
             if option not in self._client_options:
                 names.append(f"OpenAI-{option.title()}")
         return dict.fromkeys(names, self.sdk.omit)
+
+
+def _payload(body: dict[str, Any]) -> dict[str, Any]:
+    """The body as `post` takes it. Writing a long history would be most of an SDK's work on a call."""
+    if all(isfinite(value) for value in body.values() if isinstance(value, float)):
+        with suppress(orjson.JSONEncodeError):  # The SDK knows more types, and names what it cannot send.
+            return {"content": orjson.dumps(body)}
+    return {"body": body}
 
 
 def _off_the_loop(get_key: Callable[[], str]) -> Callable[[], Any]:

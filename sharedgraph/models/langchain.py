@@ -23,7 +23,8 @@ from sharedgraph.engine import (
     dispatch_custom_event,
 )
 from sharedgraph.messages import to_messages
-from sharedgraph.models.base import Audience, ChatModel
+from sharedgraph.models.audience import Audience
+from sharedgraph.models.base import ChatModel
 from sharedgraph.models.chunks import AIMessageChunk, finished
 from sharedgraph.models.langchain_patches import install, to_langchain, to_langchain_config
 
@@ -149,8 +150,8 @@ class _Tokens(BaseCallbackHandler):
 
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
         audience = self._audiences.pop(run_id, None)
-        if audience and audience.chunks:
-            response.generations[0][0].message.id = audience.chunks[0].id
+        if audience and audience.reply_id:
+            response.generations[0][0].message.id = audience.reply_id
         if run_id in self._watched:
             call, blocks = self._watched.pop(run_id)
             call.reply = _reply(response.generations[0][0].message)

@@ -31,7 +31,8 @@ def paired(messages: list[BaseMessage]) -> list[BaseMessage]:
             continue
         speaker = len(ordered)
         ordered.append(message)
-        if message.type == "ai":
+        fields = message.__dict__
+        if "tool_calls" in fields or "invalid_tool_calls" in fields:
             for call in calls_of(message):
                 if call["id"] in waiting:
                     abandoned.append((call["id"], waiting[call["id"]]))

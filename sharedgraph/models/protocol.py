@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from sharedgraph.engine import ModelCall
 from sharedgraph.messages import BaseMessage
-from sharedgraph.models.chunks import AIMessageChunk
+from sharedgraph.models.chunks import Piece
 from sharedgraph.models.schemas import json_text
 from sharedgraph.models.usage import add_usage
 
@@ -41,7 +41,7 @@ class Origin(NamedTuple):
 
 
 class Exchange(ABC):
-    """One call in one protocol. A whole reply is read into chunks too, so it equals a streamed one."""
+    """One call in one protocol. A whole reply is read into pieces too, so it equals a streamed one."""
 
     path: ClassVar[str]
     reply_field: ClassVar[str]  # What every reply has, and no error or web page.
@@ -57,12 +57,12 @@ class Exchange(ABC):
         """The body of the request."""
 
     @abstractmethod
-    def read_reply(self, reply: dict[str, Any]) -> Sequence[AIMessageChunk]:
-        """The chunks of a reply that came whole."""
+    def read_reply(self, reply: dict[str, Any]) -> Sequence[Piece]:
+        """The pieces of a reply that came whole."""
 
     @abstractmethod
-    def read_event(self, event: dict[str, Any]) -> Sequence[AIMessageChunk]:
-        """The chunks in the next event of a stream."""
+    def read_event(self, event: dict[str, Any]) -> Sequence[Piece]:
+        """The pieces in the next event of a stream."""
 
     def finish(self, reply: Mapping[str, Any], reason: str | None) -> dict[str, Any]:
         """Note that the reply is complete, and return its `response_metadata`."""

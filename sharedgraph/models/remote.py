@@ -2,17 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import aclosing, closing, contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from sharedgraph.concurrency.host import BLOCKING, Host, run_sync
 from sharedgraph.engine import ModelCall
-from sharedgraph.messages import SystemMessage
+from sharedgraph.messages import AIMessage, SystemMessage
 from sharedgraph.models.base import ChatModel
-from sharedgraph.models.chunks import AIMessageChunk, join
+from sharedgraph.models.chunks import Piece, as_chunk, join
 from sharedgraph.models.connection import Connection
 from sharedgraph.models.errors import IncompleteReplyError
+from sharedgraph.models.event_stream import connection_errors
 from sharedgraph.models.protocol import Exchange, NoReply, Origin, wire_name
 
 
@@ -23,6 +24,7 @@ class RemoteModel(ChatModel):
     model_name: str
 
     def __init__(self, model: str, provider: str | None, options: Mapping[str, Any]) -> None:
+        self._runs_users_code = not type(self).__module__.startswith("sharedgraph.")  # As a subclass may.
         self.model_name = model
         self.provider = provider or self.sdk
         self.base_url: str | None = options.get("base_url")
@@ -41,7 +43,8 @@ class RemoteModel(ChatModel):
         """Whether the model accepts a `tool_choice` that makes it call a tool."""
 
     def generate(self, call: ModelCall) -> Any:
-        return run_sync(self._send(call, BLOCKING))
+        output = run_sync(self._send(call, BLOCKING))
+        return output if isinstance(output, AIMessage) else (as_chunk(piece) for piece in output)
 
     async def generate_on(self, call: ModelCall, host: Host) -> Any:
         if type(self).generate is not RemoteModel.generate:
@@ -63,8 +66,8 @@ class RemoteModel(ChatModel):
             with self._reading():
                 return join(exchange.read_reply(response))
         if host.is_async:
-            return self._achunks(exchange, response)
-        return self._chunks(exchange, response)
+            return self._apieces(exchange, response)
+        return self._pieces(exchange, response)
 
     def _unforced(self, call: ModelCall) -> ModelCall:
         """Ask in words for a structured answer that the model cannot be forced to give as a call."""
@@ -79,28 +82,26 @@ class RemoteModel(ChatModel):
         messages.insert(start, request)
         return replace(call, messages=messages, options={**call.options, "tool_choice": "auto"})
 
-    def _chunks(self, exchange: Exchange, events: Any) -> Iterator[AIMessageChunk]:
-        with self._to_the_end(exchange), events:
-            for event in events:
+    def _pieces(self, exchange: Exchange, events: Any) -> Iterator[Piece]:
+        with self._to_the_end(exchange), closing(iter(events)) as opened:
+            for event in opened:
                 yield from exchange.read_event(event)
 
-    async def _achunks(self, exchange: Exchange, events: Any) -> AsyncIterator[AIMessageChunk]:
+    async def _apieces(self, exchange: Exchange, events: Any) -> AsyncIterator[Piece]:
         with self._to_the_end(exchange):
-            async with events:
-                async for event in events:
-                    for chunk in exchange.read_event(event):
-                        yield chunk
+            async with aclosing(aiter(events)) as opened:
+                async for event in opened:
+                    for piece in exchange.read_event(event):
+                        yield piece
 
     @contextmanager
     def _to_the_end(self, exchange: Exchange) -> Iterator[None]:
-        """Raise if a stream ends early. The SDKs do so only when HTTP's own framing shows that."""
-        from httpx2 import RequestError  # Older SDKs let this through.
-
+        """Raise if a stream ends early, whether or not HTTP's own framing shows that."""
         cause = None
         try:
             with self._reading():
                 yield
-        except (self._connection.sdk.APIConnectionError, RequestError) as error:
+        except connection_errors(self._connection.sdk) as error:
             cause = error
         if not exchange.finished:
             raise IncompleteReplyError(

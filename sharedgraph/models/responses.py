@@ -10,7 +10,7 @@ from typing import Any
 
 from sharedgraph.engine import ModelCall
 from sharedgraph.messages import AIMessage, Content, ToolMessage
-from sharedgraph.models.chunks import AIMessageChunk, text_chunk
+from sharedgraph.models.chunks import AIMessageChunk, Piece
 from sharedgraph.models.connection import without_nulls
 from sharedgraph.models.families import is_reasoning_gpt
 from sharedgraph.models.media import blocks_of, read_media
@@ -105,11 +105,11 @@ class Responses(Exchange):
             items.append({"type": "message", "role": "assistant", "content": text})
         return items + [_call(call) for call in calls.values()]
 
-    def read_event(self, event: dict[str, Any]) -> Sequence[AIMessageChunk]:
+    def read_event(self, event: dict[str, Any]) -> Sequence[Piece]:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
                 self._text_read += len(event["delta"])
-                return [text_chunk(event["delta"])]
+                return [event["delta"]]
             case "response.output_item.added" if event["item"]["type"] == "function_call":
                 self._places[event.get("output_index")] = len(self._arguments_read)
                 return [AIMessageChunk(tool_call_chunks=[self._start_call(event["item"])])]
@@ -130,7 +130,7 @@ class Responses(Exchange):
         self._arguments_read.append(len(arguments))
         return self.call_piece(len(self._arguments_read) - 1, arguments, item["call_id"], item["name"])
 
-    def read_reply(self, reply: dict[str, Any]) -> Sequence[AIMessageChunk]:
+    def read_reply(self, reply: dict[str, Any]) -> Sequence[Piece]:
         """Read all that no event has brought. A stream ends with the whole reply too."""
         if reply["status"] not in ("completed", "incomplete"):
             raise NoReply(reply.get("error") or f"a response that is {reply['status']}")

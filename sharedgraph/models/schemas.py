@@ -6,14 +6,19 @@ from collections.abc import Callable, Container, Mapping
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, is_typeddict
 
+import orjson
+
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _DATA = ("default", "const", "enum", "examples")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def json_text(args: Any) -> str:
-    """A call's arguments as JSON. orjson would refuse an integer of more than 64 bits."""
-    return _ENCODER.encode(args)
+    """A call's arguments as JSON."""
+    try:
+        return orjson.dumps(args).decode()
+    except orjson.JSONEncodeError:  # Such as for an integer of more than 64 bits.
+        return _ENCODER.encode(args)
 
 
 def adapter_for(cls: Any) -> Any:

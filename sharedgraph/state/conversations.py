@@ -2,8 +2,8 @@
 
 The messages of recent threads stay decoded between runs, each thread's in a `_Transcript`. Invariants:
 
-- A transcript's messages never leave this file. Everyone else, the engine too, holds a `MessageList`,
-  which gives out copies. So no edit can reach history or the next run.
+- A transcript's messages never reach users' code. Everyone, the engine too, holds a `MessageList`, which
+  gives out copies. So no edit can reach history or the next run. Code that only reads may peek.
 - A transcript only grows, so the lists of several checkpoints can share one.
 - C code, such as pydantic's, reads a list's slots without calling its methods. So an unread slot holds
   a stand-in, which turns into a copy if it is ever touched. Later lists then get new stand-ins.
@@ -194,12 +194,17 @@ add_plain_form(MessageList, list)
 add_plain_form(_StandIn, _touch)
 
 
-def message_ids(listed: MessageList) -> list[str | None]:
-    """The ids of its messages, without a copy of each."""
+def peek_messages(messages: Any) -> Any:
+    """A `MessageList` as a plain list, without the cost of copies. Do not edit them or give them out."""
+    if type(messages) is not MessageList:
+        return messages
     with _lock:
-        if 0 < listed._count == len(listed) and not listed._read:
-            return [message.id for message in listed._transcript.messages[: listed._count]]
-    return [message.id for message in listed if isinstance(message, BaseMessage)]
+        count = messages._count
+        peeked = messages._transcript.messages[:count] if count else []
+        for index in messages._read if count else ():
+            peeked[index] = _get_slot(messages, index)
+        peeked += _get_slot(messages, slice(count, None))
+    return peeked
 
 
 # The functions below take the state's own list, which nobody has edited.

@@ -17,6 +17,7 @@ from sharedgraph import (
     ConfigError,
     HumanMessage,
     IncompleteReplyError,
+    Instrument,
     MemorySaver,
     MissingExtraError,
     ModelError,
@@ -465,3 +466,34 @@ def test_an_image_in_the_form_of_js_is_converted(model, server, data):
     model.invoke([HumanMessage([{"type": "image", "mimeType": "image/png", "data": data}])])
     sent = str(server.bodies[0])
     assert PNG in sent and "image/png" in sent and "mimeType" not in sent
+
+
+@pytest.mark.parametrize("length", [3, 41])
+@pytest.mark.parametrize("editor", ["subclass", "instrument", "prompt"])
+def test_an_edit_of_the_prompt_is_sent_and_does_not_reach_history(model, server, editor, length):
+    def edit(messages):
+        messages[0].content = "edited"
+
+    class Editing(type(model)):
+        def generate(self, call):
+            edit(call.messages)
+            return super().generate(call)
+
+    class Watcher(Instrument):
+        def model(self, call):
+            edit(call.messages)
+            return super().model(call)
+
+    saver = MemorySaver()
+    plain = create_agent(model, checkpointer=saver)
+    editing = {
+        "subclass": create_agent(Editing("m", base_url=server.url, **model.settings), checkpointer=saver),
+        "instrument": plain.with_config(instruments=[Watcher()]),
+        "prompt": create_agent(model, system_prompt=lambda s: edit(s["messages"]), checkpointer=saver),
+    }[editor]
+    server.replies = [Reply("ok")] * 3
+    plain.invoke({"messages": [f"said {index}" for index in range(length)]}, thread())
+    assert editing.invoke({"messages": "more"}, thread())["messages"][0].text == "said 0"
+    plain.invoke({"messages": "more"}, thread())
+    assert ["edited" in str(body) for body in server.bodies] == [False, True, False]
+    assert all(f"said {length - 1}" in str(body) for body in server.bodies)

@@ -104,3 +104,33 @@ def test_usage_adds_up_over_chunks():
     first, *rest = Metered().stream("hi")
     total = {"input_tokens": 5, "output_tokens": 5, "output_token_details": {"reasoning": 2}}
     assert Metered().invoke("hi").usage_metadata == sum(rest, first).usage_metadata == total
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_readers_edit_of_a_chunk_does_not_reach_the_reply(streams):
+    edited = threading.Event()
+    call = {"name": "look", "args": {"at": "sky"}, "id": "1"}
+
+    class Speaker(ChatModel):
+        def generate(self, _):
+            if streams:
+                return self.pieces()
+            return AIMessage("ab", tool_calls=[call])
+
+        def pieces(self):
+            yield from ["a", AIMessageChunk("b", tool_calls=[call])]
+            assert edited.wait(30)
+
+    def talk(state):
+        reply = Speaker().invoke("hi")
+        assert edited.wait(30)
+        return {"messages": [reply]}
+
+    for mode, chunk in chain(MessagesState, talk).stream({}, stream_mode=["messages", "values"]):
+        if mode == "messages":
+            chunk[0].content = "edited"
+            for each in chunk[0].tool_calls:
+                each["args"].clear()
+                edited.set()
+    [reply] = chunk["messages"]
+    assert (reply.text, reply.tool_calls[0]["args"]) == ("ab", {"at": "sky"})

@@ -18,7 +18,7 @@ from sharedgraph.agents.middleware.base import AgentMiddleware
 from sharedgraph.agents.middleware.decorators import hook_config
 from sharedgraph.agents.middleware.hooks import Handler, native
 from sharedgraph.agents.middleware.requests import ToolCallRequest
-from sharedgraph.agents.tool_node import Call, latest_turn, messages_in, open_calls
+from sharedgraph.agents.tool_node import Call, conversation_in, latest_turn, open_calls
 from sharedgraph.concurrency.host import Host, call_user
 from sharedgraph.control import Command
 from sharedgraph.engine import NodeContext, Runtime, SubtaskSpec, require_context, start_subtask
@@ -88,7 +88,7 @@ class HumanInTheLoopMiddleware(AgentMiddleware):
     @native
     @hook_config(can_jump_to=["model_request"])
     async def after_model(self, host: Host, state: Any) -> Any:
-        latest, results = latest_turn(messages_in(state))
+        latest, results = latest_turn(conversation_in(state))
         if self._per_call or not isinstance(latest, AIMessage):
             return None
         if not any(call["name"] in self._rules for call in vars(latest).get("tool_calls", ())):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from sharedgraph.agents.middleware.base import AgentMiddleware
 from sharedgraph.agents.middleware.decorators import hook_config
 from sharedgraph.agents.middleware.hooks import native
-from sharedgraph.agents.tool_node import Call, latest_turn, messages_in, open_calls, value_in
+from sharedgraph.agents.tool_node import Call, conversation_in, latest_turn, open_calls, value_in
 from sharedgraph.agents.wiring import ENDS_RUN
 from sharedgraph.concurrency.host import Host
 from sharedgraph.control import END
@@ -119,7 +119,7 @@ class ToolCallLimitMiddleware(AgentMiddleware):
     @native
     @hook_config(can_jump_to=[END])
     async def after_model(self, host: Host, state: Any) -> Any:
-        reply, results = latest_turn(messages_in(state))
+        reply, results = latest_turn(conversation_in(state))
         if reply is None:
             return None
         calls = [call for call in vars(reply).get("tool_calls", ()) if self._tool in (None, call["name"])]

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from sharedgraph.agents.middleware.base import AgentMiddleware
 from sharedgraph.agents.middleware.decorators import hook_config
 from sharedgraph.agents.middleware.hooks import native
-from sharedgraph.agents.tool_node import latest_turn, messages_in
+from sharedgraph.agents.tool_node import conversation_in, latest_turn
 from sharedgraph.concurrency.host import Host
 from sharedgraph.errors import ConfigError, SharedGraphError
 from sharedgraph.messages import BaseMessage
@@ -78,7 +78,7 @@ class PIIMiddleware(AgentMiddleware):
     @hook_config(can_jump_to=[])
     async def before_model(self, host: Host, state: Any) -> Any:
         """Every message is checked, since an input may bring several, or one that was blocked may remain."""
-        messages = messages_in(state)
+        messages = conversation_in(state)
         cleaned = []
         is_latest = True  # It is the user's latest message, or a result since then.
         for message in reversed(messages):
@@ -93,7 +93,7 @@ class PIIMiddleware(AgentMiddleware):
     async def after_model(self, host: Host, state: Any) -> Any:
         if not self._checks_output:
             return None
-        reply, _ = latest_turn(messages_in(state))
+        reply, _ = latest_turn(conversation_in(state))
         cleaned = self._cleaned(reply, may_block=True) if reply else []
         return {"messages": cleaned} if cleaned else None
 

@@ -15,7 +15,7 @@ from sharedgraph.agents.middleware.sizes import (
     count_tokens_approximately,
     read_keep,
 )
-from sharedgraph.agents.tool_node import messages_in
+from sharedgraph.agents.tool_node import conversation_in
 from sharedgraph.agents.trim import trim_messages
 from sharedgraph.concurrency.host import Host
 from sharedgraph.errors import ConfigError, is_time_limit
@@ -72,7 +72,7 @@ class SummarizationMiddleware(AgentMiddleware):
     @native
     @hook_config(can_jump_to=[])
     async def before_model(self, host: Host, state: Any) -> Any:
-        messages = messages_in(state)
+        messages = conversation_in(state)
         if self._count is not count_tokens_approximately:
             messages = copy_value(messages)  # A user's function must not reach the state's own.
         if not messages or not self._trigger.is_met(list(messages), self._count):

@@ -9,7 +9,7 @@ from sharedgraph.agents.middleware.base import AgentMiddleware
 from sharedgraph.agents.middleware.decorators import hook_config
 from sharedgraph.agents.middleware.hooks import Handler, native
 from sharedgraph.agents.middleware.requests import ModelRequest
-from sharedgraph.agents.tool_node import latest_turn, messages_in, open_calls
+from sharedgraph.agents.tool_node import conversation_in, latest_turn, open_calls
 from sharedgraph.agents.tools import tool
 from sharedgraph.concurrency.host import Host
 from sharedgraph.control import Command
@@ -65,7 +65,7 @@ class TodoListMiddleware(AgentMiddleware):
     @hook_config(can_jump_to=[])
     async def after_model(self, host: Host, state: Any) -> Any:
         """Each call replaces the whole list, so two in one reply are both refused."""
-        reply, results = latest_turn(messages_in(state))
+        reply, results = latest_turn(conversation_in(state))
         calls = (
             [call for call in open_calls(reply, results) if call["name"] == "write_todos"] if reply else []
         )

@@ -1,0 +1,61 @@
+"""Hands a reply to its readers as it comes. They get copies, so no edit of theirs can reach the reply."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from sharedgraph.concurrency.stream import Stream
+from sharedgraph.engine import Instrument, ModelCall, current_context, note_progress
+from sharedgraph.messages import AIMessage
+from sharedgraph.models.chunks import Piece, as_chunk
+from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.reducers import new_id
+
+
+class Audience:
+    """Those who want one reply: the caller of `stream`, a graph's `messages` stream, and instruments."""
+
+    def __init__(self, config: Mapping[str, Any], stream: Stream | None) -> None:
+        context = current_context() or current_context(config)
+        self._context = None
+        self.stream = stream
+        if context and context.streams("messages"):
+            tags = list(dict.fromkeys([*context.call_config.get("tags", ()), *config.get("tags", ())]))
+            if "nostream" not in tags and "langsmith:nostream" not in tags:
+                self._context = context
+                self._metadata = {**context.metadata, **config.get("metadata", {}), "tags": tags}
+        self.listens = bool(stream or self._context)
+        self.reply_id: str | None = None  # The first piece settles it.
+        self.pieces: list[Piece] = []
+        self._readers: list[Callable[[AIMessage], None]] = [stream.put] if stream else []
+
+    def admit(self, instruments: Sequence[Instrument], call: ModelCall) -> None:
+        """Tell these instruments of each chunk too."""
+        self._readers += [partial(each.token, call) for each in instruments]
+        call.stream = call.stream or any(each.wants_tokens for each in instruments)
+
+    def add(self, piece: Any) -> None:
+        """Pass on what the model has yielded, and keep it in `pieces`."""
+        chunk = as_chunk(piece)
+        self.pieces.append(piece if type(piece) is str else copy_value(chunk))
+        self._tell(chunk)
+
+    def add_all(self, pieces: Iterator[Any]) -> None:
+        for piece in pieces:
+            self.add(piece)
+
+    def add_whole(self, reply: AIMessage) -> None:
+        """Pass on a reply that did not come in pieces."""
+        self._tell(copy_value(reply) if self._context or self._readers else reply)
+
+    def _tell(self, message: AIMessage) -> None:
+        note_progress()
+        if self.reply_id is None:
+            self.reply_id = message.id or new_id()
+            if self._context and not self._context.begin_message(self.reply_id):
+                self._context = None  # This model passes on the reply of another, which has streamed it.
+        message.id = self.reply_id
+        if self._context:
+            self._context.emit("messages", (message, self._metadata))
+        for reader in self._readers:
+            reader(message)

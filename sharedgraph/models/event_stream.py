@@ -1,0 +1,101 @@
+"""Reads the server-sent events of a streamed reply, at a fraction of the cost of the SDKs' own streams.
+
+The SDK still makes the request, with its retries and errors. It also reads any event that is not plain
+data, so a failure that a server reports in the middle of a stream raises what the SDK would raise.
+"""
+
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing, suppress
+from typing import Any
+
+from pydantic_core import from_json  # orjson would turn a very long integer into a float.
+
+_SECONDS_TO_END = 0.1
+
+
+class EventStream:
+    """The JSON events in a `response` that `client`, of the module `sdk`, has opened and not read."""
+
+    def __init__(self, response: Any, sdk: Any, client: Any) -> None:
+        self._response = response
+        self._sdk = sdk
+        self._client = client
+        self._unfinished = bytearray()
+        self._after_cr = False
+        self._is_done = False
+
+    def __iter__(self) -> Iterator[Any]:
+        with closing(self._response):
+            for data in self._response.iter_bytes():
+                yield from self._events_ending_in(data)
+                if self._is_done:
+                    return
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        from anyio import move_on_after
+
+        body = self._response.aiter_bytes()
+        try:
+            async for data in body:
+                for event in self._events_ending_in(data):
+                    yield event
+                if self._is_done:
+                    # The connection is used again only if the body's end is read. Some servers never send it.
+                    with move_on_after(_SECONDS_TO_END):
+                        await anext(body, None)
+                    return
+        finally:
+            with suppress(*connection_errors(self._sdk)):  # They must not hide a cancellation.
+                async with aclosing(body):
+                    await self._response.aclose()
+
+    def _events_ending_in(self, data: bytes) -> Iterator[Any]:
+        if self._after_cr or b"\r" in data:
+            data = self._with_plain_newlines(data)
+        self._unfinished += data
+        if b"\n" not in data:
+            return  # An image may be one line of megabytes, which must not be searched again and again.
+        *events, self._unfinished = self._unfinished.split(b"\n\n")
+        for event in events:
+            text = _data_of(event)
+            try:
+                parsed = from_json(text)
+            except ValueError:
+                parsed = None
+            if type(parsed) is dict and not parsed.get("error") and b"event: error" not in event:
+                yield parsed
+            elif text.lstrip().startswith(b"[DONE]"):
+                self._is_done = True
+                return
+            elif text:
+                yield from self._read_by_sdk(event)
+
+    def _with_plain_newlines(self, data: bytes) -> bytes:
+        """A line may also end in CR or in CRLF, whose two bytes may arrive apart."""
+        rest = data.removeprefix(b"\n") if self._after_cr else data
+        self._after_cr = data.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _read_by_sdk(self, event: bytearray) -> Any:
+        whole = self._response
+        alone = type(whole)(whole.status_code, content=bytes(event) + b"\n\n", request=whole.request)
+        alone.headers = whole.headers  # They name the request. Given earlier, they would have it unzipped.
+        return self._sdk.Stream(cast_to=object, response=alone, client=self._client)
+
+
+def _data_of(event: bytearray) -> bytearray:
+    data = bytearray()
+    for line in event.split(b"\n"):
+        if line.startswith(b"data:"):
+            data += line[5:]
+    return data
+
+
+def connection_errors(sdk: Any) -> tuple[type[Exception], ...]:
+    """What reading a response raises when its connection fails."""
+    import anyio
+    import httpx2
+
+    httpx = sys.modules.get("httpx", httpx2)  # OpenAI's SDK takes its clients too.
+    return sdk.APIConnectionError, httpx2.RequestError, httpx.RequestError, anyio.EndOfStream, OSError
