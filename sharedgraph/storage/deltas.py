@@ -7,7 +7,6 @@ and the total in line with what changed.
 """
 
 from typing import NoReturn, TypeAlias
-from weakref import WeakKeyDictionary
 
 from sharedgraph.codec import check_bytes
 from sharedgraph.errors import SerializationError
@@ -18,8 +17,6 @@ INLINE_BYTES = 48  # A value this short stands in its row, and is never a delta.
 _WORTH_COMPARING = 256
 _LINK_COST = 128  # Following a link takes about as long as decoding this many bytes.
 _ANCHOR_BYTES = 48
-_TIPS = 32
-_TIP_BYTES = range(8 << 10, 2 << 20)
 
 
 class Delta:
@@ -70,9 +67,6 @@ class Unread:
 
 Blob: TypeAlias = tuple[Ref, bytes | Unread]  # A stored value, with the bytes that it reads as.
 
-# The bytes of a few lists that grew lately, which the next turn would otherwise put together again.
-_tips: WeakKeyDictionary[Delta, bytes] = WeakKeyDictionary()
-
 
 def read(ref: Ref) -> bytes:
     """The bytes that `ref` stands for."""
@@ -80,8 +74,6 @@ def read(ref: Ref) -> bytes:
         return ref
     if ref.base is None:
         return ref.edits[0][2]
-    if whole := _tips.get(ref):
-        return whole
     chain = []
     delta: Delta | None = ref
     while delta is not None:
@@ -125,23 +117,15 @@ def extend(left: Blob, lists: list[Blob]) -> Blob:
     # Each list trades its brackets for a comma, which the first items of all do not need.
     size = len(old) + sum(map(len, added)) - len(added) - (old == b"[]")
     check_bytes(size, "Cannot save a list with the items that were added to it: ")
-    items = b",".join([data[1:-1] for data in added])
-    if old != b"[]":
-        items = b"," + items
-    end = len(old) - 1
-    if isinstance(old, Unread):
-        assert isinstance(base, Delta)
-        link = _link(base, len(old), ((end, end, items),))
-        return _settled(link, Unread(link, size))
-    data = b"".join((memoryview(old)[:end], items, b"]"))
+    items = [memoryview(data)[1:-1] for data in added]
+    if old == b"[]":
+        return pack(b"[%b]" % b",".join(items))
+    tail = b",".join([b"", *items])
     if not isinstance(base, Delta):
-        return pack(data)
-    tip, _ = blob = _settled(_link(base, len(old), ((end, end, items),)), data)
-    if len(data) in _TIP_BYTES and isinstance(tip, Delta):
-        if _tips.pop(base, None) is None and len(_tips) >= _TIPS:
-            _tips.clear()
-        _tips[tip] = data
-    return blob
+        return pack(b"%b%b]" % (base[:-1], tail))
+    end = len(old) - 1
+    link = _link(base, len(old), ((end, end, tail),))
+    return _settled(link, Unread(link, size))
 
 
 def _link(base: Delta, base_size: int, edits: tuple[Edit, ...]) -> Delta:
