@@ -8,19 +8,21 @@ orjson reserves eight bytes for each character of a string, and crashes if it ca
 it is given only what a walk has found to be small, or has measured and found within the limit.
 """
 
-from math import isfinite
-from operator import length_hint
+from functools import partial
+from math import inf, isfinite
 from typing import Any
 
 import orjson
 
 from sharedgraph.codec import classes, instances, types
-from sharedgraph.codec.fields import layout_of
+from sharedgraph.codec.columns import MANY, map_classes, map_columns, map_items, map_joined, table_keys
+from sharedgraph.codec.fields import has_fields, layout_of
 from sharedgraph.codec.limits import MAX_BYTES, MAX_DEPTH, check_bytes
 from sharedgraph.errors import SerializationError
 from sharedgraph.messages import MESSAGE_CLASSES
 
 _ATOMS: frozenset[type] = frozenset({str, int, bool, type(None)})
+_SHORT_ATOMS = _ATOMS - {str}
 _MESSAGE_TAGS = {cls: tag for tag, cls in MESSAGE_CLASSES.items()}
 _SMALL_BYTES = 8 << 20
 _CHUNK_CHARACTERS = 1 << 16
@@ -37,8 +39,8 @@ def encode(value: Any, what: str = "a value") -> bytes:
                 walk = _QuickWalk()
                 walk.size = 0  # An `__init__` would slow down every small value.
                 data = orjson.dumps(walk.flatten(value, MAX_DEPTH))
-        except (orjson.JSONEncodeError, _NotSmall):
-            # Huge integers, lone surrogates and large values are too rare to allow for on the first pass.
+        except (orjson.JSONEncodeError, _NotSmall, RecursionError):
+            # Huge integers, lone surrogates, and large or deep values are too rare to allow for at first.
             data = orjson.dumps(_CarefulWalk().flatten(value, MAX_DEPTH))
             check_bytes(len(data))
     except (SerializationError, orjson.JSONEncodeError) as error:
@@ -67,6 +69,7 @@ class _QuickWalk:
     size: int
 
     atoms = _ATOMS  # The types that need no closer look.
+    many: float = MANY  # So many items are taken a column at a time.
     limit = _SMALL_BYTES
     container_bytes = 16  # More than its brackets take, which bounds the time as well as the size.
 
@@ -81,7 +84,10 @@ class _QuickWalk:
         if cls is dict:
             if "$" in value:
                 return self._flatten_pairs(value, room)
-            size = self.container_bytes + 4 * len(value)
+            size = len(value)
+            if size >= self.many:
+                return self._flatten_long_dict(value, room)
+            size = self.container_bytes + 4 * size
             for key, item in value.items():
                 if type(key) is not str:
                     return self._flatten_pairs(value, room)
@@ -98,9 +104,8 @@ class _QuickWalk:
             size = self.container_bytes + len(value)
             if size > self.limit:
                 self.give_up(size)
-            if len(value) > 16 and atoms.issuperset(kinds := set(map(type, value))):
-                if str in kinds:
-                    size += sum(map(len if len(kinds) == 1 else length_hint, value))
+            if len(value) >= self.many:
+                flat = self._flatten_column(value, room)
             else:
                 for index, item in enumerate(value):
                     if type(item) not in atoms:
@@ -145,6 +150,73 @@ class _QuickWalk:
             return {"$": "object", "t": name, "v": body, "s": layout.stamps}
         return {"$": "object", "t": name, "v": body}
 
+    def _flatten_long_dict(self, value: dict[Any, Any], room: int) -> Any:
+        if set(map(type, value)) != {str}:
+            return self._flatten_pairs(value, room)
+        self._count(self.container_bytes + 4 * len(value) + sum(map(len, value)))
+        items = list(value.values())
+        flats = self._flatten_column(items, room)
+        return value if flats is items else dict(zip(value, flats, strict=True))
+
+    def _flatten_column(self, values: list[Any], room: int) -> list[Any]:
+        return map_classes(values, partial(self._flatten_alike, room=room), _SHORT_ATOMS)
+
+    def _flatten_alike(self, values: list[Any], room: int) -> list[Any]:
+        """Flatten values of one class, together if they have one shape."""
+        cls = type(values[0])
+        if cls is str:
+            self._count(sum(map(len, values)))
+            return values
+        if cls is float and room >= 0 and isfinite(sum(values)):
+            return values
+        flats = None
+        if len(values) >= MANY and room >= 0:
+            if cls is dict:
+                flats = self._flatten_rows(values, room)
+            elif cls is list:
+                flats = self._flatten_lists(values, room)
+            elif cls in _MESSAGE_TAGS:
+                flats = self._flatten_messages(values, room)
+            elif has_fields(cls) and not types.form_of(cls):
+                flats = self._flatten_instances(values, room)
+        return flats or map_items(values, partial(self.flatten, room=room))
+
+    # Each of these four flattens its values together, or returns None if they have to go one by one.
+
+    def _flatten_rows(self, rows: list[Any], room: int) -> list[Any] | None:
+        self._count(self.container_bytes * len(rows) + sum(map(len, rows)))
+        keys = table_keys(rows)
+        if set(map(type, keys)) != {str} or "$" in keys:
+            return None
+        self._count(len(rows) * sum(map(len, keys)))
+        return map_columns(rows, keys, partial(self._flatten_column, room=room - 1))
+
+    def _flatten_lists(self, lists: list[Any], room: int) -> list[Any] | None:
+        self._count(self.container_bytes * len(lists) + sum(map(len, lists)))
+        return map_joined(lists, partial(self._flatten_column, room=room - 1))
+
+    def _flatten_messages(self, messages: list[Any], room: int) -> list[Any] | None:
+        tag = _MESSAGE_TAGS[type(messages[0])]
+        bodies = [message.fields() for message in messages]
+        if self._flatten_column(bodies, room) is not bodies:
+            return None
+        return [{"$": tag, **body} for body in bodies]
+
+    def _flatten_instances(self, values: list[Any], room: int) -> list[Any] | None:
+        cls: Any = type(values[0])
+        name = classes.name_of(cls)
+        layout = layout_of(cls)
+        if not (stamps := layout.stamps):
+            return None
+        self._count(len(values) * (len(name) + 26))
+        bodies = self._flatten_column(instances.dump_all(values, layout), room - 1)
+        return [{"$": "object", "t": name, "v": body, "s": stamps} for body in bodies]
+
+    def _count(self, size: int) -> None:
+        self.size += size
+        if self.size > self.limit:
+            self.give_up(self.size)
+
     def give_up(self, size: int) -> None:
         raise _NotSmall
 
@@ -153,6 +225,7 @@ class _CarefulWalk(_QuickWalk):
     """The walk for any value. Its `size` is close to the true one, and never above it."""
 
     atoms = frozenset()
+    many = inf
     limit = MAX_BYTES
     container_bytes = 0
 
@@ -192,10 +265,6 @@ class _CarefulWalk(_QuickWalk):
             parts.append(orjson.dumps(text[start : start + _CHUNK_CHARACTERS])[1:-1])
             self._count(len(parts[-1]))
         return text if len(parts) < 2 else orjson.Fragment(b"".join([b'"', *parts, b'"']))
-
-    def _count(self, size: int) -> None:
-        self.size += size
-        check_bytes(self.size)
 
     def give_up(self, size: int) -> None:
         check_bytes(size)

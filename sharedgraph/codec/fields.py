@@ -21,7 +21,8 @@ class Layout(NamedTuple):
 
     hints: dict[str, Any]
     stamps: str
-    is_bare_model: bool  # A pydantic model that can hold nothing but its fields.
+    is_bare_model: bool
+    is_bare_dataclass: bool
 
 
 def is_model(cls: object) -> bool:
@@ -49,13 +50,32 @@ def layout_of(cls: Any) -> Layout:
     else:
         hints = {}
     stamps = "".join([_stamp(name, hint) for name, hint in hints.items()])
-    return Layout(hints, stamps, is_model(cls) and is_bare(cls))
+    return Layout(hints, stamps, is_bare_model(cls), is_bare_dataclass(cls))
 
 
-def is_bare(model: Any) -> bool:
-    """Whether the instances of a pydantic model can hold nothing but its fields."""
-    has_more = model.__private_attributes__ or model.model_config.get("extra") == "allow"
-    return not (has_more or model.__pydantic_root_model__)
+def is_bare_model(cls: Any) -> bool:
+    """Whether this is a pydantic model whose instances can hold nothing but its fields."""
+    if not is_model(cls):
+        return False
+    has_more = cls.__private_attributes__ or cls.model_config.get("extra") == "allow"
+    return not (has_more or cls.__pydantic_root_model__)
+
+
+class _OnlyADict:
+    pass
+
+
+def is_bare_dataclass(cls: Any) -> bool:
+    """Whether this is a dataclass whose instances are their `__dict__`: no slots, descriptors or C base."""
+    if not hasattr(cls, "__dataclass_fields__"):
+        return False
+    names = [field.name for field in dataclasses.fields(cls)]
+    attributes = [vars(base).get(name) for base in cls.__mro__ for name in names]
+    return (
+        cls.__basicsize__ == _OnlyADict.__basicsize__
+        and cls.__dictoffset__ == _OnlyADict.__dictoffset__
+        and not any(hasattr(type(each), "__set__") for each in attributes)
+    )
 
 
 def _stamp(name: str, hint: Any) -> str:

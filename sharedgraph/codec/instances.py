@@ -1,9 +1,11 @@
 """Takes an instance of a data class apart, and fills one in without its `__init__` or validators."""
 
 import dataclasses
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 from sharedgraph.codec.fields import (
@@ -23,14 +25,24 @@ from sharedgraph.messages import BaseMessage
 # they are saved again. pydantic copies this entry of `__dict__`, and neither shows nor compares it.
 _UNKNOWN = "__unknown__"
 
+_GIVEN = attrgetter("__pydantic_fields_set__")
+_EXTRA = attrgetter("__pydantic_extra__")
+_PRIVATE = attrgetter("__pydantic_private__")
+_new = object.__new__
 _set = object.__setattr__
 
 
 def dump(value: Any, layout: Layout) -> Any:
+    """The body of an instance. It may be the instance's own `__dict__`."""
     if layout.is_bare_model and not (value.__pydantic_extra__ or value.__pydantic_private__):
         fields = value.__dict__
-        if len(fields) == len(layout.hints) and value.__pydantic_fields_set__.issuperset(fields):
-            return fields  # Every field was set, and there is nothing else.
+        given = value.__pydantic_fields_set__
+        if len(fields) == len(layout.hints) and given.issuperset(fields):
+            return fields
+        if fields.keys() == layout.hints.keys():
+            return {**fields, "__unset__": sorted(fields.keys() - given)}
+    elif layout.is_bare_dataclass and [*value.__dict__] == [*layout.hints]:
+        return value.__dict__
     cls = type(value)
     if isinstance(value, Enum):
         return value.value
@@ -45,19 +57,50 @@ def dump(value: Any, layout: Layout) -> Any:
         if value.__pydantic_private__:
             fields["__private__"] = value.__pydantic_private__
         return {**fields, **vars(value).get(_UNKNOWN, {}), **(value.__pydantic_extra__ or {})}
-    names = [field.name for field in dataclasses.fields(cls)]
+    names = [*layout.hints]
     # What `__post_init__` derived is saved too, since it will not run again.
     names += [n for n in getattr(value, "__dict__", ()) if type(getattr(cls, n, None)) is not cached_property]
     return {name: getattr(value, name) for name in names if name != "__orig_class__" and hasattr(value, name)}
 
 
-def load(cls: Any, body: Any, stamps: str | None) -> Any:
+def dump_all(values: list[Any], layout: Layout) -> list[Any]:
+    """`dump` for many instances of one class."""
+    if layout.is_bare_model and not (any(map(_EXTRA, values)) or any(map(_PRIVATE, values))):
+        bodies = list(map(vars, values))
+        if {*map(len, bodies), *map(len, map(_GIVEN, values))} == {len(layout.hints)}:
+            return bodies
+    return [dump(value, layout) for value in values]
+
+
+def loader(cls: Any, stamps: str | None) -> Callable[[Any], Any]:
+    """The function that makes an instance of a body that was saved with these stamps, and uses it up."""
     layout = layout_of(cls)
-    if layout.is_bare_model and stamps == layout.stamps and body.keys() == layout.hints.keys():
-        return bare_model(cls, body, set(body))
+    names = layout.hints.keys()
+    unchanged = stamps == layout.stamps
+
+    def load_bare_model(body: dict[str, Any]) -> Any:
+        if body.keys() == names:
+            return make_model(body, set(body))
+        if body.keys() ^ names == {"__unset__"}:
+            unset = body.pop("__unset__")
+            return make_model(body, set(body).difference(unset))
+        return _load_model(cls, body)
+
+    def load_bare_dataclass(body: dict[str, Any]) -> Any:
+        return with_dict(cls, body) if body.keys() == names else _load(cls, stamps, body)
+
+    if unchanged and layout.is_bare_model:
+        make_model = model_maker(cls)
+        return load_bare_model
+    if unchanged and layout.is_bare_dataclass:
+        return load_bare_dataclass
+    return partial(_load, cls, stamps)
+
+
+def _load(cls: Any, stamps: str | None, body: Any) -> Any:
     if issubclass(cls, Enum):
         return _load_member(cls, body)
-    if stamps != layout.stamps:
+    if stamps != layout_of(cls).stamps:
         _fit(cls, body, stamps)
     if is_named_tuple(cls):
         given = {**cls._field_defaults, **body}
@@ -81,14 +124,33 @@ def load(cls: Any, body: Any, stamps: str | None) -> Any:
     return value
 
 
-def bare_model(cls: type, fields: dict[str, Any], given: set[str]) -> Any:
-    """An instance that takes over these fields, of a pydantic model that can hold nothing else."""
-    model: Any = object.__new__(cls)
-    _set(model, "__dict__", fields)
-    _set(model, "__pydantic_fields_set__", given)
-    _set(model, "__pydantic_extra__", None)
-    _set(model, "__pydantic_private__", None)
-    return model
+def with_dict(cls: type, fields: dict[str, Any]) -> Any:
+    """An instance that takes over these fields as its `__dict__`."""
+    value: Any = _new(cls)
+    _set(value, "__dict__", fields)
+    return value
+
+
+def model_maker(cls: Any) -> Callable[[dict[str, Any], set[str]], Any]:
+    """For a bare model, the function whose instance takes over its fields, and the names that were given."""
+    from pydantic import BaseModel
+
+    # The slots' own setters take half the time of `object.__setattr__`.
+    slots = vars(BaseModel)
+    set_fields = slots["__dict__"].__set__
+    set_given = slots["__pydantic_fields_set__"].__set__
+    set_extra = slots["__pydantic_extra__"].__set__
+    set_private = slots["__pydantic_private__"].__set__
+
+    def make_model(fields: dict[str, Any], given: set[str]) -> Any:
+        model = _new(cls)
+        set_fields(model, fields)
+        set_given(model, given)
+        set_extra(model, None)
+        set_private(model, None)
+        return model
+
+    return make_model
 
 
 def _load_member(cls: type[Enum], value: Any) -> Enum:
@@ -181,7 +243,7 @@ def _from_dict(cls: type, fields: dict[str, Any]) -> Any:
     if not has_fields(cls):
         raise Misfit
     try:
-        return load(cls, dict(fields), stamps="")
+        return _load(cls, "", dict(fields))
     except SerializationError:
         raise Misfit from None
 

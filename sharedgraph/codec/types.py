@@ -61,7 +61,8 @@ def form_of(cls: type) -> Form | None:
         _add_rare_forms()
         if cls.__module__ == "numpy":
             _add_numpy_forms()
-    return _by_class.setdefault(cls, None)
+        _by_class.setdefault(cls, None)
+    return _by_class[cls]
 
 
 def load(tag: str, body: Any) -> Any:

@@ -12,7 +12,8 @@ from copy import copy, deepcopy
 from enum import Enum
 from typing import Any
 
-from sharedgraph.codec.fields import is_bare, is_model
+from sharedgraph.codec.fields import is_bare_dataclass, is_bare_model, is_model
+from sharedgraph.codec.instances import model_maker
 from sharedgraph.codec.types import add_plain_form, form_of
 from sharedgraph.messages import BaseMessage
 
@@ -67,23 +68,18 @@ def copy_message(message: BaseMessage) -> BaseMessage:
     return copied
 
 
-def _model_copier(cls: Any) -> Callable[[Any], Any]:
+def _model_copier(cls: type) -> Callable[[Any], Any]:
     """Many times quicker than `model_copy(deep=True)`, which would also copy the clients that it holds."""
-    if not is_bare(cls):
-        return _copy_any_model
-    set_fields = cls.__pydantic_fields_set__.__set__
-    set_extra = cls.__pydantic_extra__.__set__
-    set_private = cls.__pydantic_private__.__set__
+    make_model = model_maker(cls)
 
     def copy_model(model: Any) -> Any:
-        copied = _new(cls)
-        fields = copied.__dict__
-        for name, item in model.__dict__.items():
-            fields[name] = item if type(item) in ATOMS else _COPIERS[type(item)](item)
-        set_fields(copied, model.__pydantic_fields_set__.copy())
-        set_extra(copied, model.__pydantic_extra__)
-        set_private(copied, None)
-        return copied
+        if model.__pydantic_extra__:  # One call of `model_validate` can allow them.
+            return _copy_any_model(model)
+        fields = model.__dict__.copy()
+        for name, item in fields.items():
+            if type(item) not in ATOMS:
+                fields[name] = _COPIERS[type(item)](item)
+        return make_model(fields, model.__pydantic_fields_set__.copy())
 
     return copy_model
 
@@ -93,6 +89,12 @@ def _copy_any_model(model: Any) -> Any:
     for fields in (copied.__dict__, copied.__pydantic_extra__, copied.__pydantic_private__):
         if fields:
             fields.update(_copy_dict(fields))
+    return copied
+
+
+def _copy_by_dict(instance: Any) -> Any:
+    copied = _new(type(instance))
+    _set_field(copied, "__dict__", _copy_dict(instance.__dict__))
     return copied
 
 
@@ -131,8 +133,12 @@ def add_copier(cls: type, copier: Callable[[Any], Any]) -> None:
 def _choose_copier(cls: type) -> Callable[[Any], Any]:
     if issubclass(cls, BaseMessage):
         return copy_message
-    if is_model(cls):
+    if is_bare_model(cls):
         return _model_copier(cls)
+    if is_model(cls):
+        return _copy_any_model
+    if is_bare_dataclass(cls) and not hasattr(cls, "__copy__"):
+        return _copy_by_dict
     if dataclasses.is_dataclass(cls):
         return _copy_dataclass
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):

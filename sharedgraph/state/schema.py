@@ -9,8 +9,8 @@ from functools import cached_property, lru_cache, partial
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from sharedgraph.codec.fields import is_bare, is_model
-from sharedgraph.codec.instances import bare_model
+from sharedgraph.codec.fields import is_bare_model, is_model
+from sharedgraph.codec.instances import model_maker
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.state.annotation import Annotation, Root
 from sharedgraph.state.reducers import add_messages, joins_lists
@@ -65,14 +65,16 @@ class Schema:
     required: tuple[str, ...] = ()
 
     @cached_property
-    def _is_bare_model(self) -> bool:
-        """Whether `model_construct`, which takes longer than a step, would only fill in the fields."""
-        return is_model(self.cls) and is_bare(self.cls) and not self.cls.__pydantic_post_init__
+    def _make_model(self) -> Callable[[dict[str, Any], set[str]], Any] | None:
+        """A quick way, where `model_construct`, which takes longer than a step, would only fill in fields."""
+        if is_bare_model(self.cls) and not self.cls.__pydantic_post_init__:
+            return model_maker(self.cls)
+        return None
 
     def build(self, values: dict[str, Any]) -> Any:
         """An instance of the class, from values that have been validated already."""
-        if self._is_bare_model and len(values) == len(self.keys):
-            return bare_model(self.cls, {**self.keys, **values}, set(values))  # In the order of its fields.
+        if self._make_model and len(values) == len(self.keys):
+            return self._make_model({**self.keys, **values}, set(values))  # In the order of its fields.
         if is_model(self.cls):
             return self.cls.model_construct(**values)
         if not is_validated(self.cls) and all(name in values for name in self.required):

@@ -150,6 +150,56 @@ def test_any_mix_comes_back(value):
     assert_same(keep(value).get_state(thread()).values["value"], value)
 
 
+class Sparse(BaseModel):
+    item: Any = None
+
+
+@dataclass
+class Holder:
+    item: Any
+
+
+def alike(inner):
+    """Values of a few shapes, so that a list of them has columns."""
+    return (
+        st.fixed_dictionaries({"a": inner}, optional={"b": inner})
+        | st.lists(inner, max_size=2)
+        | st.builds(Sparse, item=inner)
+        | st.builds(Sparse)
+        | st.builds(Holder, inner)
+        | st.builds(ToolMessage, st.just(""), st.just("1"), artifact=inner)
+    )
+
+
+@given(st.lists(st.recursive(ATOMS, alike, max_leaves=4), min_size=1, max_size=3), st.booleans())
+def test_a_long_list_or_dict_is_written_as_its_items_are(kinds, has_odd_one):
+    items = kinds[:1] * 70 + kinds * (1 if has_odd_one else 40)
+    before = repr(items)
+    parts = [encode(item) for item in items]
+    assert encode(items) == b"[%b]" % b",".join(parts)
+    entries = [b'"%d":%b' % pair for pair in enumerate(parts)]
+    assert encode({str(at): item for at, item in enumerate(items)}) == b"{%b}" % b",".join(entries)
+    assert repr(decode(encode(items))) == repr(items) == before
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *[{Colour.RED: 1.0}, {"$": 1.0}, {1: 1.0}, {"\ud800": 1.0}, {}, OrderedDict(red=1.0)],
+        *[{"red": item} for item in (math.nan, math.inf, (1,), Colour.RED, UUID(int=1), 2**70, None)],
+    ],
+    ids=ascii,
+)
+def test_one_odd_row_among_many_comes_back(odd):
+    rows = [{"red": 1.0}] * 50 + [odd]
+    assert_same(decode(encode(rows)), rows)
+
+
+def test_many_models_keep_which_fields_were_set():
+    models = [Sparse(item=None)] * 50 + [Sparse()]
+    assert [each.model_fields_set for each in decode(encode(models))] == [{"item"}] * 50 + [set()]
+
+
 def nested(depth, wrap):
     value = 0
     for _ in range(depth):
@@ -164,6 +214,15 @@ def test_nesting_is_limited(wrap):
     assert keep(nested(45, wrap)).get_state(thread()).values["value"] == nested(45, wrap)
     with pytest.raises(SerializationError, match="100 levels"):
         keep(nested(150, wrap))
+
+
+@pytest.mark.parametrize("wrap, levels", [(lambda v: [v], 1), (lambda v: {"a": v}, 1), (Holder, 2)])
+@pytest.mark.parametrize("count", [1, 50])
+def test_the_limit_of_nesting_is_the_same_for_many_items(wrap, levels, count):
+    fits = [nested(100 // levels, wrap)] * count
+    assert decode(encode(fits)) == fits
+    with pytest.raises(SerializationError, match="100 levels"):
+        encode([nested(100 // levels + 1, wrap)] * count)
 
 
 class Text(str):
@@ -393,6 +452,9 @@ for make in [
     lambda: bytes(200 << 20),
     lambda: "\\0" * (50 << 20),
     lambda: ["x" * (1 << 20)] * 5000,
+    lambda: [{"a": "x" * (1 << 20)}] * 5000,
+    lambda: [{"x" * (1 << 20): 1}] * 5000,
+    lambda: functools.reduce(lambda part, _: [part] * 50, range(20), []),
     lambda: [[10**18] * 1000] * 100_000,
     lambda: functools.reduce(lambda half, _: [half, half], range(60), []),
 ]:
@@ -406,7 +468,7 @@ print("numpy" not in sys.modules)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It caps the memory of a process.")
 def test_an_oversized_value_is_refused_without_being_built():
-    assert subprocess.check_output([sys.executable, "-c", OVERSIZED], text=True).split() == ["True"] * 8
+    assert subprocess.check_output([sys.executable, "-c", OVERSIZED], text=True).split() == ["True"] * 11
 
 
 def test_a_large_value_within_the_limit_comes_back():
