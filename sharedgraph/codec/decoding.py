@@ -22,6 +22,11 @@ def is_tagged(data: bytes) -> bool:
     return _DOLLAR in data and b'{"$":' in data  # Looking for one byte is many times quicker.
 
 
+def is_plain_dict(data: bytes) -> bool:
+    """Whether an encoded value is a JSON object of its own entries, which may themselves have tags."""
+    return data.startswith(b"{") and not data.startswith(b'{"$":')
+
+
 def decode(data: bytes, what: str = "a value") -> Any:
     """Rebuild a value as fresh objects. Stored data cannot choose what is imported or called."""
     try:

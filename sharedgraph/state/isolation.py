@@ -10,6 +10,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from copy import copy, deepcopy
 from enum import Enum
+from itertools import chain
 from typing import Any
 
 from sharedgraph.codec.fields import is_bare_dataclass, is_bare_model, is_model
@@ -38,8 +39,12 @@ def copy_value(value: Any) -> Any:
 
 
 def _copy_list(items: list[Any]) -> list[Any]:
-    if len(items) > _SHORT_LIST and ATOMS.issuperset(map(type, items)):
-        return [*items]
+    if len(items) > _SHORT_LIST:
+        classes = set(map(type, items))
+        if classes <= ATOMS:
+            return [*items]
+        if classes == {dict} and ATOMS.issuperset(map(type, chain.from_iterable(map(dict.values, items)))):
+            return list(map(dict.copy, items))
     copied = []
     for item in items:  # Before Python 3.12, a comprehension costs as much as copying a short list.
         copied.append(item if type(item) in ATOMS else _COPIERS[type(item)](item))

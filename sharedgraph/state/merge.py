@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any, Protocol, TypeAlias
 
-from sharedgraph.codec import decode, encode
+from sharedgraph.codec import decode, encode, is_plain_dict
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.state import conversations
 from sharedgraph.state.conversations import MessageList
@@ -176,6 +176,8 @@ class State:
         for name, items in reductions.items():
             key = keys[name]
             try:
+                if key.merges_dicts and self._merge_dicts(new, name, items):
+                    continue
                 if not ((key.joins_lists or key.holds_messages) and self._append(new, key, items)):
                     new._set(name, self._reduce(key, items, preview))
                     if key.holds_messages and self.blobs and name in self.blobs:
@@ -253,6 +255,23 @@ class State:
             new._set(name, added, lists[0])
             return True
         return False
+
+    def _merge_dicts(self, new: "State", name: str, items: _Reductions) -> bool:
+        """Take the short way if the step only lays dicts over a dict, and say whether it did."""
+        dicts: list[Any] = [self.values.get(name), *[value for _, value, _ in items]]
+        if any(type(each) is not dict for each in dicts):
+            return False
+        merged: dict[Any, Any] = {}
+        for each in dicts:
+            merged.update(each)
+        blob = None
+        if self.blobs and new.blobs and len(merged) == sum(map(len, dicts)):
+            saved = self.blobs[name]
+            added = [each for _, _, each in items if each]
+            if len(added) == len(items) and all(is_plain_dict(bytes(data)) for _, data in [saved, *added]):
+                blob = extend(saved, added, empty=b"{}")
+        new._set(name, merged, blob)
+        return True
 
     def _reduce(self, key: Key, items: _Reductions, preview: bool) -> Any:
         name = key.name

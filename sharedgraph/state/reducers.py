@@ -69,18 +69,26 @@ def only_adds(left: list[BaseMessage], right: list[BaseMessage]) -> bool:
 
 
 _JOINING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a + b, lambda a, b: [*a, *b])}
+_MERGING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a | b, lambda a, b: {**a, **b})}
 
 
 def joins_lists(reducer: object) -> bool:
     """Whether this reducer, given two lists, does nothing but put one after the other.
 
-    Such a step can be saved by encoding the new items alone. A port usually spells JS's
-    `(a, b) => a.concat(b)` as a lambda, which is known by having the same parameters and bytecode.
+    Such a step needs no copies, and can be saved by encoding the new items alone.
     """
-    if reducer is operator.add or reducer is operator.concat or reducer is operator.iadd:
-        return True
+    return reducer in (operator.add, operator.concat, operator.iadd) or _body_of(reducer) in _JOINING_BODIES
+
+
+def merges_dicts(reducer: object) -> bool:
+    """Whether this reducer, given two dicts, does nothing but lay the second over the first."""
+    return reducer in (operator.or_, operator.ior) or _body_of(reducer) in _MERGING_BODIES
+
+
+def _body_of(reducer: object) -> bytes | None:
+    """Its bytecode, by which a lambda is known. That is how a port spells JS's `(a, b) => a.concat(b)`."""
     if not isinstance(reducer, FunctionType):
-        return False
+        return None
     # Bytecode names its variables by number, so it means the same only with the same two parameters.
     code = reducer.__code__
-    return code.co_code in _JOINING_BODIES and code.co_argcount == code.co_nlocals == 2
+    return code.co_code if code.co_argcount == code.co_nlocals == 2 else None

@@ -13,7 +13,7 @@ from sharedgraph.codec.fields import is_bare_model, is_model
 from sharedgraph.codec.instances import model_maker
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.state.annotation import Annotation, Root
-from sharedgraph.state.reducers import add_messages, joins_lists
+from sharedgraph.state.reducers import add_messages, joins_lists, merges_dicts
 from sharedgraph.state.shared import SharedValue
 from sharedgraph.state.untracked import UntrackedValue
 
@@ -44,6 +44,7 @@ class Key:
     def __post_init__(self) -> None:
         self.holds_messages = self.reducer is add_messages
         self.joins_lists = joins_lists(self.reducer)
+        self.merges_dicts = merges_dicts(self.reducer)
         self.entry_reducer = self.shared.reducer if self.shared else None
 
     @cached_property

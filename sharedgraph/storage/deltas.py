@@ -103,28 +103,27 @@ def pack(data: bytes, like: Blob | None = None) -> Blob:
     return Delta(None, ((0, 0, data),), len(data)), data
 
 
-def extend(left: Blob, lists: list[Blob]) -> Blob:
+def extend(left: Blob, parts: list[Blob], empty: bytes = b"[]") -> Blob:
     """Join encoded lists without encoding or comparing the items that `left` already has.
 
-    It raises `SerializationError` if the joined list would be over the limit for one value.
+    With `{}` as `empty` it joins JSON objects, which must share no key. It raises `SerializationError`
+    if the result would be over the limit for one value.
     """
     base, old = left
-    if old == b"[]" and len(lists) == 1:
-        return lists[0]
-    added = [bytes(data) for _, data in lists if data != b"[]"]
+    if old == empty and len(parts) == 1:
+        return parts[0]
+    added = [memoryview(bytes(data))[1:-1] for _, data in parts if data != empty]
     if not added:
         return left
-    # Each list trades its brackets for a comma, which the first items of all do not need.
-    size = len(old) + sum(map(len, added)) - len(added) - (old == b"[]")
-    check_bytes(size, "Cannot save a list with the items that were added to it: ")
-    items = [memoryview(data)[1:-1] for data in added]
-    if old == b"[]":
-        return pack(b"[%b]" % b",".join(items))
-    tail = b",".join([b"", *items])
-    if not isinstance(base, Delta):
-        return pack(b"%b%b]" % (base[:-1], tail))
+    if old != empty:
+        added.insert(0, memoryview(b""))  # For the comma after the items that are there.
+    size = len(old) + sum(map(len, added)) + len(added) - 1
+    check_bytes(size, "Cannot save a value with the items that were added to it: ")
+    items = b",".join(added)
+    if isinstance(base, bytes):
+        return pack(b"".join([base[:-1], items, base[-1:]]))
     end = len(old) - 1
-    link = _link(base, len(old), ((end, end, tail),))
+    link = _link(base, len(old), ((end, end, items),))
     return _settled(link, Unread(link, size))
 
 

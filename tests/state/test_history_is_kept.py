@@ -4,6 +4,7 @@ import operator
 import random
 import tracemalloc
 from copy import deepcopy
+from functools import reduce
 from typing import Annotated, Any
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from typing_extensions import TypedDict
 
 from sharedgraph import AIMessage, MemorySaver, MessagesState
-from tests.support import chain, thread
+from tests.support import chain, side_by_side, thread
 
 
 class State(TypedDict):
@@ -76,6 +77,34 @@ def test_loading_runs_no_reducer(backend):
     assert [snapshot.values["total"] for snapshot in graph.get_state_history(thread())] == [6, 5, 0]
     assert graph.get_state(thread()).values == {"total": 6}
     assert calls == []
+
+
+ENTRIES = st.dictionaries(
+    st.sampled_from(["a", "b", "$", 1, "\ud800"]) | st.text(max_size=2),
+    st.sampled_from([None, "long" * 20, (1,), {"a": [1]}]),
+    max_size=3,
+)
+
+
+@pytest.mark.parametrize("reducer", [operator.or_, operator.ior, lambda a, b: {**a, **b}, lambda a, b: b | a])
+@given(steps=st.lists(st.tuples(ENTRIES, ENTRIES), max_size=5))
+def test_merged_dicts_are_saved_as_they_are(reducer, steps):
+    class Merged(TypedDict):
+        merged: Annotated[dict, reducer]
+        pair: tuple
+
+    def first(state):
+        return {"merged": state["pair"][0]}
+
+    def second(state):
+        return {"merged": state["pair"][1]}
+
+    graph = side_by_side(Merged, first, second, checkpointer=MemorySaver())
+    expected = {}
+    for pair in steps:
+        expected = reduce(reducer, pair, expected.copy())
+        for state in graph.invoke({"pair": pair}, thread()), graph.get_state(thread()).values:
+            assert list(state["merged"].items()) == list(expected.items())
 
 
 class Document(TypedDict):

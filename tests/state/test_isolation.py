@@ -49,6 +49,11 @@ class Box:
     items: list
 
 
+@dataclass(frozen=True)
+class Crate:
+    items: list
+
+
 class Pair(NamedTuple):
     items: list
 
@@ -56,6 +61,9 @@ class Pair(NamedTuple):
 SHAPES = {
     "list": (lambda: [1], lambda x: x),
     "nested": (lambda: {"a": [{"b": [1]}]}, lambda x: x["a"][0]["b"]),
+    "table": (lambda: [{"a": 1}] * 40 + [{"a": [1]}], lambda x: x[-1]["a"]),
+    "bare dataclass": (lambda: Crate([1]), lambda x: x.items),
+    "extra field": (lambda: Basket.model_validate({"items": [], "a": [1]}, extra="allow"), lambda x: x.a),
     "tuple": (lambda: ([1],), lambda x: x[0]),
     "deque": (lambda: deque([[1]]), lambda x: x[0]),
     "model": (lambda: Basket(items=[1]), lambda x: x.items),
@@ -81,6 +89,13 @@ def test_an_edit_in_place_reaches_no_later_node_and_not_the_input(shape, saved, 
     assert result == {"x": make(), "saw": [1]}
     inner(result["x"]).append("edit")
     assert given == {"x": make()}
+
+
+def test_the_rows_of_a_long_flat_table_are_copied():
+    rows = [{"id": id} for id in range(40)]
+    result = chain(State, ("edit", lambda state: state["x"][0].clear())).invoke({"x": rows})
+    result["x"][1].clear()
+    assert [rows[0], rows[1], result["x"][0]] == [{"id": 0}, {"id": 1}, {"id": 0}]
 
 
 READS = {
