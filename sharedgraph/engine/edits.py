@@ -86,4 +86,4 @@ async def _commit(
     try:
         await commit_edit(run, results, checkpoint, together, last)
     except Rejected as rejected:
-        raise rejected.error from rejected.error.__cause__
+        rejected.raise_error()

@@ -271,7 +271,7 @@ async def _hand_off(run: Run, handoff: Handoff) -> None:
             handoff.commands += hand_up(run, results, keys_written(run, handoff.commands, "a handoff"))
         await commit_before_handoff(run)
     except Rejected as rejected:
-        raise rejected.error from rejected.error.__cause__
+        rejected.raise_error()
     finally:
         await _give_up(run)
 

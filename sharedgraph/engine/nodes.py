@@ -179,7 +179,7 @@ async def _entries_after(context: NodeContext) -> Mapping[str, Entries]:
     try:
         return {name: each.after(changes, predict=True) for name, each in entries.items()}
     except Rejected as rejected:
-        raise rejected.error from rejected.error.__cause__
+        rejected.raise_error()
 
 
 def _follow(router: Router, chosen: Any, writer: str) -> Any:

@@ -265,7 +265,7 @@ class Run:
                 self.shared.keys, [result], self.shared.validate, preview=not alone
             )
         except Rejected as rejected:
-            raise rejected.error from rejected.error.__cause__
+            rejected.raise_error()
         if alone:
             result.keep_merged(state)
         return state

@@ -55,7 +55,7 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
             run.move_to(Position(position.ns, position.parents, id, id, position.step + 1, state, frontier))
     except Rejected as rejected:
         _blame(run, rejected)
-        raise rejected.error from rejected.error.__cause__
+        rejected.raise_error()
     # Until its owner was saved, a `forget_scope` could have come and gone without waiting for this run.
     claimed = run.committer is not None and run.committer.claims and await run.committer.save_owner(run.host)
     if shared.entries:

@@ -170,7 +170,7 @@ async def _write(run: Run, updates: Sequence[StateUpdate], stale: bool) -> tuple
         else:
             state = run.position.state.merge(run.shared.keys, results, run.shared.validate)
     except Rejected as rejected:
-        raise rejected.error from rejected.error.__cause__
+        rejected.raise_error()
     edit = TaskResult(_LABEL)
     for result in results:
         edit.writes.extend(result.writes)

@@ -8,7 +8,7 @@ from sharedgraph.control import END, START, CachePolicy, RetryPolicy, TimeoutPol
 from sharedgraph.errors import InvalidGraphError, nearest
 from sharedgraph.program.callables import Action
 from sharedgraph.program.config import combine
-from sharedgraph.program.model import Frontier, Gate, Node, Program, Router
+from sharedgraph.program.model import Gate, Node, Program, Router
 from sharedgraph.state import schema
 from sharedgraph.state.schema import Schema
 from sharedgraph.state.validate import InputCheck, Validator
@@ -188,8 +188,6 @@ def _wire(plan: Blueprint, nodes: dict[str, Node], everything: Schema) -> dict[s
         # As in JS, a router sees private keys too, unless it asks for a class.
         sees = branch.schema if branch.schema and (branch.schema.cls or everything.cls) else everything
         nodes[branch.source].routers += (Router(branch.action, branch.paths, sees),)
-    for name, node in nodes.items():
-        node.edges = tuple(sorted(targets.get(name, ())))
-        if not (node.joins or (gates and any(nodes[target].defer for target in node.edges))):
-            node.then = Frontier(node.edges, (), {}, (name,))
+    for name, ends in targets.items():
+        nodes[name].edges = tuple(sorted(ends))
     return gates

@@ -75,7 +75,11 @@ class Node:
     edges: tuple[str, ...] = ()
     joins: tuple[str, ...] = ()  # The gates at which it arrives.
     routers: tuple[Router, ...] = ()
-    then: Frontier | None = None  # What follows when it runs alone, if its edges settle that.
+
+    @cached_property
+    def then(self) -> dict[str | None, Frontier]:
+        """What has followed it when it ran alone and no gate was waiting, by the node that it chose."""
+        return {}
 
     @cached_property
     def key(self) -> str:

@@ -86,15 +86,18 @@ def advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran
     """The frontier after `tasks`. They have not `ran` if `update_state` only writes in their name."""
     if len(tasks) == 1 and ran and not frontier.gates:
         task = tasks[0]
-        result = task.result
-        if task.node.then and not (result.goto or result.sends or task.packet):
-            return task.node.then
-        if not (result.sends or task.packet or task.node.joins):
-            # A router or a command has chosen what follows, and no join or deferred node waits.
-            deferred: Arrivals = {}
-            nodes = trigger(program, {*task.node.edges, *result.goto}, deferred)
-            if not deferred:
-                return Frontier(nodes, (), deferred, (task.node.handles or task.node.name,))
+        goto = task.result.goto
+        if len(goto) <= 1 and not (task.result.sends or task.packet):
+            # Most steps are like this, and what follows them depends on nothing but the choice.
+            chosen = goto[0] if goto else None
+            known = task.node.then
+            if chosen not in known:
+                known[chosen] = _advance(program, Frontier(), tasks, ran)
+            return known[chosen]
+    return _advance(program, frontier, tasks, ran)
+
+
+def _advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran: bool) -> Frontier:
     pulled = tuple([task.node.handles or task.node.name for task in tasks if not task.packet]) if ran else ()
     gates = dict(frontier.gates)
     if gates:

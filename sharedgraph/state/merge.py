@@ -6,7 +6,7 @@ edited: `isolation.py` keeps the values from users' code, and a reducer gets a c
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import is_
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 from sharedgraph.codec import decode, encode, is_plain_dict
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
@@ -41,6 +41,10 @@ class Rejected(Exception):
     def __init__(self, error: SharedGraphError, culprits: Iterable[Update]) -> None:
         self.error = error
         self.culprits = list(dict.fromkeys(culprits))
+
+    def raise_error(self) -> NoReturn:
+        """Raise the error with its own cause, and with no word of this carrier in its traceback."""
+        raise self.error from self.error.__cause__
 
 
 _Reductions: TypeAlias = list[tuple[Update, Any, Blob | None]]  # A step's updates to one reducer key.
@@ -136,7 +140,10 @@ class State:
         return new
 
     def refs(self) -> dict[str, Ref]:
-        return {name: blob[0] for name, blob in self.blobs.items()} if self.blobs else {}
+        refs = {}
+        for name, (ref, _) in self.blobs.items() if self.blobs else ():
+            refs[name] = ref
+        return refs
 
     def _set(self, name: str, value: Any, blob: Blob | None = None) -> None:
         self.values[name] = value

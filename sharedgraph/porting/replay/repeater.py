@@ -135,7 +135,7 @@ class Repeater:
 async def put_in_state(program: Program, config: dict[str, Any], updates: list[Any], due: str | Send) -> None:
     """Write updates to a thread without running any node or router, and leave only `due` to run."""
     router = Router(Action(lambda _: due, "A replay's router"), None, Schema({}))
-    start = dataclasses.replace(program.nodes[START], edges=(), joins=(), routers=(router,), then=None)
+    start = dataclasses.replace(program.nodes[START], edges=(), joins=(), routers=(router,))
     graph: CompiledStateGraph = CompiledStateGraph(
         dataclasses.replace(program, nodes={**program.nodes, START: start}, is_entrypoint=False)
     )
