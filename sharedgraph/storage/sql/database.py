@@ -47,8 +47,8 @@ class Connection(ABC):
         """The statements that open a transaction. One that is not `durable` need not wait for the disk."""
 
     @abstractmethod
-    def execute(self, statements: Sequence[Statement]) -> Rows:
-        """Execute them in order, and return the last rows that they selected."""
+    def execute(self, statements: Sequence[Statement], selects: bool = True) -> Rows:
+        """Execute them in order. If one `selects`, return the rows of the last that does."""
 
     @abstractmethod
     def give_back(self) -> None:
@@ -58,13 +58,14 @@ class Connection(ABC):
 class Transaction:
     """Statements that commit together at the end of a `with` block. They wait until one needs an answer."""
 
-    __slots__ = ("_connection", "_database", "_durable", "_held", "rows")
+    __slots__ = ("_connection", "_database", "_durable", "_held", "_selects", "rows")
 
-    rows: Rows  # Once it is committed, the last rows that it selected.
+    rows: Rows  # Once it is committed, those that `select` found.
 
     def __init__(self, database: "Database", durable: bool) -> None:
         self._database = database
         self._durable = durable
+        self._selects = False
 
     def __enter__(self) -> "Transaction":
         self._connection = self._database.borrow(writes=True)
@@ -74,12 +75,18 @@ class Transaction:
     def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         try:
             if error_type is None:
-                self.rows = self.ask("COMMIT")
+                self._held.append(("COMMIT", ()))
+                self.rows = self._connection.execute(self._held, self._selects)
         finally:
             self._connection.give_back()
 
     def add(self, sql: str, *params: Any) -> None:
         self._held.append((sql, params))
+
+    def select(self, sql: str, *params: Any) -> None:
+        """Add the query whose `rows` are wanted after the commit, which saves the trip that `ask` takes."""
+        self._held.append((sql, params))
+        self._selects = True
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], on_conflict: str = "", form: str = "") -> None:
         """`form` is the SQL of one row, if that is more than a mark for each of its fields."""

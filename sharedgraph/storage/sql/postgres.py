@@ -9,6 +9,8 @@ import select
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
+from itertools import chain
+from operator import length_hint
 from typing import Any
 from zlib import crc32
 
@@ -43,7 +45,7 @@ except ImportError as error:
 
 _POOL_SIZE = 10
 _WAIT_SECONDS = 15
-_MESSAGE_BYTES = 16 << 20
+_MESSAGE_BYTES = 8 << 20  # Of parameters.
 _MAX_LOCKS = 32  # A server's table of locks is small, so a larger batch takes the lock on all items.
 # Unless the URL says otherwise, a server that has vanished is noticed within half a minute.
 _DEFAULTS = {
@@ -258,7 +260,7 @@ class _Postgres(Database):
             with self.transaction() as transaction:
                 transaction.add("SELECT pg_advisory_xact_lock(?, 1)", crc32(b"pgvector") >> 1)
                 transaction.add("CREATE EXTENSION IF NOT EXISTS vector")
-                transaction.add(_PGVECTOR)
+                transaction.select(_PGVECTOR)
         except StorageError as error:
             raise StorageError(
                 f"index= needs pgvector. Install it on the server and run CREATE EXTENSION vector. {error}"
@@ -319,15 +321,15 @@ class _Borrowed(Connection):
         setting = "idle_in_transaction_session_timeout = '30s'" if durable else "synchronous_commit = off"
         return [(f"{sql}; SET LOCAL {setting}", ())]
 
-    def execute(self, statements: Sequence[Statement]) -> Rows:
+    def execute(self, statements: Sequence[Statement], selects: bool = True) -> Rows:
         rows: Rows = []
         try:
             if not self._connection.autocommit:
                 self._connection.autocommit = True
             cursor = psycopg.ClientCursor(self._connection, row_factory=tuple_row)
-            for message in _joined(";", self._texts(statements)):
+            for message in self._messages(statements):
                 cursor.execute(message)
-                more: bool | None = True
+                more: bool | None = selects
                 while more:
                     if cursor.pgresult and cursor.pgresult.nfields:
                         rows = cursor.fetchall()
@@ -336,20 +338,26 @@ class _Borrowed(Connection):
             raise self._database.failure(error) from None
         return rows
 
-    def _texts(self, statements: Sequence[Statement]) -> Iterator[str]:
+    def _messages(self, statements: Sequence[Statement]) -> Iterable[str]:
+        """The statements with their parameters written in: one message, unless that would be too large."""
         spell = self._database.spell
+        texts = []
+        params: list[Any] = []
         for statement in statements:
             if type(statement) is Insert:
-                head = spell(f"INSERT INTO {statement.into} VALUES ") % ()
-                tail = spell(statement.on_conflict) % ()
-                rows = map(partial(self._bind, spell(f"({statement.form})")), statement.rows)
-                for values in _joined(",", rows):
-                    yield f"{head}{values} {tail}"
+                into, form, on_conflict, rows = statement
+                more = spell(f",({form})") * (len(rows) - 1)
+                texts.append(f"{spell(f'INSERT INTO {into} VALUES ({form})')}{more} {spell(on_conflict)}")
+                params += chain.from_iterable(rows)
             else:
-                yield self._bind(spell(statement[0]), statement[1])
+                texts.append(spell(statement[0]))
+                params += statement[1]
+        if sum(map(length_hint, params)) > _MESSAGE_BYTES and (halves := _halves(statements)):
+            return chain.from_iterable(map(self._messages, halves))
+        return [";".join(texts) % self._literals(params)]
 
-    def _bind(self, sql: str, params: Sequence[Any]) -> str:
-        """Nearly all parameters are integers or bytes, which psycopg takes five times as long to write."""
+    def _literals(self, params: list[Any]) -> tuple[str, ...]:
+        """Nearly all are integers or bytes, which psycopg takes several times as long to write."""
         literals = []
         for param in params:
             if type(param) is int:
@@ -360,7 +368,7 @@ class _Borrowed(Connection):
                 literals.append("NULL")
             else:
                 literals.append(Literal(param).as_string(self._connection))
-        return sql % tuple(literals)
+        return tuple(literals)
 
     def give_back(self) -> None:
         connection = self._connection
@@ -375,19 +383,14 @@ class _Borrowed(Connection):
             self._pool.putconn(connection)
 
 
-def _joined(separator: str, texts: Iterable[str]) -> Iterator[str]:
-    """The texts in as few parts as the size of a message allows."""
-    part = []
-    size = 0
-    for text in texts:
-        part.append(text)
-        size += len(text)
-        if size > _MESSAGE_BYTES:
-            yield separator.join(part)
-            part = []
-            size = 0
-    if part:
-        yield separator.join(part)
+def _halves(statements: Sequence[Statement]) -> list[Sequence[Statement]]:
+    """The same work in two parts, or in none if it cannot be divided."""
+    if middle := len(statements) // 2:
+        return [statements[:middle], statements[middle:]]
+    [insert] = statements
+    if type(insert) is Insert and (middle := len(insert.rows) // 2):
+        return [[insert._replace(rows=rows)] for rows in (insert.rows[:middle], insert.rows[middle:])]
+    return []
 
 
 def _parse(url: object) -> dict[str, Any]:

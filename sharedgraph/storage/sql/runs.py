@@ -172,7 +172,7 @@ class RunTable:
             )
             tags = [(thread, _tag(*pair)) for pair in submission.scope.items()]
             transaction.insert("{submitters}", tags, "ON CONFLICT DO NOTHING")
-            transaction.add(_SELECT + "WHERE run = ?", submission.key)
+            transaction.select(_SELECT + "WHERE run = ?", submission.key)
         self.watcher.wake_readers([thread])
         if ahead:
             self.watcher.check_holders([thread])
@@ -187,7 +187,7 @@ class RunTable:
                 _BEGIN, lease.holder, lease.updated, patience, record.key, lease.slot, record.attempt
             )
             self.watcher.announce(transaction, lease.slot)
-            transaction.add(_BEGUN, lease.slot, record.key, lease.holder)
+            transaction.select(_BEGUN, lease.slot, record.key, lease.holder)
         begun = self._first(transaction.rows)
         if begun is None:
             return None
@@ -218,7 +218,7 @@ class RunTable:
             transaction.add(_MOVE_UP, _milliseconds(GIVE_UP_SECONDS), lease.slot)
             transaction.add("DELETE FROM {leases} WHERE slot = ? AND holder = ?", lease.slot, lease.holder)
             self.watcher.announce(transaction, lease.slot)
-            transaction.add(
+            transaction.select(
                 f"{_SELECT} WHERE run = ? AND holder = ? AND status = ? "
                 f"OR run = (SELECT run FROM {{runs}} {_HEAD})",
                 key,

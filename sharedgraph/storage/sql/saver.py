@@ -94,7 +94,7 @@ class SqlSaver(Client, BaseSaver):
         holder = token()
         with self._db.transaction(durable=False) as transaction:
             transaction.add(_TAKE, place, holder, lifetime(), for_run, place)
-            transaction.add(_TAKEN, place, holder)
+            transaction.select(_TAKEN, place, holder)
         if not transaction.rows:
             return None
         [(thread, writer, delta_count, updated, body)] = transaction.rows

@@ -146,7 +146,7 @@ class _Line(Connection):
     def begin(self, durable: bool) -> list[Statement]:
         return [(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ()), ("BEGIN IMMEDIATE", ())]
 
-    def execute(self, statements: Sequence[Statement]) -> Rows:
+    def execute(self, statements: Sequence[Statement], selects: bool = True) -> Rows:
         database = self._database
         if not database.users:  # A background thread must not open the file again.
             raise StorageError(f"{database.name} has been closed.")

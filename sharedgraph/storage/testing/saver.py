@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from random import Random
 from typing import Any, TypeAlias
 
 import pytest
@@ -29,6 +30,20 @@ def _checkpoint(step: int, values: Mapping[str, Ref] | None = None, ns: str = ""
 def _long(text: str) -> Ref:
     ref, _ = pack(encode([text * 100]))
     return ref
+
+
+def _some_rows(chance: Random, turn: int) -> list[Row]:
+    """Checkpoints and tasks that may be new, come out of order, or replace earlier ones."""
+    rows: list[Row] = []
+    for _ in range(3):
+        ns = chance.choice(["", "inner"])
+        step = 2 * turn + chance.randrange(4)
+        text = _long(str(chance.random()))
+        if chance.random() < 0.6:
+            rows.append(_checkpoint(step, {"text": text}, ns))
+        if chance.random() < 0.6 and any(isinstance(row, Checkpoint) for row in rows[-1:]):
+            rows.append(TaskRow(ns, _NOW + step, chance.choice("ab"), "done", (("text", text),)))
+    return rows
 
 
 def _commit(saver: BaseSaver, thread_id: str, *rows: Row) -> None:
@@ -106,6 +121,21 @@ class SaverConformance:
             assert saver.acquire("t") is None
         assert _steps(other.history("t", "", None, 5)) == [0]
         assert other.owner("t") == {}
+
+    def test_what_a_lease_says_of_the_newest_rows_is_so(self, saver: BaseSaver, other: BaseSaver) -> None:
+        chance = Random(0)
+        for turn in range(60):
+            holder = chance.choice([saver, saver, saver, other])
+            with holder.hold("t") as lease:
+                for left in reversed(range(chance.randrange(4))):
+                    holder.commit(lease, _some_rows(chance, turn), last=left == 0 and turn % 2 == 0)
+                for ns, head in lease.heads.items():
+                    assert _plain(head) == _plain(other.load("t", ns))
+
+    def test_one_commit_may_hold_many_large_values(self, saver: BaseSaver, other: BaseSaver) -> None:
+        values = {f"key {n}": pack(encode(f"{n}'\\%" * 250_000))[0] for n in range(12)}
+        _commit(saver, "t", _checkpoint(0, values))
+        assert _plain(other.load("t", "")) == _as_bytes([_checkpoint(0, values)])
 
     def test_every_field_comes_back(self, saver: BaseSaver, other: BaseSaver) -> None:
         ref = _long("shared by all")
