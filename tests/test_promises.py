@@ -8,7 +8,6 @@ asks whether to pay the user's first bill.
 import operator
 from collections import Counter
 from contextlib import ExitStack, suppress
-from copy import deepcopy
 from itertools import count
 from typing import Annotated, Any
 
@@ -64,7 +63,7 @@ class Inner(TypedDict, total=False):
 
 def counting(where):
     def tally(state):
-        return {"usage": {**deepcopy(state["usage"]), f"{state['turn']} {where}": {"n": 1}}}
+        return {"usage": {**state["usage"], f"{state['turn']} {where}": {"n": 1}}}
 
     return tally
 

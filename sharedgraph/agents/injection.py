@@ -72,8 +72,9 @@ def runtime_for(call_id: str | None, given: Mapping[str, Any]) -> ToolRuntime:
     config: Any = context.config if context else {"configurable": {}}
     if own := given.get("config"):
         config = {**config, **own, "configurable": {**config["configurable"], **own.get("configurable", {})}}
+    state = given.get("state", {})
     return ToolRuntime(
-        fork(given.get("state", {})),  # Calls run side by side, and must not see each other's edits.
+        context.fork(state) if context else fork(state),  # Calls must not see each other's edits.
         given.get("context", config.get("context")),
         given.get("store", config.get("store")),
         config,

@@ -125,6 +125,10 @@ class NodeContext:
         """The graph's state as its node would get it, even if a `Send` has given it something else."""
         return self.run.shared.view(self.task.node.schema, self.task.position.state.values, self.task)
 
+    def fork(self, state: Any) -> Any:
+        """A copy of its node's input, for one of several readers that must not see each other's edits."""
+        return self.run.shared.fork(state)
+
     def interrupt(self, value: Any, response_schema: Any = None) -> Any:
         """Return the answer to the task's next interrupt, or pause until there is one."""
         run = self.run

@@ -8,7 +8,7 @@ from sharedgraph.control import Command, Send
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.signals import HandedUp
 from sharedgraph.engine.task import Task
-from sharedgraph.engine.updates import is_whole_state, update_pairs
+from sharedgraph.engine.updates import extent_of, update_pairs
 from sharedgraph.state.handouts import Pending
 
 
@@ -31,16 +31,16 @@ def for_saving(subtask: Task, run: Run, command: Command[Any]) -> Command[Any]:
     shared = run.shared
     label = subtask.node.label
     pairs = update_pairs(command.update, shared.keys, label, in_command=True)
-    whole_state = is_whole_state(dict(pairs), subtask)
+    update = dict(pairs)
     saved = []
     for name, value in pairs:
         if name in run.call.program.untracked:
             continue
         if entries := shared.entries.get(name):
-            written = shared.handouts.edits(value, entries, label, whole_state)
+            written = shared.handouts.edits(value, entries, label, extent_of(update, subtask, entries))
             value = Pending(entries.namespace, {entry: value[entry] for entry in written})
-        elif name in shared.lent:
-            value = shared.handouts.strip(value, shared.lent[name])
+        elif lent := shared.lent.get(name):
+            value = shared.handouts.strip(value, lent, label, extent_of(update, subtask, lent))
         saved.append((name, value))
     return replace(
         _map_sends(command, lambda arg: run.call.program.tracked(shared.capture(arg, {}))), update=saved

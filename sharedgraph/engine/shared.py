@@ -24,7 +24,7 @@ from sharedgraph.state.handouts import (
     has_placeholders,
     names_to_load,
 )
-from sharedgraph.state.isolation import StateView, copy_value, is_flat, isolated, peek, view_of
+from sharedgraph.state.isolation import StateView, copy_value, fork, is_flat, isolated, peek, view_of
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries
 from sharedgraph.state.merge import Validate
 from sharedgraph.state.schema import Key, Schema
@@ -120,7 +120,7 @@ class SharedState:
     async def load_placeholders(self, host: Host, saved: Sequence[Any]) -> None:
         """Load the lazy entries that a saved state or `Send` argument names, before a node needs them."""
         for name, entries in self.lazy.items():
-            held = [each.get(name) if type(each) is dict else getattr(each, name, None) for each in saved]
+            held = [_value_in(each, name) for each in saved]
             await load_lazily(host, entries, [entry for value in held for entry in names_to_load(value)])
 
     async def keep_unknown_fields(self, host: Host, changes: Sequence[Change]) -> None:
@@ -207,6 +207,8 @@ class SharedState:
             held = [name for name in self.lent if has_placeholders(values.get(name))]
             unloaded: dict[str, Any] = {name: {} for name in held if type(fields[name]) is SharedEntries}
             converted = validate({**fields, **unloaded}, [name for name in held if name not in unloaded])
+            for name in converted.keys() & held:
+                self.handouts.note_copy(fields[name], converted[name], self.lent[name])
             fields.update({name: value for name, value in converted.items() if name not in unloaded})
         return schema.build(fields)
 
@@ -222,6 +224,16 @@ class SharedState:
                 is_mapping = isinstance(entries, LazyEntries) and type(values[name]) is Placeholder
                 originals[name] = handout() if is_mapping else fill(values[name], entries)
         return view_of(originals, handouts)
+
+    def fork(self, state: Any) -> Any:
+        """A node's input, for one of several readers. Each may hand back the entries that it is given."""
+        forked = fork(state)
+        for name, entries in (*self.entries.items(), *self.lent.items()):
+            given = _value_in(state, name)
+            copied = _value_in(forked, name)
+            if copied is not given:
+                self.handouts.note_copy(given, copied, entries)
+        return forked
 
     def show(self, values: dict[str, Any]) -> dict[str, Any]:
         """`expose`, for a stream."""
@@ -273,6 +285,10 @@ class SharedState:
         if isinstance(arg, tuple):
             return []
         return [name for name in (*self.entries, *self.lent) if type(getattr(arg, name, None)) in HOLDERS]
+
+
+def _value_in(state: Any, name: str) -> Any:
+    return peek(state, name) if isinstance(state, dict) else getattr(state, name, None)
 
 
 def hide_lazy_keys(view: Any) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sharedgraph.codec import encode
+from sharedgraph.codec.fields import is_model
 from sharedgraph.control import END, START, UNSET, Command, Send, TimeoutPolicy
 from sharedgraph.engine.digests import digest_value
 from sharedgraph.engine.handoffs import hand_up
@@ -17,10 +18,11 @@ from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, nearest
 from sharedgraph.messages import BaseMessage
 from sharedgraph.program.model import Packet
 from sharedgraph.state.conversations import blob_if_it_continues
-from sharedgraph.state.entries import SharedWrite
+from sharedgraph.state.entries import Entries, SharedWrite
 from sharedgraph.state.handouts import Pending, fill
 from sharedgraph.state.isolation import ATOMS, StateView, copy_value
 from sharedgraph.state.merge import State
+from sharedgraph.state.origins import Extent
 from sharedgraph.state.reducers import Overwrite, with_ids
 from sharedgraph.state.schema import Key, fields_of, key_with_alias
 from sharedgraph.storage.deltas import INLINE_BYTES, Blob, pack
@@ -84,11 +86,9 @@ class UpdateReader:
                 self._write([(name, value)], update, is_own)
             return
         pairs = update_pairs(update, self._run.call.program.keys, self.result.label, in_command)
-        self._write(pairs, dict(pairs))
+        self._write(pairs, update if is_model(type(update)) else dict(pairs))
 
-    def _write(
-        self, pairs: Iterable[tuple[str, Any]], update: Mapping[str, Any], is_own: bool = False
-    ) -> None:
+    def _write(self, pairs: Iterable[tuple[str, Any]], update: Any, is_own: bool = False) -> None:
         """Write these keys of `update`. A value that `is_own` never left the engine, so needs no copy."""
         run = self._run
         shared = run.shared
@@ -109,7 +109,7 @@ class UpdateReader:
                 continue
             if not (type(value) in ATOMS or is_own):
                 if name in shared.lent:
-                    value = shared.handouts.strip(value, shared.lent[name])
+                    value = self._strip_lent(name, value, update)
                 value = copy_value(value)
             result.shown.append((name, value))
             if called_graphs and not key.reducer and self._is_handed_back(name, value):
@@ -158,16 +158,22 @@ class UpdateReader:
             like = None
         return pack(data, like)
 
-    def _write_shared(self, name: str, value: Any, update: Mapping[str, Any]) -> None:
+    def _strip_lent(self, name: str, value: Any, update: Any) -> Any:
+        shared = self._run.shared
+        entries = shared.lent[name]
+        writer = "" if self._is_input else self.result.label
+        return shared.handouts.strip(value, entries, writer, extent_of(update, self._task, entries))
+
+    def _write_shared(self, name: str, value: Any, update: Any) -> None:
         shared = self._run.shared
         entries = shared.entries[name]
         write = SharedWrite(name, entries.namespace, {})
-        whole_state = self._task is not None and is_whole_state(update, self._task)
+        extent = extent_of(update, self._task, entries)
         if type(value) is Pending:
-            whole_state = False  # Its copies were taken out before it was saved.
+            extent = Extent.PART  # Its copies were taken out before it was saved.
             write = SharedWrite(name, value.namespace, {}, value.receipt)
             value = dict(value)
-        if edits := shared.handouts.edits(value, entries, self.result.label, whole_state):
+        if edits := shared.handouts.edits(value, entries, self.result.label, extent):
             self.result.add_shared(SharedWrite(name, write.namespace, edits, write.receipt))
         if write.namespace == entries.namespace:  # Whoever resumes is not shown another's entries.
             self.result.shown.append((name, fill(value, entries)))
@@ -282,11 +288,18 @@ def update_pairs(
     return list(fields.items())
 
 
-def is_whole_state(update: Mapping[str, Any], task: Task) -> bool:
-    """Whether an update has every key that its node was given, as a copy of the state would."""
+def extent_of(update: Any, task: Task | None, entries: Entries) -> Extent:
+    """Whether an update, a dict or a model, has every key that its node was given. Only a reducer cares."""
+    if task is None or not entries.key.entry_reducer:
+        return Extent.PART
     values = task.position.state.values
     given = [name for name, key in task.node.schema.keys.items() if key.shared or name in values]
-    return len(given) > 1 and all(name in update for name in given)
+    written = update if isinstance(update, dict) else update.model_fields_set
+    if len(given) < 2 or not all(name in written for name in given):
+        return Extent.PART
+    if written is not update:
+        return Extent.MODEL
+    return Extent.DUMP if is_model(task.node.schema.cls) else Extent.WHOLE
 
 
 def _is_same(before: Any, after: Any) -> bool:

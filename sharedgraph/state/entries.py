@@ -9,7 +9,7 @@ from sharedgraph.codec import decode, encode
 from sharedgraph.codec.fields import is_model
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.messages import BaseMessage
-from sharedgraph.state.marks import fresh_text, mark_fields
+from sharedgraph.state.marks import fresh_text, mark
 from sharedgraph.state.merge import Rejected, Update
 from sharedgraph.state.schema import Key, describe_invalid, names_of_field
 from sharedgraph.storage.rows import Namespace
@@ -63,7 +63,7 @@ class Entries:
         """Decode an entry, while these are being made or loaded."""
         entry = load_entry(self.key, name, data)
         marked = self.names[name] = fresh_text(name)
-        self.objects[marked] = mark_fields(entry) if self.key.entry_reducer else entry
+        self.objects[marked] = mark(entry, self.key.adapter is not None) if self.key.entry_reducer else entry
         self.stored[name] = data  # Last, since other threads take it to mean that the rest is there.
 
     def is_read_as(self, key: Key) -> bool:

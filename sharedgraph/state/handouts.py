@@ -2,26 +2,24 @@
 
 Two rules hold here:
 
-- An entry that comes back unchanged, or a copy of one, is no write. Otherwise it would be added to itself
-  by a reducer, or would undo another thread's edit.
+- An entry that comes back unchanged is no write. Otherwise it would be added to itself by a reducer, or
+  would undo another thread's edit. `origins.py` has the rules for copies.
 - No entry is saved in a thread. Where one travels on, in the argument of a `Send` or in a plain key of a
   subgraph, a `Placeholder` is saved instead. A saved entry would go stale, and on a thread with several
   users it would reach whoever resumes.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from sharedgraph.codec import decode, encode
-from sharedgraph.codec.fields import is_model
+from sharedgraph.codec import encode
 from sharedgraph.codec.types import Form, add_form
-from sharedgraph.errors import InvalidUpdateError, SharedGraphError
-from sharedgraph.state.entries import Edits, Entries, dump_entry, load_entry
+from sharedgraph.errors import InvalidUpdateError
+from sharedgraph.state.entries import Edits, Entries, dump_entry
 from sharedgraph.state.isolation import StateView, copy_value, view_of
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries, given_by
-from sharedgraph.state.marks import is_spelt_out, shares_fields
+from sharedgraph.state.origins import Extent, Origin, is_unchanged, origin_of_given, origin_of_other, refusal
 from sharedgraph.storage.items import MANY_ENTRIES
 from sharedgraph.storage.rows import Namespace
 
@@ -185,139 +183,107 @@ class Handouts:
         self._given.append(handout)
         return handout
 
-    def strip(self, value: Any, entries: Entries) -> Any:
-        """`value` with a placeholder for each entry in it that is as it was given."""
+    def note_copy(self, given: Any, copied: Any, entries: Entries) -> None:
+        """The engine has copied or converted entries that it gave out, and gives those out in their place."""
+        if not (entries.key.entry_reducer and isinstance(given, dict) and type(copied) is dict):
+            return
+        handouts = self._of(entries)
+        for name, entry in dict.items(given):
+            if name in copied and (handout := _giver(handouts, name, entry)):
+                handout.copies.append({name: copied[name]})
+
+    def strip(self, value: Any, entries: Entries, writer: str = "", extent: Extent = Extent.PART) -> Any:
+        """`value` with a placeholder for each entry in it that is as it was given.
+
+        With a `writer` it is an update, which may reach the reducer. Otherwise it is only being passed on.
+        """
         if type(value) is SharedEntries:
             lazy, copies = given_by(value)
-            edited = {name: entry for name, entry in copies.items() if not _is_unchanged(lazy, name, entry)}
-            if not edited and lazy.namespace == entries.namespace:
+            unedited = all(is_unchanged(lazy, name, entry) for name, entry in copies.items())
+            if unedited and lazy.namespace == entries.namespace:
                 return Placeholder(lazy)
         if type(value) not in HOLDERS:
             return value
-        origins = _Origins(self._given, entries)
+        handouts = self._of(entries)
         stripped = {}
         for name, entry in value.items():
-            source = origins.find(name, entry)[0]
-            stripped[name] = Placeholder(source) if source and _is_unchanged(source, name, entry) else entry
+            source, origin = _trace(handouts, name, entry, extent)
+            if source and origin is Origin.DOUBTFUL:
+                if writer:
+                    raise refusal(_describe(entries, name, writer))
+                if is_unchanged(source, name, entry):
+                    origin = Origin.HANDED_BACK
+            stripped[name] = Placeholder(source) if origin is Origin.HANDED_BACK else entry
         return stripped
 
-    def edits(self, update: object, entries: Entries, writer: str, whole_state: bool = False) -> Edits:
-        """Check and encode what `writer` returned for a shared key, less the entries that it handed back.
-
-        `whole_state` says that the update has every key that the node was given.
-        """
+    def edits(self, update: object, entries: Entries, writer: str, extent: Extent) -> Edits:
+        """Check and encode what `writer` returned for a shared key, less the entries that it handed back."""
         key = entries.key
         if type(update) is Placeholder:
             return {}
-        if not isinstance(update, Mapping):
+        if type(update) is not dict and not isinstance(update, Mapping):
             raise InvalidUpdateError(
                 f'{writer} set the shared key "{key.name}" to {type(update).__name__}. It takes a dict of '
                 'entries, such as {"name": {"fact": "..."}}, and None as an entry deletes that entry.'
             )
-        origins = _Origins(self._given, entries)
+        handouts = self._of(entries)
         edits: Edits = {}
         for name, entry in _touched(update, entries).items():
-            what = f'entry {name!r} of the shared key "{key.name}", from {writer}'
+            what = _describe(entries, name, writer)
             if type(name) is not str or not name:
                 raise InvalidUpdateError(f"The name of {what}, must be non-empty text. Use str(...).")
             if entry is None:
                 edits[name] = None
-            elif type(entry) is Placeholder or origins.is_handed_back(name, entry, what, whole_state):
                 continue
-            elif key.entry_reducer:
+            if type(entry) is Placeholder:
+                continue
+            _, origin = _trace(handouts, name, entry, extent)
+            if origin is Origin.DOUBTFUL:
+                raise refusal(what)
+            if origin is Origin.HANDED_BACK:
+                continue
+            if key.entry_reducer:
                 edits[name] = encode(entry, what)
             else:
                 edits[name] = dump_entry(key, entry, what, entries.stored.get(name))
         return edits
 
-
-class _Origins:
-    """Finds where the entries of one update came from."""
-
-    def __init__(self, given: list[Handout], entries: Entries) -> None:
-        self._entries = entries
+    def _of(self, entries: Entries) -> list[Handout]:
+        """The handouts from which an update of these entries may have been made, the newest first."""
+        ours = [each for each in reversed(self._given) if each.entries.namespace == entries.namespace]
         # A view that was never read matters only if no other was: C code can read a dict unnoticed.
-        ours = [each for each in reversed(given) if each.entries.namespace == entries.namespace]
-        read = [each for each in ours if each.copies]
-        self._was_read = bool(read)
-        self._handouts = read or ours[:1]
-
-    def find(self, name: Any, entry: Any) -> tuple[Entries | None, bool]:
-        """The entries that this one may have been copied from, and whether that is certain."""
-        by_name = None
-        for handout in self._handouts:
-            source = handout.source_of(name)
-            if source is None:
-                continue
-            if any(copies.get(name) is entry for copies in handout.copies):
-                return source, True
-            shares = shares_fields(entry, source.objects[name]) if source.key.entry_reducer else None
-            if shares:
-                return source, True
-            if shares is None and source.names[name] is name:
-                by_name = by_name or source
-        return by_name, False
-
-    def is_handed_back(self, name: str, entry: Any, what: str, whole_state: bool) -> bool:
-        source, certain = self.find(name, entry)
-        if source is None:
-            # A copy by way of JSON has lost its marks. That is worth a refusal only under a reducer.
-            may_be_copy = whole_state and self._entries.key.entry_reducer and name in self._entries.stored
-            if may_be_copy and self._was_read and not is_spelt_out(name, entry):
-                self._settle(self._entries, name, entry, what)
-            return False
-        if not (certain or whole_state):
-            return self._settle(source, name, entry, what)
-        if _is_unchanged(source, name, entry):
-            return True
-        if certain and _adds_up(source, name):
-            raise InvalidUpdateError(
-                f"The {what}, is the stored entry or a copy of it, edited in place, and its reducer would "
-                "add it to itself. Return only the change."
-            )
-        return False
-
-    @staticmethod
-    def _settle(source: Entries, name: str, entry: Any, what: str) -> bool:
-        """Decide about an entry that may be either a copy or new. That is refused if it would matter."""
-        if not _is_unchanged(source, name, entry):
-            return False
-        if _adds_up(source, name):
-            raise InvalidUpdateError(
-                f"The {what}, equals the stored entry and looks like a copy of it, which its reducer would "
-                "add to itself. Leave the key out of the update, or spell the change out as a new dict."
-            )
-        return True
+        return [each for each in ours if each.copies] or ours[:1]
 
 
-def _is_unchanged(source: Entries, name: str, entry: Any) -> bool:
-    key = source.key
-    data = source.stored[name]
-    try:
-        if key.adapter is None and type(entry) is not type(source.objects[name]):
-            entry = _as_dict(entry)  # A subgraph's state has given it a class.
-        now = dump_entry(key, entry, name)
-        return now == data or now == dump_entry(key, source.objects[name], name)
-    except SharedGraphError:
-        return False
+def _describe(entries: Entries, name: object, writer: str) -> str:
+    return f'entry {name!r} of the shared key "{entries.key.name}", from {writer}'
 
 
-def _as_dict(entry: Any) -> Any:
-    if is_model(type(entry)):
-        return entry.model_dump(exclude_unset=True)
-    if dataclasses.is_dataclass(entry) and not isinstance(entry, type):
-        return dataclasses.asdict(entry)
-    return entry
+def _giver(handouts: list[Handout], name: str, entry: Any) -> Handout | None:
+    """The handout that gave out this very object."""
+    for handout in handouts:
+        source = handout.source_of(name)
+        if source and source.objects[name] is entry:
+            return handout
+        for copies in handout.copies if source else ():
+            if copies.get(name) is entry:
+                return handout
+    return None
 
 
-def _adds_up(source: Entries, name: str) -> bool:
-    """Whether the key's reducer would change this entry if it were given the entry itself as the update."""
-    key = source.key
-    data = source.stored[name]
-    if key.entry_reducer is None:
-        return False
-    try:
-        twice = key.entry_reducer(load_entry(key, name, data), decode(data))
-    except Exception:
-        return True
-    return not _is_unchanged(source, name, twice)
+def _trace(handouts: list[Handout], name: str, entry: Any, extent: Extent) -> tuple[Entries | None, Origin]:
+    """Where an entry of an update came from. The graphs of one step may have seen several versions of it."""
+    if (giver := _giver(handouts, name, entry)) and (source := giver.source_of(name)):
+        return source, origin_of_given(source, name, entry)
+    classes: dict[Entries, set[type]] = {}
+    for handout in handouts:
+        if source := handout.source_of(name):
+            given = classes.setdefault(source, {type(source.objects[name])})
+            given.update([type(copies[name]) for copies in handout.copies if name in copies])
+            if not handout.copies:
+                extent = Extent.PART  # Nobody has read the entries, so nobody has copied the state.
+    for source, given in classes.items():
+        origin = origin_of_other(source, name, entry, given, extent)
+        if origin is not Origin.NEW:
+            return source, origin
+    return None, Origin.NEW

@@ -1,16 +1,32 @@
-"""A copy of a shared entry is no write, and a new entry that equals the stored one is."""
+"""A copy of a shared entry is never added to itself, and a new entry that equals the stored one counts."""
 
 import json
+import operator
 import pickle
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any
 
 import pytest
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from sharedgraph import START, Command, InvalidUpdateError, Send, SharedValue, StateGraph, interrupt
+from sharedgraph import (
+    START,
+    AIMessage,
+    Command,
+    InvalidUpdateError,
+    MemoryStore,
+    Send,
+    SharedValue,
+    StateGraph,
+    ToolMessage,
+    ToolNode,
+    ToolRuntime,
+    add_messages,
+    interrupt,
+    tool,
+)
 from tests.support import chain, thread
 
 ANN = thread(user_id="ann")
@@ -62,36 +78,141 @@ def stored(backend, key, user="ann"):
     return {item.key: item.value for item in backend["store"].search(("scoped", "user_id", key, user))}
 
 
-COPIES = {
+def counted(cls):
+    """A state whose counter has this class, and whose reducer takes it or a dict."""
+
+    def plus(stored, update):
+        return cls(n=(stored.n if stored else 0) + (update["n"] if type(update) is dict else update.n))
+
+    class Counted(TypedDict):
+        x: Any
+        usage: Annotated[dict[str, cls], SharedValue.on("user_id", reducer=plus)]
+
+    return Counted
+
+
+@dataclass
+class Tally:
+    n: int
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    n: float
+
+
+def one(change):
+    """A node that returns what `change` makes of the entry, under a name that it spells itself."""
+    return lambda state: {"usage": {"a": change(state["usage"]["a"])}}
+
+
+HANDED_BACK = {
     "spread": (AsDict, lambda s: {**s}),
+    "the keys": (AsDict, lambda s: {"usage": dict(s["usage"]), "facts": dict(s["facts"])}),
+    "one entry": (AsDict, one(lambda entry: entry)),
+    "a model": (Typed, lambda s: s.model_copy(update={"x": 2})),
+    "a dataclass": (AsDataclass, lambda s: replace(s, x=2)),
+}
+
+
+@pytest.mark.parametrize("how", HANDED_BACK)
+def test_an_entry_that_is_handed_back_is_no_write(how, backend):
+    schema, hand_back = HANDED_BACK[how]
+
+    def node(state, store):
+        store.delete(("scoped", "user_id", "facts", "ann"), "a")  # As another thread would.
+        return hand_back(state)
+
+    seed(backend)
+    chain(schema, node, **backend).invoke({"x": 1}, ANN)
+    assert (stored(backend, "usage"), stored(backend, "facts")) == ({"a": {"n": 1}}, {})
+
+
+@pytest.mark.parametrize("schema", [AsDict, Typed])
+def test_a_tool_may_hand_back_the_entries_that_its_node_has_read(schema, backend):
+    @tool
+    def look(runtime: ToolRuntime) -> Command:
+        """Hand the counters back."""
+        return Command(update={"usage": dict(runtime.state)["usage"], "messages": [ToolMessage("seen", "1")]})
+
+    class Chat(schema):
+        messages: Annotated[list, add_messages]
+
+    def act(state):
+        assert dict(state)["usage"]
+        return ToolNode([look]).invoke(state)
+
+    seed(backend)
+    call = AIMessage(tool_calls=[{"name": "look", "args": {}, "id": "1"}])
+    assert chain(Chat, act, **backend).invoke({"messages": [call]}, ANN)["messages"][-1].text == "seen"
+    assert stored(backend, "usage") == {"a": {"n": 1}}
+
+
+def each_as_dict(state):
+    return {key: {name: dict(entry) for name, entry in state[key].items()} for key in ("usage", "facts")}
+
+
+COPIES = {
     "deepcopy": (AsDict, deepcopy),
-    "deepcopy of the keys": (AsDict, lambda s: deepcopy({"usage": s["usage"], "facts": s["facts"]})),
-    "dict of each entry": (
-        AsDict,
-        lambda s: {k: {n: dict(e) for n, e in s[k].items()} for k in s if k != "x"},
-    ),
-    "one entry by name": (AsDict, lambda s: {"usage": {"a": deepcopy(s["usage"]["a"])}}),
+    "dict of each entry": (AsDict, each_as_dict),
     "through a model": (AsDict, lambda s: AsModel.model_validate(s)),
     "model_dump": (AsModel, lambda s: s.model_dump()),
     "model_copy": (AsModel, lambda s: s.model_copy(deep=True)),
     "typed model_dump": (Typed, lambda s: s.model_dump()),
     "typed model_copy": (Typed, lambda s: s.model_copy(deep=True)),
-    "typed entry by name": (Typed, lambda s: {"usage": {"a": s.usage["a"].model_copy()}}),
+    "typed and validated again": (Typed, lambda s: Typed(**s.model_dump())),
     "asdict": (AsDataclass, asdict),
 }
 
 
 @pytest.mark.parametrize("how", COPIES)
-def test_a_copy_is_not_added_to_itself_and_brings_nothing_back(how, backend):
+def test_a_copy_of_the_state_brings_no_deleted_entry_back(how, backend):
     schema, copy = COPIES[how]
 
     def node(state, store):
-        store.delete(("scoped", "user_id", "facts", "ann"), "a")  # As another thread would.
+        store.delete(("scoped", "user_id", "facts", "ann"), "a")
         return copy(state)
 
-    seed(backend)
+    backend["store"].put(("scoped", "user_id", "facts", "ann"), "a", {"n": 1})
     chain(schema, node, **backend).invoke({"x": 1}, ANN)
-    assert (stored(backend, "usage"), stored(backend, "facts")) == ({"a": {"n": 1}}, {})
+    assert stored(backend, "facts") == {}
+
+
+def edited_dump(entry):
+    dumped = entry.model_dump()
+    dumped["n"] += 1
+    return dumped
+
+
+DOUBTFUL = {
+    **COPIES,
+    "typed model_dump for JSON": (Typed, lambda s: s.model_dump(mode="json")),
+    "one entry": (AsDict, one(deepcopy)),
+    "one entry, edited": (AsDict, one(lambda entry: {**entry, "n": entry["n"] + 1})),
+    "the entry's field names": (AsDict, one(lambda entry: dict.fromkeys(entry, 1))),
+    "the same for every name": (
+        AsDict,
+        lambda s: {**s, "usage": {name: dict.fromkeys(entry, 1) for name, entry in s["usage"].items()}},
+    ),
+    "a model's copy": (counted(Count), one(Count.model_copy)),
+    "a model's dump": (counted(Count), one(Count.model_dump)),
+    "a model's dump, edited": (counted(Count), one(edited_dump)),
+    "a dataclass's copy": (counted(Tally), one(deepcopy)),
+    "a dataclass as a dict": (counted(Tally), one(asdict)),
+    "a dataclass, replaced": (counted(Tally), one(lambda entry: replace(entry, n=entry.n + 1))),
+    "a frozen dataclass's copy": (counted(Cost), one(deepcopy)),
+}
+
+
+@pytest.mark.parametrize("total", [1, 5000])
+@pytest.mark.parametrize("how", DOUBTFUL)
+def test_what_is_made_from_the_stored_entry_is_refused_rather_than_added_or_dropped(how, total):
+    schema, node = DOUBTFUL[how]
+    backend = {"store": MemoryStore()}
+    seed(backend, n=total)
+    with pytest.raises(InvalidUpdateError, match="add it to itself"):
+        chain(schema, ("node", node), **backend).invoke({"x": 1}, ANN)
+    assert stored(backend, "usage") == {"a": {"n": total}}
 
 
 INCREMENTS = {
@@ -101,7 +222,14 @@ INCREMENTS = {
     "for each name": (AsDict, lambda s: {"usage": {name: {"n": 1} for name in s["usage"]}}),
     "from the state": (AsDict, lambda s: {"usage": dict.fromkeys(s["usage"], s["x"])}),
     "beside a dump": (AsModel, lambda s: {**s.model_dump(), "usage": {"a": {"n": 1}}}),
-    "typed": (Typed, lambda s: {"usage": {name: Count(n=1) for name in s.usage}}),
+    "a model for each name": (Typed, lambda s: {"usage": {name: Count(n=1) for name in s.usage}}),
+    "a dict for a model": (counted(Count), one(lambda entry: {"n": int(entry.n < 10)})),
+    "a dataclass after reading": (counted(Tally), one(lambda entry: Tally(2 - entry.n))),
+    "a dataclass for each name, beside every key": (
+        counted(Tally),
+        lambda s: {"x": 1, "usage": {name: Tally(1) for name in s["usage"]}},
+    ),
+    "the total, made a plain number": (counted(Tally), one(lambda entry: Tally(int(entry.n)))),
 }
 
 
@@ -113,32 +241,72 @@ def test_an_increment_that_equals_the_stored_value_counts(how, backend):
     assert stored(backend, "usage") == {"a": {"n": 2}}
 
 
-def edited_copy(state):
-    usage = deepcopy(state["usage"])
-    usage["a"]["n"] += 1
-    return {"usage": usage}
+def with_reducer(reducer, entry, node):
+    """The entry after `node` has run with it stored."""
+
+    class State(TypedDict):
+        x: Any
+        usage: Annotated[dict, SharedValue.on("user_id", reducer=reducer)]
+
+    backend = {"store": MemoryStore()}
+    backend["store"].put(("scoped", "user_id", "usage", "ann"), "a", entry)
+    chain(State, ("node", node), **backend).invoke({"x": 1}, ANN)
+    return stored(backend, "usage")["a"]
 
 
-@pytest.mark.parametrize(
-    ("schema", "node"),
-    [
-        (AsDict, edited_copy),
-        (Typed, lambda s: {"usage": {name: entry.model_dump() for name, entry in s.usage.items()}}),
-    ],
-    ids=["edited", "typed entries as dicts"],
-)
-def test_what_may_be_a_copy_is_refused_rather_than_added(schema, node, backend):
-    seed(backend)
-    with pytest.raises(InvalidUpdateError, match=r"add (it )?to itself"):
-        chain(schema, ("node", node), **backend).invoke({"x": 1}, ANN)
-    assert stored(backend, "usage") == {"a": {"n": 1}}
+def test_an_update_may_take_a_field_that_the_reducer_does_not_add_up():
+    def plus(stored, update):
+        return {**update, "n": stored["n"] + update["n"]}
+
+    node = one(lambda entry: {"n": 1, "unit": entry["unit"]})
+    assert with_reducer(plus, {"n": 1, "unit": "turn"}, node) == {"n": 2, "unit": "turn"}
+
+
+def test_a_parsed_increment_that_equals_the_total_counts():
+    def plus(stored, update):
+        return {"tokens": stored["tokens"] + update["tokens"]}
+
+    def node(state):
+        return {"x": len(state["usage"]), "usage": {"turns": json.loads('{"tokens": 1}')}}
+
+    class State(TypedDict):
+        x: Any
+        usage: Annotated[dict, SharedValue.on("user_id", reducer=plus)]
+
+    backend = {"store": MemoryStore()}
+    backend["store"].put(("scoped", "user_id", "usage", "ann"), "turns", {"tokens": 1})
+    chain(State, node, **backend).invoke({"x": 1}, ANN)
+    assert stored(backend, "usage") == {"turns": {"tokens": 2}}
+
+
+def test_a_list_is_not_appended_to_itself():
+    assert with_reducer(operator.add, ["a"], one(lambda entry: ["a"])) == ["a", "a"]
+    with pytest.raises(InvalidUpdateError, match="add it to itself"):
+        with_reducer(operator.add, ["a"], one(lambda entry: [*entry, "b"]))
+
+
+def test_a_reducer_that_merges_takes_copies():
+    assert with_reducer(operator.or_, {"n": 1}, deepcopy) == {"n": 1}
+    assert with_reducer(operator.or_, {"n": 1}, one(lambda entry: {**entry, "m": 2})) == {"n": 1, "m": 2}
+
+
+@pytest.mark.parametrize("cls", [Count, Tally, Cost])
+def test_the_numbers_of_a_typed_entry_behave_as_numbers(cls, backend):
+    def node(state):
+        n = state["usage"]["a"].n
+        assert json.loads(json.dumps(n)) == pickle.loads(pickle.dumps(n)) == 3
+        return {"x": [n, n + 1, 1 + n, n - 0.5, 4 - n, n - n, f"{n:.1f}"]}
+
+    seed(backend, n=3)
+    graph = chain(counted(cls), node, **backend)
+    assert graph.invoke({}, ANN)["x"] == graph.get_state(ANN).values["x"] == [3, 4, 4, 2.5, 1, 0, "3.0"]
 
 
 @pytest.mark.parametrize(("name", "entry"), [("turns", {"n": 1}), ("a", {"n": 1, "unit": "turn"})])
 def test_a_copy_by_way_of_json_is_refused_rather_than_added(name, entry, backend):
     backend["store"].put(("scoped", "user_id", "usage", "ann"), name, entry)
     graph = chain(AsModel, ("node", lambda s: json.loads(s.model_dump_json())), **backend)
-    with pytest.raises(InvalidUpdateError, match="add to itself"):
+    with pytest.raises(InvalidUpdateError, match="add it to itself"):
         graph.invoke({"x": 1}, ANN)
     assert stored(backend, "usage") == {name: entry}
 
@@ -155,12 +323,21 @@ class Merging(TypedDict, total=False):
 
 
 @pytest.mark.parametrize("called", [False, True])
-@pytest.mark.parametrize("returns", [lambda s: {"x": s.usage["a"].n}, lambda s: s.model_dump()])
+@pytest.mark.parametrize("returns", [lambda s: {"x": s.usage["a"].n}, lambda s: s])
 def test_a_pydantic_subgraph_reads_entries_and_hands_them_back(returns, called, backend):
     inner = chain(Report, ("read", returns))
     seed(backend)
     graph = chain(AsDict, ("inner", (lambda s: inner.invoke(s)) if called else inner), **backend)
     assert graph.invoke({"x": 1}, ANN) == {"x": 1}
+    assert stored(backend, "usage") == {"a": {"n": 1}}
+
+
+@pytest.mark.parametrize("returns", [Report.model_dump, deepcopy])
+def test_a_subgraphs_copy_of_a_lent_counter_is_refused(returns, backend):
+    seed(backend)
+    graph = chain(AsDict, ("inner", chain(Report, ("read", lambda state: returns(state)))), **backend)
+    with pytest.raises(InvalidUpdateError, match=r'node "read".*add it to itself'):
+        graph.invoke({"x": 1}, ANN)
     assert stored(backend, "usage") == {"a": {"n": 1}}
 
 

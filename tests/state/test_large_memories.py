@@ -4,6 +4,7 @@ import asyncio
 import copy
 import itertools
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, TypedDict
 
@@ -215,7 +216,7 @@ def test_a_cached_node_follows_its_entries():
 HANDING_BACK = {
     "the state": lambda s, key: s,
     "the state, spread": lambda s, key: {**s},
-    "a deep copy": lambda s, key: copy.deepcopy(s),
+    "a deep copy": lambda s, key: {key: copy.deepcopy(s)[key]},
     "the mapping": lambda s, key: {key: s[key]},
     "a dict of it": lambda s, key: {key: dict(s[key])},
     "one entry": lambda s, key: {key: {"k1": s[key]["k1"]}},
@@ -235,7 +236,9 @@ def test_an_entry_that_comes_back_is_no_write(schema, how, key, place):
     store = MemoryStore()
     seed(store)
     before = store.get(place, "k2")
-    chain(schema, node, checkpointer=MemorySaver(), store=store).invoke({"x": 1}, ANN)
+    copies = how == "copies of some" or (how == "a deep copy" and schema is Eager)
+    with pytest.raises(InvalidUpdateError) if copies and key == "usage" else nullcontext():
+        chain(schema, node, checkpointer=MemorySaver(), store=store).invoke({"x": 1}, ANN)
     assert stored(store, "k1", place) == {"n": 50}
     assert store.get(place, "k2") == before
 
@@ -267,7 +270,7 @@ def test_a_json_copy_of_many_entries_is_refused_rather_than_added():
 
     store = MemoryStore()
     seed(store)
-    with pytest.raises(InvalidUpdateError, match="add to itself"):
+    with pytest.raises(InvalidUpdateError, match="add it to itself"):
         chain(State, ("node", lambda state: state.model_dump(mode="json")), store=store).invoke({"x": 1}, ANN)
 
 
