@@ -143,9 +143,10 @@ class BaseMessage:
         return import_module("sharedgraph.view.notebook").show_value(self)
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, BaseMessage) and type(other) is type(self) and other.fields() == self.fields()
-        )
+        # `__class__`, unlike `type`, sees through what stands in for a message of a long conversation.
+        if not (isinstance(other, BaseMessage) and other.__class__ is type(self)):
+            return False
+        return other.__dict__ == self.__dict__ or other.fields() == self.fields()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.fields().items())})"

@@ -98,7 +98,7 @@ def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
         ],
     }
     if with_values:
-        row["values"] = {name: _plain(read(ref)) for name, ref in checkpoint.values.items()}
+        row["values"] = {name: _plain(read(ref)) for name, ref in checkpoint.state_values().items()}
     return row
 
 

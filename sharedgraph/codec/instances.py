@@ -226,15 +226,19 @@ def _may_depart_from_its_types(model: Any) -> bool:
 
 
 def _convert(cls: type, body: dict[str, Any], name: str) -> None:
-    if name not in body:
-        return
+    if name in body:
+        body[name] = convert_field(cls, name, body[name])
+
+
+def convert_field(cls: type, name: str, value: Any) -> Any:
+    """A saved value, in the type that its field has now."""
     hint = layout_of(cls).hints[name]
     try:
-        body[name] = retype(body[name], hint, _from_dict)
+        return retype(value, hint, _from_dict)
     except Misfit:
         raise SerializationError(
             f'The field "{name}" of {_title(cls)} has changed its type since it was saved, and the saved '
-            f"{type(body[name]).__name__} does not convert to {getattr(hint, '__name__', hint)}. "
+            f"{type(value).__name__} does not convert to {getattr(hint, '__name__', hint)}. "
             "Let its annotation allow the old type too, or give the new field another name."
         ) from None
 

@@ -58,10 +58,11 @@ async def prepare(run: Run, saved: Saved | None, scope: dict[str, str] | None = 
     if program.scope_keys:
         await run.shared.load(run.call, run.host, scope)
     if saved is None:
-        run.move_to(run.position.starting(State.load(program.keys, {} if run.committer else None)))
+        state = State.load(program.keys, {} if run.committer else None, program.upgrader)
+        run.move_to(run.position.starting(state))
         return
     checkpoint, rows = saved
-    state = State.load(program.keys, checkpoint.values, program.upgrade, for_run=True)
+    state = State.load(program.keys, checkpoint.values, program.upgrader, for_run=True)
     if run.shared.lent:
         state = _with_placeholders(run, state)
     sends = tuple([load_packet(name, ref) for name, ref in checkpoint.sends]) if checkpoint.sends else ()

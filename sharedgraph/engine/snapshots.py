@@ -200,9 +200,9 @@ class Reader:
 
 def _load_state(program: Program | None, checkpoint: Checkpoint) -> State:
     if program is None:
-        state = State.load({name: Key(name) for name in checkpoint.values}, checkpoint.values)
+        state = State.load({name: Key(name) for name in checkpoint.state_values()}, checkpoint.values)
     else:
-        state = State.load(program.keys, checkpoint.values, program.upgrade)
+        state = State.load(program.keys, checkpoint.values, program.upgrader)
     if state.unreadable:
         state.require_readable()
     return state

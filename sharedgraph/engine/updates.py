@@ -7,7 +7,6 @@ from typing import Any
 from sharedgraph.codec import encode
 from sharedgraph.codec.fields import is_model
 from sharedgraph.control import END, START, UNSET, Command, Send, TimeoutPolicy
-from sharedgraph.engine.digests import digest_value
 from sharedgraph.engine.handoffs import hand_up
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.run import Run
@@ -20,7 +19,7 @@ from sharedgraph.program.model import Packet
 from sharedgraph.state.conversations import blob_if_it_continues
 from sharedgraph.state.entries import Entries, SharedWrite
 from sharedgraph.state.handouts import Pending, fill
-from sharedgraph.state.isolation import ATOMS, StateView, copy_value
+from sharedgraph.state.isolation import ATOMS, StateView, are_equal, copy_value
 from sharedgraph.state.merge import State
 from sharedgraph.state.origins import Extent
 from sharedgraph.state.reducers import Overwrite, with_ids
@@ -303,10 +302,7 @@ def extent_of(update: Any, task: Task | None, entries: Entries) -> Extent:
 
 
 def _is_same(before: Any, after: Any) -> bool:
-    try:
-        return before is after or (type(before) is type(after) and bool(before == after))
-    except (TypeError, ValueError):  # Arrays compare item by item.
-        return digest_value(before) == digest_value(after) != ""
+    return type(before) is type(after) and are_equal(before, after)
 
 
 def _is_pair(item: Any) -> bool:

@@ -1,6 +1,6 @@
 """A compiled graph: its nodes, where each leads, and its keys."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -11,6 +11,8 @@ from sharedgraph.errors import ConfigError, UnknownNodeError, nearest
 from sharedgraph.program.callables import Action
 from sharedgraph.program.entrypoints import as_result
 from sharedgraph.scope import USER_KEYS
+from sharedgraph.state.merge import Upgrader
+from sharedgraph.state.retyping import Retyper
 from sharedgraph.state.schema import Key, Schema
 from sharedgraph.state.validate import InputCheck, Validator
 from sharedgraph.storage.addresses import lasting_ns, node_key, node_of, ns_path
@@ -137,10 +139,12 @@ class Program:
         """The owner keys that every run must name."""
         return self.scope_keys if self.thread_owner is None else self.thread_owner
 
-    @property
-    def upgrade(self) -> Callable[[str, dict[str, Any]], Any] | None:
-        """What brings a saved value to the type that its key has now, if the state has types."""
-        return self.validate.upgrade if self.validate else None
+    @cached_property
+    def upgrader(self) -> Upgrader | None:
+        """What brings saved values to the types that their keys have now, if the state is a class."""
+        if self.validate or self.state.cls is None:
+            return self.validate
+        return Retyper(self.state)
 
     def tracked(self, values: Any) -> Any:
         """An input or the argument of a `Send`, without the keys that must never be saved."""

@@ -94,7 +94,7 @@ class Service:
             nodes = {*checkpoint.last, *checkpoint.nodes}
             for name, graph in self._fixed_graphs.items():
                 if (
-                    checkpoint.values.keys() <= graph.program.keys.keys()
+                    checkpoint.state_values().keys() <= graph.program.keys.keys()
                     and nodes <= graph.program.nodes.keys()
                 ):
                     return name

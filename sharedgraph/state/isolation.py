@@ -13,9 +13,11 @@ from enum import Enum
 from itertools import chain
 from typing import Any
 
+from sharedgraph.codec import encode
 from sharedgraph.codec.fields import is_bare_dataclass, is_bare_model, is_model
 from sharedgraph.codec.instances import model_maker
 from sharedgraph.codec.types import add_plain_form, form_of
+from sharedgraph.errors import SerializationError
 from sharedgraph.messages import BaseMessage
 
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
@@ -36,6 +38,18 @@ def copy_value(value: Any) -> Any:
         return _COPIERS[cls](value)
     except RecursionError:
         return _copy_object(value)  # It contains itself, which only an unsaved state allows.
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    """`==`, also for values with arrays in them. Those that cannot even be saved count as different."""
+    try:
+        return one is other or bool(one == other)
+    except (TypeError, ValueError):  # Arrays compare item by item.
+        pass
+    try:
+        return encode(one) == encode(other)
+    except SerializationError:
+        return False
 
 
 def _copy_list(items: list[Any]) -> list[Any]:

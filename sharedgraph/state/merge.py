@@ -12,10 +12,11 @@ from sharedgraph.codec import decode, encode, is_plain_dict
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.state import conversations
 from sharedgraph.state.conversations import MessageList
-from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.isolation import are_equal, copy_value
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
 from sharedgraph.storage.deltas import Blob, Ref, Unread, extend, pack
+from sharedgraph.storage.rows import TYPES_KEY
 
 Write: TypeAlias = tuple[str, Any, Blob | None]  # A key, its update, and that encoded if there is a saver.
 Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]]  # See `validate.py`.
@@ -33,6 +34,18 @@ class Update(Protocol):
     def writes(self) -> Sequence[Write]: ...
     @property
     def unchanged(self) -> Sequence[str]: ...
+
+
+class Upgrader(Protocol):
+    """Brings saved values to the types that their keys have now."""
+
+    stamps: str  # What a checkpoint has to record of those types, if anything.
+    reads_messages: bool  # The state's class validates a whole conversation at each step.
+
+    def outdated(self, stamps: str | None) -> Iterable[str]:
+        """The keys that may have had another type in a checkpoint with these stamps."""
+
+    def upgrade(self, name: str, values: dict[str, Any]) -> Any: ...
 
 
 class Rejected(Exception):
@@ -73,13 +86,12 @@ class State:
         cls,
         keys: Mapping[str, Key],
         refs: Mapping[str, Ref] | None,
-        upgrade: Callable[[str, dict[str, Any]], Any] | None = None,
+        upgrader: Upgrader | None = None,
         for_run: bool = False,
     ) -> "State":
         """Saved values, and defaults for the rest. A key that is no longer declared is carried along.
 
-        `upgrade(name, values)` gives a saved value in the type that its key has now. `for_run` keeps a long
-        conversation decoded for the next run, unless a class has to validate all of it anyway.
+        `for_run` keeps a long conversation decoded for the next run, unless all of it is read anyway.
         """
         blobs: dict[str, Blob] = {}
         for name, ref in refs.items() if refs else ():
@@ -99,7 +111,7 @@ class State:
                 try:
                     if isinstance(ref, bytes):
                         state.values[name] = decode(ref, what)
-                    elif key.holds_messages and for_run and not upgrade:
+                    elif key.holds_messages and for_run and not (upgrader and upgrader.reads_messages):
                         state.values[name], blobs[name] = conversations.load(ref, what)
                     else:
                         state.values[name] = decode(bytes(data), what)
@@ -107,18 +119,24 @@ class State:
                     state._give_up_on(name, error)
             elif key.default:
                 state._set(name, copy_value(key.default()))
-        if upgrade and refs:
-            state._upgrade(upgrade)
+        if upgrader and refs is not None:
+            state._upgrade(upgrader, blobs, is_new=not refs)
         return state
 
-    def _upgrade(self, upgrade: Callable[[str, dict[str, Any]], Any]) -> None:
-        for name, value in list(self.values.items()):
+    def _upgrade(self, upgrader: Upgrader, blobs: dict[str, Blob], is_new: bool) -> None:
+        stamps = decode(bytes(blobs[TYPES_KEY][1])) if TYPES_KEY in blobs else None
+        for name in () if is_new else upgrader.outdated(stamps):
+            if name not in self.values:
+                continue
             try:
-                upgraded = upgrade(name, self.values)
-                if upgraded is not value:
+                upgraded = upgrader.upgrade(name, self.values)
+                if upgraded is not self.values[name]:
                     self._set(name, upgraded)
             except SerializationError as error:
                 self._give_up_on(name, error)
+        # The old stamps stay while a value has yet to be replaced.
+        if upgrader.stamps and upgrader.stamps != stamps and not self.unreadable:
+            blobs[TYPES_KEY] = pack(encode(upgrader.stamps))
 
     def _give_up_on(self, name: str, error: SerializationError) -> None:
         self.values.pop(name, None)
@@ -327,7 +345,10 @@ class State:
         count = len(before)
         grew = 0 < count <= len(merged) and all(map(is_, before, merged))
         # If a second validation changes nothing more, the first was about the whole list, such as a sort.
-        if grew and (value[:count] == before or validate({**new.values, name: value}, [name])[name] != value):
+        if grew and (
+            are_equal(value[:count], before)
+            or not are_equal(validate({**new.values, name: value}, [name])[name], value)
+        ):
             saved = self.blobs.get(name) if self.blobs and new.blobs else None
             added = value[count:]
             blob = saved and extend(saved, [pack(encode(added, f'the key "{name}"'))])

@@ -6,13 +6,20 @@ from typing import Any, get_args
 from sharedgraph.codec.fields import is_model
 from sharedgraph.errors import InvalidUpdateError, SerializationError
 from sharedgraph.messages import to_messages
+from sharedgraph.state.checks import fields_without_validators, plain_fields
 from sharedgraph.state.handouts import has_placeholders
+from sharedgraph.state.isolation import are_equal, copy_value
 from sharedgraph.state.reducers import Overwrite
 from sharedgraph.state.schema import Key, Schema, describe_invalid, is_validated, key_with_alias
 
 
 class Validator:
-    """Validates only the written keys, unless the class has rules that need all of them."""
+    """Validates only the written keys, unless the class has rules that need all of them.
+
+    The program's validators may edit what they are given, so they get copies. It is also an `Upgrader`.
+    """
+
+    stamps = ""  # A value that does not have its field's type is proof enough of a change.
 
     def __init__(self, schema: Schema) -> None:
         self._keys = schema.keys
@@ -24,17 +31,29 @@ class Validator:
             or self._cls.model_config.get("frozen")
             or any(field.frozen for field in self._cls.model_fields.values())
         )
+        self.reads_messages = self._whole
+        self._plain = {} if self._whole else plain_fields(self._cls)
+        self._never_edited = set() if self._whole else fields_without_validators(self._cls)
 
     def __call__(self, values: dict[str, Any], written: Iterable[str]) -> dict[str, Any]:
         """Return the keys that the class converts or derives, or raise pydantic's error."""
         keys = self._keys
-        names = [name for name in written if name in keys and not keys[name].holds_messages]
+        names = []
+        for name in written:
+            is_plain = type(values.get(name)) is self._plain.get(name)
+            if name in keys and not (is_plain or keys[name].holds_messages):
+                names.append(name)
+        if not (names or self._whole):
+            return {}
         own: dict[str, Any] = {
             name: {} if key.shared else values[name]
             for name, key in keys.items()
             if key.shared or name in values
         }
         return self._all_at_once(own, names) if self._whole else self._one_by_one(own, names)
+
+    def outdated(self, stamps: str | None) -> Iterable[str]:
+        return self._keys
 
     def upgrade(self, name: str, values: dict[str, Any]) -> Any:
         """A saved value, converted if its field has changed type since. Any other is not validated again."""
@@ -89,7 +108,8 @@ class Validator:
             instance, "__pydantic_extra__", {} if self._cls.model_config.get("extra") == "allow" else None
         )
         for name in names:
-            self._cls.__pydantic_validator__.validate_assignment(instance, name, own[name])
+            value = own[name] if name in self._never_edited else copy_value(own[name])
+            self._cls.__pydantic_validator__.validate_assignment(instance, name, value)
         return {name: vars(instance)[name] for name in names}
 
     def _all_at_once(self, own: dict[str, Any], names: list[str]) -> dict[str, Any]:
@@ -101,15 +121,15 @@ class Validator:
                 return {name: own[name] for name in names}
             raise
         others = [name for name in checked if name not in names and not self._keys[name].shared]
-        if changed := [name for name in others if name not in own or checked[name] != own[name]]:
+        if changed := [name for name in others if name not in own or not are_equal(checked[name], own[name])]:
             # What a model validator derives settles. A value that keeps changing is a field validator
             # at work again, and that has had its turn.
             again = self._fields(checked)
-            names += [name for name in changed if again[name] == checked[name]]
+            names += [name for name in changed if are_equal(again[name], checked[name])]
         return {name: checked[name] for name in names}
 
     def _fields(self, values: dict[str, Any]) -> dict[str, Any]:
-        instance = self._cls.__pydantic_validator__.validate_python(dict(values), by_name=True)
+        instance = self._cls.__pydantic_validator__.validate_python(copy_value(values), by_name=True)
         return {name: getattr(instance, name) for name in self._keys}
 
 

@@ -16,6 +16,8 @@ Gates: TypeAlias = Mapping[str, tuple[tuple[str, ...], bool]]
 Question: TypeAlias = tuple[str, Ref]  # An interrupt's id and value.
 Source: TypeAlias = Literal["input", "loop", "update", "fork"]
 
+TYPES_KEY = "__types__"  # Among the values of a dataclass state, the stamps of its keys' types.
+
 
 @dataclass(slots=True)
 class Checkpoint:
@@ -39,6 +41,10 @@ class Checkpoint:
     metadata: Ref | None = None  # The call's `config["metadata"]`.
     run_id: str | None = None
     origin: int | None = None  # Set on a fork whose tasks keep the ids that they had at this checkpoint.
+
+    def state_values(self) -> dict[str, Ref]:
+        """Its `values` that are keys of the state."""
+        return {name: ref for name, ref in self.values.items() if name != TYPES_KEY}
 
 
 @dataclass(slots=True)

@@ -203,7 +203,7 @@ class Timeline:
 
     def _subgraphs(self, checkpoint: Checkpoint) -> list[list[Step]]:
         calls = self._calls.pop((checkpoint.ns, checkpoint.id), {})
-        found = [list(self._steps(history, checkpoint.values)) for history in calls.values()]
+        found = [list(self._steps(history, checkpoint.state_values())) for history in calls.values()]
         return [steps for steps in found if steps]
 
 
@@ -226,7 +226,7 @@ def _calls_by_checkpoint(
 
 def _values_of(checkpoint: Checkpoint) -> Mapping[str, Ref]:
     """The very first checkpoint has only the defaults, which then show as a part of the first input."""
-    return {} if checkpoint.source == "input" and checkpoint.step < 0 else checkpoint.values
+    return {} if checkpoint.source == "input" and checkpoint.step < 0 else checkpoint.state_values()
 
 
 def _interrupt_ids(step: Step) -> set[str]:

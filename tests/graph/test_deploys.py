@@ -3,6 +3,7 @@
 import datetime as dt
 import operator
 import sys
+from dataclasses import make_dataclass
 from types import ModuleType
 from typing import Annotated, Any
 
@@ -131,6 +132,29 @@ def test_a_value_that_no_longer_fits_is_refused_until_it_is_replaced(backend):
     with pytest.raises(SerializationError, match=r'"x" no longer fits After.*update_state'):
         graph.invoke({}, thread())
     assert graph.invoke({"x": 3}, thread()) == {"x": 3}
+
+
+def with_x_as(hint, backend):
+    schema = make_dataclass("State", [("x", hint, None), ("y", int, 0)])
+    return chain(schema, ("noop", lambda state: None), **backend)
+
+
+def test_a_retyped_key_of_a_dataclass_is_converted_and_no_other(backend):
+    with_x_as(Any, backend).invoke({"x": "5", "y": "never an int"}, thread())
+    graph = with_x_as(int, backend)
+    expected = {"x": 5, "y": "never an int"}
+    assert graph.get_state(thread()).values == graph.invoke({"y": expected["y"]}, thread()) == expected
+    graph.invoke({"x": "6"}, thread())
+    assert graph.get_state(thread()).values["x"] == "6"
+
+
+def test_a_key_of_a_dataclass_that_does_not_convert_is_refused_until_it_is_replaced(backend):
+    with_x_as(str, backend).invoke({"x": "many"}, thread())
+    graph = with_x_as(int, backend)
+    graph.update_state(thread(), {"y": 1})
+    with pytest.raises(SerializationError, match=r'"x".*does not convert to int.*update_state'):
+        graph.invoke({}, thread())
+    assert graph.invoke({"x": 3}, thread()) == {"x": 3, "y": 1}
 
 
 def test_values_that_no_longer_load_can_be_replaced_one_by_one(backend, monkeypatch):

@@ -3,7 +3,7 @@
 import copy
 import json
 import pickle
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
 from hypothesis import given, settings
@@ -21,6 +21,7 @@ from sharedgraph import (
     RemoveMessage,
     SqliteSaver,
     StateGraph,
+    add_messages,
     interrupt,
 )
 from tests.support import thread
@@ -101,6 +102,30 @@ def test_a_state_that_pydantic_reads_gives_no_way_into_the_next_run():
     graph = talking(lambda state: spoil(Untyped.model_validate(state).messages[0]))
     say(graph, "a")
     assert say(graph, "b")[:LENGTH] == opening()
+
+
+def test_messages_that_pydantic_took_unread_are_equal_from_either_side():
+    assert opening() == Untyped(messages=say(talking(), "a")).messages[:LENGTH]
+
+
+@pytest.mark.parametrize("hint", [list, list[AnyMessage]])
+def test_a_pydantic_state_holds_it_too(hint):
+    class Chat(BaseModel):
+        messages: Annotated[hint, add_messages] = []
+
+    dumps = []
+
+    def talk(state):
+        dumps.append(json.loads(state.model_dump_json())["messages"][0]["content"])
+        spoil(state.model_copy().messages[0])
+        spoil(Chat.model_validate(dict(state)).messages[1])
+
+    graph = StateGraph(Chat).add_node(talk).add_edge(START, "talk").compile(MemorySaver())
+    graph.update_state(thread(), {"messages": opening()})
+    for id in "abc":
+        messages = say(graph, id)
+    assert messages[:LENGTH] == opening()
+    assert dumps == ["text 0"] * 3
 
 
 def test_what_a_turn_added_can_be_edited_by_its_caller():

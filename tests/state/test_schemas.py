@@ -3,8 +3,17 @@ import operator
 from dataclasses import dataclass, field
 from typing import Annotated
 
+import numpy
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
 from pydantic.dataclasses import dataclass as pydantic_dataclass
 from typing_extensions import NotRequired, TypeAliasType, TypedDict
 
@@ -278,6 +287,109 @@ def test_a_model_validator_may_derive_a_key():
 
     result = chain(Named, ("count", lambda state: {"count": len(state.slug)})).invoke({"name": "AB"})
     assert result == {"name": "AB!", "slug": "ab", "count": 2}
+
+
+class Priced(BaseModel):
+    count: int
+    total: int = 0
+
+
+class SelfPriced(Priced):
+    @model_validator(mode="after")
+    def price(self):
+        self.total = self.count * 3
+        return self
+
+
+def with_totals(lines):
+    for line in lines:
+        line.total = line.count * 3
+    return lines
+
+
+class ByModel(BaseModel):
+    lines: list[Priced] = []
+
+    @model_validator(mode="after")
+    def price(self):
+        with_totals(self.lines)
+        return self
+
+
+class ByField(BaseModel):
+    lines: Annotated[list[Priced], AfterValidator(with_totals)] = []
+
+
+class ByItem(BaseModel):
+    lines: list[SelfPriced] = []
+    more: list[SelfPriced] = []  # So that pydantic refers to the class by a definition.
+
+
+@pytest.mark.parametrize("schema", [ByModel, ByField, ByItem])
+def test_what_a_validator_edits_in_place_is_saved(schema, backend):
+    def recount(state):
+        state.lines[0].count = 2
+        return {"lines": state.lines}
+
+    graph = chain(schema, recount, **backend)
+    result = graph.invoke({"lines": [{"count": 1}]}, thread())
+    assert result["lines"][0].total == 6
+    assert graph.get_state(thread()).values == result
+
+
+def test_a_model_validator_may_edit_a_key_that_the_step_did_not_write(backend):
+    class Order(BaseModel):
+        lines: list[Priced] = []
+        price: int = 1
+
+        @model_validator(mode="after")
+        def reprice(self):
+            for line in self.lines:
+                line.total = line.count * self.price
+            return self
+
+    graph = chain(Order, ("raise", lambda state: {"price": 5}), **backend)
+    graph.invoke({"lines": [Priced(count=2)]}, thread())
+    now, before, _ = graph.get_state_history(thread())
+    assert [each.values["lines"][0].total for each in (before, now)] == [2, 10]
+
+
+def test_a_validated_state_may_hold_arrays(backend):
+    class Embedded(BaseModel):
+        vectors: Annotated[list, operator.add] = []
+        count: int = 0
+
+        @model_validator(mode="after")
+        def counted(self):
+            self.count = len(self.vectors)
+            return self
+
+    graph = chain(
+        Embedded,
+        ("add", lambda state: {"vectors": [numpy.ones(2)]}),
+        ("wait", lambda state: {"count": 0}),
+        **backend,
+    )
+    assert graph.invoke({"vectors": [numpy.zeros(2)]}, thread())["count"] == 2
+
+
+@pytest.mark.parametrize(
+    "hint, config, written, kept",
+    [
+        (str, {"str_strip_whitespace": True}, " a ", "a"),
+        (Annotated[int, Field(le=3)], {}, 4, None),
+        (float, {"allow_inf_nan": False}, float("inf"), None),
+        (float, {}, 1, 1.0),
+        (int, {}, True, 1),
+    ],
+)
+def test_a_plain_field_keeps_its_rules(hint, config, written, kept):
+    graph = chain(create_model("Plain", __config__=config, x=hint), ("noop", lambda state: None))
+    if kept is None:
+        with pytest.raises(InvalidUpdateError):
+            graph.invoke({"x": written})
+    else:
+        assert repr(graph.invoke({"x": written})["x"]) == repr(kept)
 
 
 def test_an_instance_as_input_resets_plain_keys(backend):
