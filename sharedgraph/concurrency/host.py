@@ -97,12 +97,16 @@ class Host:
     """The blocking host. It has a `loop` when it runs the sync nodes of an async run on other threads."""
 
     is_async = False
+    is_away = False  # An async run is on a storage thread, as `trip.py` describes.
 
     def __init__(self, loop: "asyncio.AbstractEventLoop | None" = None) -> None:
         self.loop = loop
 
     def wakeup(self) -> Wakeup:
         return Wakeup()
+
+    async def come_back(self) -> None:
+        """Go on on the event loop, if the run `is_away`."""
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -71,10 +71,12 @@ class Pool:
         """Await `fn(*args)` on a thread. With `finish`, a cancellation waits until the call has ended."""
         import asyncio
 
-        loop, context, done = asyncio.get_running_loop(), copy_context(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        context = copy_context()
         context.run(WAITING_LOOP.set, loop)
         result: list[T] = []
         failure: list[BaseException] = []
+        done = loop.create_future()
 
         def work() -> None:
             try:
@@ -82,15 +84,20 @@ class Pool:
             except BaseException as error:
                 failure.append(error)
             with suppress(RuntimeError):  # The loop closed after abandoning this call.
-                loop.call_soon_threadsafe(done.set)
+                loop.call_soon_threadsafe(wake)
+
+        def wake() -> None:
+            if not done.done():
+                done.set_result(None)
 
         self.start(work)
         try:
-            await done.wait()
+            await done
         except asyncio.CancelledError:
-            while finish and not done.is_set():
+            while finish and not (result or failure):
+                done = loop.create_future()
                 with suppress(asyncio.CancelledError):
-                    await done.wait()
+                    await done
             raise
         if failure:
             raise failure.pop()

@@ -1,11 +1,12 @@
 """The handle with which other packages run a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
 from sharedgraph.concurrency.stream import Stopped
+from sharedgraph.concurrency.trip import TripHost
 from sharedgraph.control import StateUpdate
 from sharedgraph.engine.call import Call, make_call
 from sharedgraph.engine.clock import has_timed_out
@@ -25,16 +26,13 @@ from sharedgraph.program.owners import caller_scope, owner_after
 
 
 class RunHandle:
-    """One call of a graph, which is executed once.
-
-    `await handle.execute(host)` is all that most callers need. One that must decide something while it
-    holds the thread, as a worker does, calls `acquire` first and `release` afterwards.
+    """One call of a graph, which is made once, by `await handle.execute(host)`.
 
     Inside a running node the call is that node's subgraph, unless it is `detached`. A subgraph that is
     itself the node gives its context `as_node`.
     """
 
-    __slots__ = ("_acquired", "_input", "_run")
+    __slots__ = ("_input", "_run")
 
     def __init__(
         self,
@@ -45,7 +43,6 @@ class RunHandle:
         as_node: NodeContext | None = None,
         detached: bool = False,
     ) -> None:
-        self._acquired = False
         self._input = input
         caller = as_node or (
             None if detached else current_context(config if isinstance(config, dict) else None)
@@ -102,43 +99,42 @@ class RunHandle:
         if instruments := instruments_for(listener):
             self._run.add_instruments(instruments)
 
-    async def acquire(self, host: Host, wait: bool = True) -> None:
-        """Take the thread, or raise `ThreadBusyError`. Call `release` however this ends."""
-        self._acquired = True
-        run = self._run
-        current = CURRENT.get()
-        inside = current.run.family.session if current and current.task.running else None
-        await run.family.session.enter(host, run.listeners.own, is_resume(self._input), wait, inside)
-
-    async def release(self) -> None:
-        if self._acquired:
-            self._acquired = False
-            await self._run.family.session.leave()
-
     async def execute(self, host: Host) -> Any:
         """Run until the graph ends or pauses, and return its result."""
         run = self._run
-        run.run_on(host)
-        acquires = not (self._acquired or run.parent or run.call.saver is None)
         try:
             if instruments := instruments_of(run.call.config):
                 view = RunView(run, self._input)
                 with around(instruments, lambda each: each.run(view)):
-                    return await self._start(acquires)
-            return await self._start(acquires)
+                    return await self._begin(host)
+            return await self._begin(host)
         finally:
             run.end()
-            if acquires:
-                await self.release()
+            if run.parent is None and run.call.saver:
+                await run.family.session.leave()
 
-    async def _start(self, acquires: bool) -> Any:
+    def _begin(self, host: Host) -> Awaitable[Any]:
+        run = self._run
+        saver = None if run.parent else run.call.saver
+        trip = TripHost() if saver and saver.blocking and host.is_async else None
+        run.run_on(trip or host)
+        if saver:
+            run.family.session.line_up(run.host, run.listeners.own)
+        return trip.begin_away(self._start()) if trip else self._start()
+
+    async def _start(self) -> Any:
         run = self._run
         if run.parent:
             # Its values may be those of the graph around it too.
             return run.call.program.shown(run.shared.expose(await start_subgraph(run, self._input)))
-        if acquires:
-            await self.acquire(run.host)
+        if run.call.saver:
+            await self._take_thread()
         return run.call.program.shown(await start_outermost(run, self._input))
+
+    def _take_thread(self) -> Awaitable[None]:
+        current = CURRENT.get()
+        inside = current.run.family.session if current and current.task.running else None
+        return self._run.family.session.enter(self._run.host, is_resume(self._input), inside)
 
     async def update_state(self, host: Host, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
         """Edit the thread instead of running it. The handle must be `detached`."""
@@ -146,10 +142,11 @@ class RunHandle:
         run.call.program.require_saver()
         run.run_on(host)
         try:
-            await self.acquire(host)
+            run.family.session.line_up(host, None)
+            await self._take_thread()
             return await edit_thread(run, supersteps)
         finally:
-            await self.release()
+            await run.family.session.leave()
 
 
 def _with_resources(call: Call, instrument: Instrument) -> Call:

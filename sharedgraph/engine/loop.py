@@ -58,7 +58,10 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
                 )
             if step_timeout:
                 run.start_step_clock(step_timeout)
-            if run.host.is_async:
+            # The step of the input is saved on the first trip, unless the caller has chunks to take first.
+            if run.host.is_away and (not _only_needs_saving(run) or (listener and listener.ready)):
+                await run.host.come_back()
+            if run.host.is_async and not run.host.is_away:
                 if may_run_inline and not (log or step_timeout) and _suits_a_thread(run):
                     if listener and listener.ready:
                         await hand_over()
@@ -199,12 +202,13 @@ async def _report(run: Run, finished: list[Task], more: bool) -> None:
 
 def _suits_a_thread(run: Run) -> bool:
     """Whether a step of an async run needs nothing of the event loop, and would have to leave it."""
-    if len(run.tasks) != 1:
-        return False
-    task = run.tasks[0]
-    if task.status == "done":
+    if _only_needs_saving(run):
         return bool(run.committer and run.committer.saver.blocking)
-    return not task.awaitable
+    return len(run.tasks) == 1 and not run.tasks[0].awaitable
+
+
+def _only_needs_saving(run: Run) -> bool:
+    return len(run.tasks) == 1 and run.tasks[0].status == "done"
 
 
 async def _steps_on_a_thread(run: Run, last_step: int) -> Halt:

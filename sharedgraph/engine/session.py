@@ -38,15 +38,19 @@ class Session:
         assert self._turn and self._turn.lease
         return self._turn.lease
 
-    async def enter(
-        self, host: Host, stream: Stream | None, resuming: bool, wait: bool, inside: "Session | None"
-    ) -> None:
-        """Wait for the thread, and refuse another's. `inside` is the session of a node that is calling."""
+    def line_up(self, host: Host, stream: Stream | None) -> None:
+        """Take a place behind this process's earlier callers. Call `leave` however the run ends."""
+        assert self.call.saver
+        self.thread_id = thread_id_of(self.call.configurable)
+        self._turn = Turn(self.call.saver, self.thread_id, host, stream)
+
+    async def enter(self, host: Host, resuming: bool, inside: "Session | None") -> None:
+        """Wait for the thread. `inside` is the session of a node that is calling."""
         call = self.call
         saver = call.saver
-        assert saver
-        thread_id = self.thread_id = thread_id_of(call.configurable)
-        turn = self._turn = Turn(saver, thread_id, host, stream)
+        thread_id = self.thread_id
+        turn = self._turn
+        assert saver and turn
         if not await turn.try_take():
             if inside and inside.call.saver is saver and inside.thread_id == thread_id:
                 raise ThreadBusyError(
@@ -57,7 +61,8 @@ class Session:
                 log.debug("thread %r is busy; waiting for it", thread_id)
             if resuming:
                 self.on_arrival = await host.storage(saver.blocking, saver.load, thread_id, "")
-            await turn.wait(call.config.get("busy_timeout", BUSY_TIMEOUT) if wait else 0)
+            await host.come_back()
+            await turn.wait(call.config.get("busy_timeout", BUSY_TIMEOUT))
         self.owner = self.lease.owner
 
     async def leave(self) -> None:

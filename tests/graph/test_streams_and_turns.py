@@ -9,7 +9,15 @@ from typing import Annotated
 import pytest
 from typing_extensions import TypedDict
 
-from sharedgraph import AIMessage, Command, MessagesState, ThreadBusyError, get_stream_writer, interrupt
+from sharedgraph import (
+    AIMessage,
+    Command,
+    MessagesState,
+    SqliteSaver,
+    ThreadBusyError,
+    get_stream_writer,
+    interrupt,
+)
 from tests.support import chain, side_by_side, thread
 
 
@@ -209,6 +217,34 @@ def test_cancelling_stops_the_work_keeps_what_finished_and_frees_the_thread(stre
 
     assert asyncio.run(main()) == {"log": ["quick"]}
     assert calls == ["quick", "slow", "stopped", "slow"]
+
+
+@pytest.mark.parametrize("held_up", ["acquire", "commit"])
+def test_a_run_that_is_cancelled_at_the_database_calls_no_node_and_frees_the_thread(held_up, tmp_path):
+    entered, release, calls = threading.Event(), threading.Event(), []
+
+    def hold_up(saver, *args):
+        entered.set()
+        release.wait(20)
+        return getattr(SqliteSaver, held_up)(saver, *args)
+
+    async def node(state):
+        calls.append("node")
+        return note(state)
+
+    async def main(graph):
+        task = asyncio.create_task(graph.ainvoke({"log": ["hi"]}, thread()))
+        await asyncio.to_thread(entered.wait)
+        task.cancel()
+        await asyncio.sleep(0)
+        release.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert calls == []
+        return await graph.ainvoke(None, {**thread(), "busy_timeout": 0})
+
+    with type("Slow", (SqliteSaver,), {held_up: hold_up})(tmp_path / "app.db") as saver:
+        assert asyncio.run(main(chain(State, node, checkpointer=saver))) == {"log": ["hi", "note"]}
 
 
 def test_a_cancelled_run_takes_no_further_step(backend):
