@@ -19,7 +19,6 @@ from sharedgraph.models.errors import ModelError
 from sharedgraph.models.providers import init_chat_model
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.program.callables import Native
-from sharedgraph.state.conversations import peek_messages
 
 Prompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
 
@@ -188,7 +187,7 @@ def copy_of_messages(state: Any) -> Any:
 def messages_for(model: ChatModel, state: Any) -> Any:
     """The conversation for a call of this model. Copying a long one would cost more than sending it."""
     if only_reads(model):
-        return peek_messages(conversation_in(state))
+        return conversation_in(state)
     return copy_of_messages(state)
 
 

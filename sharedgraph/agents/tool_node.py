@@ -21,6 +21,7 @@ from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messag
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Action, Native
+from sharedgraph.state.conversations import peek_messages
 from sharedgraph.state.isolation import copy_value, peek
 from sharedgraph.state.schema import fields_of
 
@@ -324,7 +325,7 @@ def conversation_in(state: Any, key: str = "messages") -> Sequence[Any]:
     messages = value_in(state, key)
     if messages is None:
         raise InvalidUpdateError(f'The state has no "{key}". Pass messages_key= if it goes by another name.')
-    return messages  # type: ignore[no-any-return]
+    return peek_messages(messages)  # type: ignore[no-any-return]
 
 
 def identity(call: Call, reply_id: str | None) -> tuple[object, object, object]:

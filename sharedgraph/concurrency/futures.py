@@ -167,6 +167,10 @@ class Workers:
         for future in self.futures:
             future.cancel()
 
+    def release(self) -> None:
+        """Let go of the futures, which have all ended, and which refer back to this."""
+        self.futures = []
+
     def cancel_running(self, future: TaskFuture[Any]) -> bool:
         return self._on_loop is not None and self._on_loop.cancel(future)
 

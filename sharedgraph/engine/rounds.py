@@ -162,6 +162,21 @@ class Rounds:
         gathered = [each for round in self._by_round.values() for each in round.values()]
         return [*gathered, *self.called, *self._earlier]
 
+    def release(self) -> None:
+        """Let go of the sub-tasks, which refer back to their task, once its step is complete.
+
+        The cycles would keep the step's whole state in memory until the garbage collector came by.
+        """
+        for each in self.all():
+            each.release()
+        if self.workers:
+            self.workers.release()
+        self._by_round = {}
+        self._earlier = []
+        self.called = []
+        self.log = []
+        self.workers = None
+
     def push(self, key: str, message: BaseMessage) -> None:
         self.log.append((key, message))
 

@@ -63,6 +63,9 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
             await shared.reload(run.call, run.host)
         if run.parent is None:
             shared.forget_handouts()
+    for task in tasks:
+        if task.progress:
+            task.release()
     run.plan()
     if wrote and listened:
         chunks.values(run, state)

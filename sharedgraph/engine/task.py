@@ -291,6 +291,11 @@ class Task:
             if self.progress.rounds:
                 self.progress.rounds.rewind()
 
+    def release(self) -> None:
+        """Its step is complete, so it will not run again."""
+        if self.progress and self.progress.rounds:
+            self.progress.rounds.release()
+
     def mark_saved(self) -> None:
         self.unsaved = False
 

@@ -12,6 +12,8 @@ from typing import Any
 from pydantic_core import from_json  # orjson would turn a very long integer into a float.
 
 _SECONDS_TO_END = 0.1
+_CR = ord("\r")  # `in` finds a number several times as quickly as it finds bytes.
+_LF = ord("\n")
 
 
 class EventStream:
@@ -21,7 +23,7 @@ class EventStream:
         self._response = response
         self._sdk = sdk
         self._client = client
-        self._unfinished = bytearray()
+        self._unfinished: list[bytes] = []
         self._after_cr = False
         self._is_done = False
 
@@ -51,19 +53,20 @@ class EventStream:
                     await self._response.aclose()
 
     def _events_ending_in(self, data: bytes) -> Iterator[Any]:
-        if self._after_cr or b"\r" in data:
+        if self._after_cr or _CR in data:
             data = self._with_plain_newlines(data)
-        self._unfinished += data
-        if b"\n" not in data:
+        self._unfinished.append(data)
+        if _LF not in data:
             return  # An image may be one line of megabytes, which must not be searched again and again.
-        *events, self._unfinished = self._unfinished.split(b"\n\n")
+        events = b"".join(self._unfinished).split(b"\n\n")
+        self._unfinished = [events.pop()]
         for event in events:
             text = _data_of(event)
             try:
                 parsed = from_json(text)
             except ValueError:
                 parsed = None
-            if type(parsed) is dict and not parsed.get("error") and b"event: error" not in event:
+            if type(parsed) is dict and not parsed.get("error") and event.find(b"event: error") < 0:
                 yield parsed
             elif text.lstrip().startswith(b"[DONE]"):
                 self._is_done = True
@@ -77,15 +80,15 @@ class EventStream:
         self._after_cr = data.endswith(b"\r")
         return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-    def _read_by_sdk(self, event: bytearray) -> Any:
+    def _read_by_sdk(self, event: bytes) -> Any:
         whole = self._response
-        alone = type(whole)(whole.status_code, content=bytes(event) + b"\n\n", request=whole.request)
+        alone = type(whole)(whole.status_code, content=event + b"\n\n", request=whole.request)
         alone.headers = whole.headers  # They name the request. Given earlier, they would have it unzipped.
         return self._sdk.Stream(cast_to=object, response=alone, client=self._client)
 
 
-def _data_of(event: bytearray) -> bytearray:
-    data = bytearray()
+def _data_of(event: bytes) -> bytes:
+    data = b""
     for line in event.split(b"\n"):
         if line.startswith(b"data:"):
             data += line[5:]
