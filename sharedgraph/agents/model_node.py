@@ -12,13 +12,14 @@ from sharedgraph.concurrency.host import Host, call_user
 from sharedgraph.control import Command
 from sharedgraph.engine import NodeContext
 from sharedgraph.errors import InvalidUpdateError
-from sharedgraph.messages import AIMessage, AnyMessage, SystemMessage, to_messages
+from sharedgraph.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage, to_messages
 from sharedgraph.models.base import ChatModel, only_reads
 from sharedgraph.models.chunks import is_paused
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.providers import init_chat_model
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.program.callables import Native
+from sharedgraph.state.conversations import peek_messages
 
 Prompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
 
@@ -66,7 +67,9 @@ class ModelNode(Native):
         if callable(prompt):
             prompt = await call_user(host, "The system_prompt function", prompt, state)
         if self._hooks:
-            history: Any = to_messages(list(copy_of_messages(state)))
+            history = copy_of_messages(state)
+            if not all(isinstance(message, BaseMessage) for message in peek_messages(history)):
+                history = to_messages(list(history))
             tools = list(self._tools)
             request = ModelRequest(
                 self._model, prompt, history, tools, None, {}, state, context.runtime, self._strategy
@@ -115,7 +118,8 @@ class ModelNode(Native):
             model = self._bound
         else:
             model = _bind(init_chat_model(request.model), request.tools, request.tool_choice, strategy)
-        messages = with_prompt(request.system_prompt, request.messages)
+        history = peek_messages(request.messages) if only_reads(model) else request.messages
+        messages = with_prompt(request.system_prompt, history)
         return await _ask(host, model, messages, request.model_settings, strategy)
 
 

@@ -55,6 +55,8 @@ def enable_tracing(tracer_provider: TracerProvider | None = None, *, content: bo
 
 
 class _Tracing(Instrument):
+    edits_messages = False
+
     def __init__(self, tracer: trace.Tracer, content: bool) -> None:
         self._tracer, self._content = tracer, content
 
@@ -195,6 +197,6 @@ def _message(message: BaseMessage) -> dict[str, Any]:
     elif isinstance(message, AIMessage):
         parts += [
             {"type": "tool_call", "id": call["id"], "name": call["name"], "arguments": call["args"]}
-            for call in message.tool_calls
+            for call in vars(message).get("tool_calls", ())  # The attribute would add an empty list.
         ]
     return {"role": _ROLES.get(message.type, message.type), "parts": parts}

@@ -84,6 +84,7 @@ class Events(Instrument):
     """
 
     wants_tokens = True
+    edits_messages = False
 
     def __init__(self, listener: Listener, filters: Mapping[str, Any] = {}) -> None:
         self._listener = listener
@@ -264,6 +265,8 @@ class EventListener(Listener):
 
 class _ToolProgress(Instrument):
     """Sends the chunks of the `tools` mode."""
+
+    edits_messages = False
 
     @contextmanager
     def tool(self, call: ToolCall) -> Iterator[None]:

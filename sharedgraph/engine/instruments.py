@@ -89,6 +89,8 @@ class Instrument:
 
     wants_tokens = False
     """Whether models are to stream for its sake."""
+    edits_messages = True
+    """False promises that it neither edits nor keeps a model call's messages, which spares copying them."""
 
     def resources(self, program: Program, resources: Resources, nested: bool) -> Resources:
         """What a run of `program` is to use in the place of its own saver, store and cache."""

@@ -63,13 +63,16 @@ class Conversation:
             self.turns.append({"role": role, "content": blocks})
 
     def _reply(self, message: AIMessage) -> list[Block]:
-        if isinstance(message.content, str) and not calls_of(message):
+        asked = calls_of(message)
+        if isinstance(message.content, str) and not asked:
             return _input_blocks(message.content)
         metadata = vars(message).get("response_metadata", {})
         # Blocks that a program wrote by hand name no provider, and are taken to be Anthropic's.
         own = "model_provider" not in metadata or self._origin.wrote(message)
         fields = attached(message).get(CALL_FIELDS, {}) if own else {}
-        calls = {call["id"]: self._call(call, fields) for call in calls_of(message)}
+        calls = {call["id"]: self._call(call, fields) for call in asked}
+        if isinstance(message.content, str):
+            return [*_input_blocks(message.content), *calls.values()]
         blocks = []
         for block in blocks_of(message.content if own else message.text):
             if block.get("type") == "tool_use":
@@ -111,7 +114,7 @@ def is_server_call(block: Mapping[str, Any]) -> bool:
 
 def _input_blocks(content: Content) -> list[Block]:
     if isinstance(content, str):
-        return [{"type": "text", "text": content}] if content.strip() else []
+        return [{"type": "text", "text": content}] if content and not content.isspace() else []
     blocks = []
     for block in blocks_of(content):
         if block.get("type") == "text":

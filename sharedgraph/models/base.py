@@ -179,8 +179,8 @@ class ChatModel(ChainStep, ABC):
 
 
 def only_reads(model: ChatModel) -> bool:
-    """Whether no code of a user's would see the messages of a call, so that they need not be copies."""
-    return not (model._runs_users_code or current_instruments())
+    """Whether nothing could edit the messages of a call, so that they need not be copies."""
+    return not (model._runs_users_code or any(each.edits_messages for each in current_instruments()))
 
 
 def label_call(call: ModelCall, config: Mapping[str, Any]) -> None:

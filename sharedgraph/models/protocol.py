@@ -34,7 +34,7 @@ class Origin(NamedTuple):
     server: str
 
     def wrote(self, message: BaseMessage) -> bool:
-        metadata = vars(message).get("response_metadata", {})
+        metadata = message.__dict__.get("response_metadata", {})
         # Replies from LangChain, JS or an earlier release name only their provider.
         server = metadata.get("model_server", self.server)
         return bool(metadata.get("model_provider") == self.provider and server == self.server)
@@ -92,7 +92,8 @@ class Exchange(ABC):
 
 def wire_name(name: str, limit: int = 64) -> str:
     """A tool's name or a call's id as providers accept it. A digest keeps changed ones apart."""
-    if 0 < len(name) <= limit and not _UNSAFE.search(name):
+    is_safe = (name.isascii() and name.isidentifier()) or not _UNSAFE.search(name)  # The first is quicker.
+    if is_safe and 0 < len(name) <= limit:
         return name
     digest = sha256(name.encode(errors="replace")).hexdigest()[:8]
     return f"{_UNSAFE.sub('_', name)[: limit - 9]}_{digest}"
@@ -100,7 +101,7 @@ def wire_name(name: str, limit: int = 64) -> str:
 
 def attached(message: BaseMessage) -> Mapping[str, Any]:
     """A message's `additional_kwargs`, without making an empty dict for each message of a long thread."""
-    return vars(message).get("additional_kwargs") or {}
+    return message.__dict__.get("additional_kwargs") or {}
 
 
 def arguments_text(call: Mapping[str, Any]) -> str:

@@ -85,16 +85,16 @@ class Responses(Exchange):
         saved = attached(message).get(_ITEMS, ()) if self.origin.wrote(message) else ()
         calls = {call["id"]: call for call in calls_of(message)}
         text = message.text
-        parts = [part for item in saved if item["type"] == "message" for part in item["content"]]
-        edited = sum(part["length"] for part in parts) != len(text)
+        edited = _length_of_text(saved) != len(text)
         items = []
         for item in saved:
-            if item["type"] == "message":
+            kind = item["type"]
+            if kind == "message":
                 item, text = _with_text(item, text, edited)
-            elif item["type"] == "function_call":
+            elif kind == "function_call":
                 call = calls.pop(item["call_id"], None)
                 item = call and {**item, **_call(call)}
-            elif item["type"] == "reasoning" and not self._stored:
+            elif kind == "reasoning" and not self._stored:
                 # Nothing stands behind its id, so it must carry its content.
                 item = item if item.get("encrypted_content") or item.get("content") else None
             if item:
@@ -103,7 +103,8 @@ class Responses(Exchange):
             items.pop()  # OpenAI refuses reasoning that led to nothing.
         if text:
             items.append({"type": "message", "role": "assistant", "content": text})
-        return items + [_call(call) for call in calls.values()]
+        items += map(_call, calls.values())
+        return items
 
     def read_event(self, event: dict[str, Any]) -> Sequence[Piece]:
         match event.get("type"):
@@ -173,6 +174,14 @@ def _without_text(item: Mapping[str, Any]) -> dict[str, Any]:
             rest = {name: value for name, value in part.items() if name not in _TEXT_FIELDS.values()}
             saved["content"].append({**without_nulls(rest), "length": len(_text_of(part))})
     return saved
+
+
+def _length_of_text(saved: Sequence[Mapping[str, Any]]) -> int:
+    length = 0
+    for item in saved:
+        for part in item["content"] if item["type"] == "message" else ():
+            length += part["length"]
+    return length
 
 
 def _with_text(item: Mapping[str, Any], text: str, edited: bool) -> tuple[dict[str, Any] | None, str]:

@@ -154,6 +154,8 @@ class CalledGraphGuard(Instrument):
     The server cannot see such a key beforehand. The engine refuses it, except under `thread_owner=`.
     """
 
+    edits_messages = False
+
     def __init__(self, config: Mapping[str, Any]) -> None:
         configurable = config["configurable"]
         named = {*configurable, *(config.get("context") or ())}

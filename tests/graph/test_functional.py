@@ -2,8 +2,10 @@
 
 import asyncio
 import concurrent.futures
+import gc
 import itertools
 import threading
+import weakref
 from dataclasses import dataclass, field
 from typing import Annotated, TypedDict
 
@@ -480,3 +482,33 @@ def test_an_entrypoint_may_be_cached():
     counter = itertools.count()
     flow = entrypoint(cache=MemoryCache(), cache_policy=CachePolicy())(lambda _: next(counter))
     assert [flow.invoke(each) for each in "aba"] == [0, 1, 0]
+
+
+def test_a_tasks_result_is_freed_without_the_garbage_collector():
+    class Result:
+        pass
+
+    made = weakref.WeakSet()
+
+    @task
+    async def inner():
+        made.add(result := Result())
+        return result
+
+    @task
+    async def outer():
+        return await inner()
+
+    @entrypoint()
+    async def flow(_):
+        await outer()
+        return len(made)
+
+    async def run():
+        return await flow.ainvoke(1), len(made)
+
+    gc.disable()
+    try:
+        assert asyncio.run(run()) == (1, 0)
+    finally:
+        gc.enable()

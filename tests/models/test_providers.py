@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from sharedgraph import (
+    AgentMiddleware,
     AIMessage,
     ChatAnthropic,
     ChatOpenAI,
@@ -469,7 +470,18 @@ def test_an_image_in_the_form_of_js_is_converted(model, server, data):
 
 
 @pytest.mark.parametrize("length", [3, 41])
-@pytest.mark.parametrize("editor", ["subclass", "instrument", "prompt"])
+def test_an_edit_of_a_models_start_event_does_not_reach_history(model, server, length):
+    server.replies = [Reply("ok")] * 2
+    agent = create_agent(model, checkpointer=MemorySaver())
+    agent.invoke({"messages": ["said"] * length}, thread())
+    for event in agent.stream_events({"messages": "more"}, thread(), include_types=["chat_model"]):
+        if event["event"] == "on_chat_model_start":
+            event["data"]["input"]["messages"][0][0].content = "edited"
+    assert agent.get_state(thread()).values["messages"][0].text == "said"
+
+
+@pytest.mark.parametrize("length", [3, 41])
+@pytest.mark.parametrize("editor", ["subclass", "instrument", "prompt", "hook"])
 def test_an_edit_of_the_prompt_is_sent_and_does_not_reach_history(model, server, editor, length):
     def edit(messages):
         messages[0].content = "edited"
@@ -484,12 +496,18 @@ def test_an_edit_of_the_prompt_is_sent_and_does_not_reach_history(model, server,
             edit(call.messages)
             return super().model(call)
 
+    class Hook(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            edit(request.messages)
+            return handler(request)
+
     saver = MemorySaver()
     plain = create_agent(model, checkpointer=saver)
     editing = {
         "subclass": create_agent(Editing("m", base_url=server.url, **model.settings), checkpointer=saver),
         "instrument": plain.with_config(instruments=[Watcher()]),
         "prompt": create_agent(model, system_prompt=lambda s: edit(s["messages"]), checkpointer=saver),
+        "hook": create_agent(model, middleware=[Hook()], checkpointer=saver),
     }[editor]
     server.replies = [Reply("ok")] * 3
     plain.invoke({"messages": [f"said {index}" for index in range(length)]}, thread())
