@@ -504,11 +504,9 @@ def test_a_tasks_result_is_freed_without_the_garbage_collector():
         await outer()
         return len(made)
 
-    async def run():
-        return await flow.ainvoke(1), len(made)
-
     gc.disable()
     try:
-        assert asyncio.run(run()) == (1, 0)
+        assert asyncio.run(flow.ainvoke(1)) == 1
+        assert not made
     finally:
         gc.enable()
