@@ -313,6 +313,30 @@ def test_nobody_else_may_queue_on_a_thread_or_cancel_its_runs(start):
     assert here.history() == ["mine"]
 
 
+def test_a_state_that_is_published_at_each_step_is_stored_once(start, place, monkeypatch):
+    monkeypatch.setattr(run_events, "_ROW_BYTES", 1000)
+    monkeypatch.setattr(run_events, "_PAGE_BYTES", 120_000)
+    long = " ".join(map(str, range(10_000)))
+    written = [f"{step}: {long} {step}" for step in range(20)]
+    written[5:5] = [written[0], "short", long[::-1][:9000]]
+
+    def write(state, writer):
+        for chunk in written:
+            writer(chunk)
+
+    here, there = start(write), start(write)
+    record = here.submit(long)
+    here.execute(record)
+    follower, events = run_sync(there.follow(record, BLOCKING))
+    assert chunks(events) == written
+    assert decode(follower.outcome)["messages"][0].text == long
+    for index, event in enumerate(events):
+        assert run_sync(there.follow(record, BLOCKING, event.id))[1] == events[index + 1 :]
+    [(of_events,)] = sql(place, "SELECT sum(length(body)) FROM {}events")
+    [(of_outcome,)] = sql(place, "SELECT length(outcome) FROM {}runs")
+    assert of_events + of_outcome < 2 * len(long)
+
+
 def test_readers_rejoin_anywhere_in_a_long_log_that_memory_does_not_keep(start, monkeypatch):
     monkeypatch.setattr(run_events, "_UNWRITTEN_BYTES", 100_000)
     monkeypatch.setattr(run_events, "_ROW_BYTES", 10_000)

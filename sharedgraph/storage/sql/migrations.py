@@ -46,6 +46,8 @@ MIGRATIONS = [
         "CREATE INDEX sharedgraph_runs_by_expiry ON {runs} (expires) WHERE ended IS NOT NULL",
         """CREATE TABLE {events} (
             run {bytes} NOT NULL, last BIGINT NOT NULL, body {bytes} NOT NULL, PRIMARY KEY (run, last))""",
+        # Events last for minutes, and compressing them would take longer than the rest of their run.
+        "{on_postgres} ALTER TABLE {events} ALTER COLUMN body SET STORAGE EXTERNAL",
         """CREATE TABLE {submitters} (
             thread {bytes} NOT NULL, slot {bytes} NOT NULL, PRIMARY KEY (thread, slot)) {clustered}""",
         "CREATE INDEX sharedgraph_submitters_by_slot ON {submitters} (slot)",

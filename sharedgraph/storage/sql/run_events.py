@@ -8,18 +8,25 @@ An event's id is its time in microseconds, raised if need be. So the ids that a 
 were written are not used again, and a reader who had seen them misses nothing when it rejoins.
 """
 
-import struct
 import threading
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 
 from sharedgraph.concurrency.pool import USER_THREADS
 from sharedgraph.errors import StorageError
-from sharedgraph.storage.bodies import seal, unseal
 from sharedgraph.storage.sql.database import Database, Transaction, slot
+from sharedgraph.storage.sql.event_bodies import (
+    Packer,
+    StoredEvent,
+    base_id,
+    dump_row,
+    load_row,
+    unpack,
+    whole,
+)
 from sharedgraph.storage.sql.run_records import Event, RunRecord
 from sharedgraph.storage.sql.run_watcher import Watcher
 
@@ -28,8 +35,8 @@ _KEPT_BYTES = 64 << 10  # Of written events, for readers in this process who are
 _UNWRITTEN_BYTES = 4 << 20  # Past this, the run waits for the database.
 _ROW_BYTES = 256 << 10
 _PAGE_ROWS = 16
+_PAGE_BYTES = 4 << 20
 _EVENT_BYTES = 160  # What an event takes in memory beside its data.
-_HEADER = struct.Struct("<QII")  # An event's id, and the lengths of its kind and its data, which follow.
 
 _WRITE = """INSERT INTO {events} SELECT run, ?, ? FROM {runs} WHERE run = ? AND holder = ? AND ended IS NULL
     ON CONFLICT DO NOTHING"""
@@ -48,6 +55,8 @@ class Log:
         self._logs = logs
         self._lock = threading.RLock()
         self._events: list[Event] = []
+        self._packer = Packer()
+        self._differences: dict[int, bytes] = {}  # The packed data of those that are not stored whole, by id.
         self._bytes = 0
         self._last_id = last_id
         self._written_id = last_id
@@ -58,6 +67,8 @@ class Log:
             self._last_id = max(time.time_ns() // 1000, self._last_id + 1)
             self._events.append(Event(self._last_id, kind, data))
             self._bytes += len(data) + _EVENT_BYTES
+            if difference := self._packer.difference(data, self._last_id):
+                self._differences[self._last_id] = difference
         self.wake_readers()
         self._logs.flush_soon(self)
         if self._bytes > _UNWRITTEN_BYTES:
@@ -81,20 +92,26 @@ class Log:
         Two transactions may both write an event. Readers skip the ids that they have had.
         """
         with self._lock:
-            events = self.read(self._written_id) or []
+            events = [
+                StoredEvent(id, kind, self._differences.get(id) or whole(data))
+                for id, kind, data in self.read(self._written_id) or ()
+            ]
             last_id = self._last_id
         transaction.add(_ADVANCE, last_id, last_id, slot(self.record.thread_id))
-        parts: list[bytes] = []
+        row = []
         size = 0
         for event in events:
-            kind = event.kind.encode()
-            parts += _HEADER.pack(event.id, len(kind), len(event.data)), kind, event.data
-            size += len(event.data) + _EVENT_BYTES
+            row.append(event)
+            size += len(event.packed) + _EVENT_BYTES
             if size > _ROW_BYTES or event is events[-1]:
-                transaction.add(_WRITE, event.id, seal(b"".join(parts)), self.record.key, self.holder)
-                parts = []
+                transaction.add(_WRITE, event.id, dump_row(row), self.record.key, self.holder)
+                row = []
                 size = 0
         return last_id
+
+    def pack_outcome(self, outcome: bytes) -> bytes:
+        with self._lock:
+            return self._packer.difference(outcome) or whole(outcome)
 
     def written(self, last_id: int) -> None:
         """Note that the events up to this id are in the database, and drop the oldest from memory."""
@@ -106,6 +123,7 @@ class Log:
                     break
                 self._bytes -= len(event.data) + _EVENT_BYTES
                 self._dropped_id = event.id
+                self._differences.pop(event.id, None)
                 count += 1
             del self._events[:count]
 
@@ -120,6 +138,11 @@ class Logs:
         self._lock = threading.RLock()
         self._unwritten: set[Log] = set()
         self._flushing = False
+
+    def stop_flushing(self, log: Log) -> None:
+        """The run's end is about to write the rest of its events."""
+        with self._lock:
+            self._unwritten.discard(log)
 
     def close(self, log: Log) -> None:
         with self._lock:
@@ -164,21 +187,33 @@ class Logs:
 
     def page(self, key: bytes, after: int) -> list[Event]:
         """The run's next events from the database: a few megabytes at most, unless one event is more."""
-        rows = self._database.read(
-            "SELECT body FROM {events} WHERE run = ? AND last > ? ORDER BY last LIMIT ?",
-            key,
-            after,
-            _PAGE_ROWS,
-        )
         events = []
-        for (body,) in rows:
-            data = unseal(body)
-            end = 0
-            while end < len(data):
-                id, kind_size, data_size = _HEADER.unpack_from(data, end)
-                start = end + _HEADER.size + kind_size
-                end = start + data_size
-                if id > after:
-                    events.append(Event(id, data[start - kind_size : start].decode(), data[start:end]))
-                    after = id
+        bases: dict[int, bytes] = {}
+        size = 0
+        for id, kind, packed in self._stored(key, after, _PAGE_ROWS):
+            if id > after:
+                data = self.unpack(key, packed, bases)
+                if data is None or size > _PAGE_BYTES:
+                    break
+                events.append(Event(id, kind, data))
+                after = id
+                size += len(data)
         return events
+
+    def unpack(self, key: bytes, packed: bytes, bases: dict[int, bytes]) -> bytes | None:
+        """An event's data or an outcome, or None if its base has just expired. It fills `bases`."""
+        base = base_id(packed)
+        if not base:
+            return unpack(packed)
+        if base not in bases:
+            found = [event.packed for event in self._stored(key, base - 1, 1) if event.id == base]
+            if not found:
+                return None
+            bases[base] = unpack(found[0])
+        return unpack(packed, bases[base])
+
+    def _stored(self, key: bytes, after: int, rows: int) -> Iterator[StoredEvent]:
+        """The events of the first rows that have any after that id."""
+        query = "SELECT body FROM {events} WHERE run = ? AND last > ? ORDER BY last LIMIT ?"
+        for (body,) in self._database.read(query, key, after, rows):
+            yield from load_row(body)

@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sharedgraph.codec import encode
+from sharedgraph.scope import USER_KEYS
 from sharedgraph.storage.bodies import Damaged
 from sharedgraph.storage.sql.database import Database, Rows, Transaction, chunks, marks, slot
+from sharedgraph.storage.sql.event_bodies import whole
 from sharedgraph.storage.sql.leases import Heartbeat, SqlLease
 from sharedgraph.storage.sql.run_events import Log, Logs
 from sharedgraph.storage.sql.run_records import COLUMNS, Action, RunRecord, Status, Submission, load_record
@@ -89,7 +91,10 @@ class RunTable:
 
     def get_with_outcome(self, key: bytes) -> tuple[RunRecord, bytes | None] | None:
         rows = self._database.read(f"SELECT {COLUMNS}, outcome FROM {{runs}} WHERE run = ?", key)
-        return (self._all(rows)[0], rows[0][-1]) if rows else None
+        if not rows:
+            return None
+        packed = rows[0][-1]
+        return self._all(rows)[0], packed and self.logs.unpack(key, packed, {})
 
     def head(self, thread_id: str) -> RunRecord | None:
         """The first of the thread's runs that has not ended."""
@@ -114,6 +119,13 @@ class RunTable:
         clause = "WHERE thread IN (SELECT thread FROM {submitters} WHERE slot = ?) ORDER BY created, position"
         records = self._all(self._database.read(_SELECT + clause, _tag(*min(scope.items()))))
         return [record for record in records if scope.items() <= record.submission.scope.items()]
+
+    def count_unfinished(self, user: str) -> int:
+        """How many runs have not ended, on the threads to which this user has submitted any."""
+        tags = [_tag(key, user) for key in USER_KEYS]
+        query = f"""SELECT count(*) FROM {{runs}} r WHERE ended IS NULL
+            AND EXISTS (SELECT 1 FROM {{submitters}} WHERE thread = r.thread AND slot IN ({marks(tags)}))"""
+        return int(self._database.read(query, *tags)[0][0])
 
     def last_event(self, thread_id: str) -> int:
         """The id of the thread's latest event that has been written, or 0."""
@@ -211,10 +223,12 @@ class RunTable:
         """
         key = claim.record.key
         lease = claim.lease
+        packed = claim.log.pack_outcome(outcome)
+        self.logs.stop_flushing(claim.log)
         with self._database.transaction(durable=status != "success") as transaction:
             claim.log.write(transaction)
             unless = "AND run = ? AND holder = ? AND coalesce(cancel, '') <> 'rollback'"
-            transaction.add(_END + unless, status, outcome, key, lease.holder)
+            transaction.add(_END + unless, status, packed, key, lease.holder)
             transaction.add(_MOVE_UP, _milliseconds(GIVE_UP_SECONDS), lease.slot)
             transaction.add("DELETE FROM {leases} WHERE slot = ? AND holder = ?", lease.slot, lease.holder)
             self.watcher.announce(transaction, lease.slot)
@@ -243,7 +257,7 @@ class RunTable:
             unless = (
                 "AND run = ? AND attempt = ? AND (coalesce(cancel, '') <> 'rollback' OR expires <= {now})"
             )
-            transaction.add(_END + unless, status, outcome, record.key, record.attempt)
+            transaction.add(_END + unless, status, whole(outcome), record.key, record.attempt)
             transaction.add(_MOVE_UP, _milliseconds(GIVE_UP_SECONDS), thread)
 
     def cancel(self, thread_id: str, action: Action, key: bytes | None = None) -> None:
@@ -255,7 +269,8 @@ class RunTable:
         if action == "rollback":
             self._database.erase(transaction, "runs", f"{_CHOSEN} AND status = 'pending'", thread, key)
         else:
-            transaction.add(f"{_END} AND {_CHOSEN} AND status = 'pending'", "interrupted", b"", thread, key)
+            pending = f"AND {_CHOSEN} AND status = 'pending'"
+            transaction.add(_END + pending, "interrupted", whole(b""), thread, key)
         # The first request stands. After an interrupt, others may have built on the run's checkpoints.
         transaction.add(
             f"UPDATE {{runs}} SET cancel = ? WHERE {_CHOSEN} AND cancel IS NULL", action, thread, key
