@@ -9,7 +9,7 @@ from typing import Any
 from sharedgraph.cli._targets import Commands
 from sharedgraph.errors import ConfigError, MissingExtraError, SharedGraphError
 
-_SERVER_OPTIONS = ("allow_hosts", "allow_unauthenticated", "drain_timeout")
+_SERVER_OPTIONS = ("allow_hosts", "allow_unauthenticated", "drain_timeout", "max_user_runs")
 _COMMON_OPTIONS = ("db", "schema", "broker", "run_timeout")
 
 
@@ -34,6 +34,9 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument(
         "--drain-timeout", type=float, metavar="SECONDS", help="how long runs may go on after SIGTERM (25)"
+    )
+    parser.add_argument(
+        "--max-user-runs", type=int, metavar="N", help="how many unfinished runs a user may have (1000)"
     )
     parser.set_defaults(run=_serve)
 

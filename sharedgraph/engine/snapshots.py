@@ -1,6 +1,6 @@
 """Reads a thread's checkpoints for a caller. Reads never wait for a run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import islice
@@ -41,7 +41,13 @@ if TYPE_CHECKING:
 else:
     ValuesT = TypeVar("ValuesT", covariant=True)
 
+Load = Callable[[Ref, str], Any]  # Decodes a saved value. The text says what it is, for an error.
+
 _PAGE = 64
+
+
+def _decode(ref: Ref, what: str) -> Any:
+    return decode(read(ref), what)
 
 
 class TaskSnapshot(NamedTuple):
@@ -81,9 +87,15 @@ class StateSnapshot(Generic[ValuesT]):
 
 
 class Reader:
-    """One call to `get_state` or `get_state_history`. Its methods call the saver, and may block."""
+    """One call to `get_state` or `get_state_history`. Its methods call the saver, and may block.
 
-    def __init__(self, program: Program, config: Mapping[str, Any], context: Any) -> None:
+    A server passes `load`, which may give a list of messages in the form that it sends.
+    """
+
+    def __init__(
+        self, program: Program, config: Mapping[str, Any], context: Any, load: Load = _decode
+    ) -> None:
+        self._load_value = load
         self.saver = program.require_saver()
         self._program = program
         config = combine(program.config, config)
@@ -163,19 +175,20 @@ class Reader:
             return StateSnapshot({}, (), {"configurable": {**address, "checkpoint_ns": ns}})
         checkpoint, rows = saved
         program = self._program.subgraph_at(ns) if ns else self._program
-        state = _load_state(program, checkpoint)
+        merges = current and any(row.status == "done" for row in rows.values())
+        state = _load_state(program, checkpoint, _decode if merges else self._load_value)
         listed = _list_tasks(program, checkpoint)
         origin = checkpoint.origin or checkpoint.id
         tasks = []
         for key, name in listed.items():
             row = rows.get(key)
-            task = describe_task(program, address, ns, origin, name, key, row)
+            task = describe_task(program, address, ns, origin, name, key, row, self._load_value)
             if current and row and row.status != "paused":
                 task = task._replace(interrupts=())
             if subgraphs and isinstance(task.state, dict):
                 task = task._replace(state=self._inner(task.state["configurable"]["checkpoint_ns"]))
             tasks.append(task)
-        if current and program and rows:
+        if merges and program:
             state, finished = _with_finished_tasks(
                 program, state, [rows[key] for key in listed if key in rows]
             )
@@ -198,11 +211,11 @@ class Reader:
         return self._snapshot(ns, self.saver.load(self._thread_id, ns), True, True)
 
 
-def _load_state(program: Program | None, checkpoint: Checkpoint) -> State:
+def _load_state(program: Program | None, checkpoint: Checkpoint, load: Load) -> State:
     if program is None:
         state = State.load({name: Key(name) for name in checkpoint.state_values()}, checkpoint.values)
     else:
-        state = State.load(program.keys, checkpoint.values, program.upgrader)
+        state = State.load(program.keys, checkpoint.values, program.upgrader, load_messages=load)
     if state.unreadable:
         state.require_readable()
     return state
@@ -250,6 +263,7 @@ def describe_task(
     name: str,
     key: str,
     row: TaskRow | None,
+    load: Load = _decode,
 ) -> TaskSnapshot:
     id = task_id(origin, key)
     node = program.nodes.get(name) if program else None
@@ -261,15 +275,15 @@ def describe_task(
         }
     if row is None:
         return TaskSnapshot(id, name, task_path(key), state=state)
-    result = _describe_result(row) if row.status == "done" else None
+    result = _describe_result(row, load) if row.status == "done" else None
     if program and result:
         result = program.shown(result)
     asked = load_interrupts(row.questions) if row.questions else ()
     return TaskSnapshot(id, name, task_path(key), row.error, asked, state, result)
 
 
-def _describe_result(row: TaskRow) -> dict[str, Any]:
-    update = by_key([(key, decode(read(ref), f'an update to "{key}"')) for key, ref in row.update])
+def _describe_result(row: TaskRow, load: Load) -> dict[str, Any]:
+    update = by_key([(key, load(ref, f'an update to "{key}"')) for key, ref in row.update])
     return without_placeholders(update) if row.ns else update
 
 

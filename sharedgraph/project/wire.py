@@ -4,40 +4,26 @@ Every state key, node name and config key that crosses the wire passes through a
 `to_json` then writes the values themselves.
 """
 
-import json
 import logging
-import os
-import re
-from base64 import b64encode
-from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
-from datetime import timedelta
-from decimal import Decimal
+from dataclasses import is_dataclass, replace
 from functools import lru_cache
-from pathlib import PurePath
 from typing import Any
 
-import orjson
+from orjson import Fragment
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from sharedgraph.control import INTERRUPT, UNSET, Command, Interrupt, Send
 from sharedgraph.engine import StateSnapshot
 from sharedgraph.errors import InvalidUpdateError
-from sharedgraph.messages import BaseMessage, to_message
-from sharedgraph.models.chunks import AIMessageChunk
 from sharedgraph.program.model import Program
+from sharedgraph.project.conversation_json import load_for_client
+from sharedgraph.project.json_text import flatten, plain
+from sharedgraph.project.redaction import redact
 from sharedgraph.project.translation import Translation
+from sharedgraph.state.conversations import saved_ref
+from sharedgraph.state.isolation import peek
 
-_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
-_MESSAGE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "ai": {"tool_calls": (), "invalid_tool_calls": ()},
-    "tool": {"status": "success"},
-}
-_SECRET_NAME = re.compile("key|secret|token|password", re.IGNORECASE)
-_SECRET_TEXT = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]+(?=@)|(?<=Bearer )\S{8,}|\bsk-[\w*-]{8,}")
-_SHORTEST_SECRET = 8
 _TRIGGER = "branch:to:"
 # The keys of a task, or of the metadata of a message, an event or a checkpoint, whose values name nodes.
 _NAMING_NODES = frozenset(
@@ -132,6 +118,8 @@ class Wire:
 
     def show_values(self, values: Any) -> Any:
         """A state, or an update to one."""
+        if isinstance(values, dict):
+            values = {name: _ready_for_client(name, peek(values, name)) for name in values}
         if not self.translation:
             return values
         if isinstance(values, dict) and INTERRUPT in values:
@@ -139,18 +127,22 @@ class Wire:
             return {**self.show_values(state), INTERRUPT: self.show_interrupts(values[INTERRUPT])}
         if self._program.is_entrypoint:
             return self._show_data(values)
-        return self._to_js.state(_flatten(values))
+        if not isinstance(values, dict):
+            return self._to_js.state(flatten(values))
+        # A fragment is a list of messages, in which nothing is renamed.
+        flat = {name: item if type(item) is Fragment else flatten(item) for name, item in values.items()}
+        return self._to_js.state(flat)
 
     def show_interrupts(self, interrupts: Sequence[Interrupt]) -> Sequence[Interrupt]:
         return [replace(each, value=self._show_data(each.value)) for each in interrupts]
 
     def _show_data(self, value: Any) -> Any:
-        return self._to_js.value(_flatten(value)) if self.translation else value
+        return self._to_js.value(flatten(value)) if self.translation else value
 
     def show_input(self, state: Any) -> Any:
         """What a node was given, less the shared keys: their entries may come from other users' runs."""
         if is_dataclass(state) or isinstance(state, BaseModel):
-            state = _plain(state)
+            state = plain(state)
         if not isinstance(state, dict):
             return state
         hidden = _shared_names(self._program)
@@ -250,6 +242,12 @@ class Wire:
         return shown
 
 
+def _ready_for_client(name: str, value: Any) -> Any:
+    """A value of a run's state. If it is a long conversation, most of its JSON has been made before."""
+    ref = saved_ref(value)
+    return load_for_client(ref, f'the key "{name}"') if ref else value
+
+
 def _without_secrets(data: dict[str, Any]) -> dict[str, Any]:
     return {**data, "error": redact(data["error"])} if "error" in data else data
 
@@ -262,77 +260,3 @@ def _shared_names(program: Program) -> set[str]:
 @lru_cache(1024)
 def _log_dropped_key(graph: str, key: str) -> None:
     _log.warning('A client sent the key %r, which the state of "%s" lacks. It is dropped.', key, graph)
-
-
-def redact(text: str) -> str:
-    """An error's text, less the passwords in URLs, what looks like an API key, and secret variables."""
-    for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
-            text = text.replace(value, "[hidden]")
-    return _SECRET_TEXT.sub("[hidden]", text)
-
-
-def to_json(value: Any) -> bytes:
-    """One line of JSON. Messages are flat, and an object that is not data becomes the name of its class."""
-    try:
-        return orjson.dumps(value, _plain, _OPTIONS)
-    except orjson.JSONEncodeError:  # A huge integer, a lone surrogate, or a tuple as a key.
-        return json.dumps(_flatten(value), separators=(",", ":")).encode()
-
-
-def _flatten(value: Any) -> Any:
-    if isinstance(value, (str, int)):
-        return value
-    if isinstance(value, dict):
-        return {str(key): _flatten(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_flatten(item) for item in value]
-    try:
-        return orjson.loads(orjson.dumps(value, option=_OPTIONS))
-    except orjson.JSONEncodeError:
-        return _flatten(_plain(value))
-
-
-def _show_message(message: BaseMessage) -> dict[str, Any]:
-    shown = {
-        "type": message.type,
-        "id": None,
-        "additional_kwargs": {},
-        "response_metadata": {},
-        **_MESSAGE_DEFAULTS.get(message.type, {}),
-        **vars(message),
-    }
-    if isinstance(message, AIMessageChunk) and shown["tool_calls"] and not message.tool_call_chunks:
-        # Clients add a reply's calls up from their pieces alone.
-        shown["tool_call_chunks"] = [
-            {**call, "type": "tool_call_chunk", "index": index, "args": to_json(call["args"]).decode()}
-            for index, call in enumerate(message.tool_calls)
-        ]
-    return shown
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, BaseMessage):
-        return _show_message(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        pairs = [(field.name, getattr(value, field.name)) for field in fields(value)]
-        return {name: item for name, item in pairs if item is not UNSET}
-    if isinstance(value, (tuple, set, frozenset, deque)):
-        return list(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, (bytes, bytearray)):
-        return b64encode(value).decode()
-    if isinstance(value, BaseException):
-        return redact(f"{type(value).__name__}: {value}")
-    if hasattr(value, "type") and hasattr(value, "additional_kwargs"):  # One of LangChain's messages.
-        return to_message(value)
-    if isinstance(value, BaseModel):
-        return value.model_dump()
-    if isinstance(value, (Decimal, timedelta, PurePath)):
-        return to_jsonable_python(value)
-    if hasattr(value, "tolist"):  # An array, or one of its numbers.
-        return value.tolist()
-    if isinstance(value, float):
-        return float(value)
-    return f"<{type(value).__name__}>"  # Its `repr` could hold a secret.

@@ -5,7 +5,7 @@ then execute it, follow it or cancel it. A broker or a server only says when to 
 
     runs = Runs(saver)
     worker = LoopWorker(runs, [GraphRunner(graph, "chat")])
-    record = await runs.asubmit(graph, "chat", {"messages": "hi"}, config)
+    record = runs.submit(graph, "chat", {"messages": "hi"}, config)
     worker.wake(record)
     with runs.follow(record, AsyncHost()) as follower:
         while not follower.done:

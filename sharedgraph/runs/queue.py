@@ -24,7 +24,7 @@ _REWAKE_SECONDS = 4.0  # How often to wake a run that has lost its process.
 
 
 class Runs:
-    """The recorded runs in a saver's database. Its plain methods block, and each has an `a…` form."""
+    """The recorded runs in a saver's database. Its plain methods block, and most have an `a…` form."""
 
     blocking = True
 
@@ -167,7 +167,6 @@ class Runs:
         while self.saver.runs.delete_expired():
             pass
 
-    asubmit = awaitable(submit)
     aget = awaitable(get)
     acancel = awaitable(cancel)
     afail = awaitable(fail)

@@ -23,7 +23,7 @@ from sharedgraph.server.guards import Guard
 from sharedgraph.server.request import ApiRequest
 from sharedgraph.server.responses import json_response, refusal_response
 from sharedgraph.server.routes.table import PUBLIC, Handler, routes_of
-from sharedgraph.server.service import RUN_TIMEOUT, Service
+from sharedgraph.server.service import MAX_USER_RUNS, RUN_TIMEOUT, Service
 
 DRAIN_SECONDS = 25.0  # Kubernetes and ECS kill a process 30 s after SIGTERM.
 
@@ -51,13 +51,14 @@ class AgentServer:
         allow_unauthenticated: bool = False,
         run_timeout: float = RUN_TIMEOUT,
         drain_timeout: float = DRAIN_SECONDS,
+        max_user_runs: int = MAX_USER_RUNS,
     ) -> None:
         loaded = Project(project)
         loaded.apply_env()
         settings = loaded.settings
         self._auth = read_auth(loaded.load(settings.auth.path)) if settings.auth else None
         self._own_app = _load_own_app(loaded)
-        self._service = Service(loaded, db, schema, broker, run_timeout)
+        self._service = Service(loaded, db, schema, broker, run_timeout, max_user_runs)
         self._drain_timeout = drain_timeout
         self._started = False
         routes = []

@@ -11,7 +11,7 @@ from sharedgraph.errors import (
     StorageError,
     ThreadBusyError,
 )
-from sharedgraph.project.wire import redact
+from sharedgraph.project.redaction import redact
 
 _STATUSES = {ScopeMismatchError: 403, CheckpointNotFoundError: 404, ThreadBusyError: 409}
 

@@ -8,7 +8,7 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from sharedgraph.project.wire import to_json
+from sharedgraph.project.json_text import to_json
 from sharedgraph.server.errors import HttpError, as_refusal
 from sharedgraph.storage.items import moment
 

@@ -11,7 +11,9 @@ from typing import Any, get_args
 from sharedgraph.concurrency.host import AsyncHost
 from sharedgraph.messages import BaseMessage
 from sharedgraph.models.chunks import AIMessageChunk
-from sharedgraph.project.wire import Wire, redact, to_json
+from sharedgraph.project.json_text import to_json
+from sharedgraph.project.redaction import redact
+from sharedgraph.project.wire import Wire
 from sharedgraph.runs.failures import RunNotFoundError, describe_error
 from sharedgraph.runs.following import Follower
 from sharedgraph.runs.queue import Runs

@@ -6,8 +6,9 @@ from typing import Any, TypedDict, cast
 from sharedgraph.concurrency.host import Host
 from sharedgraph.control import Command
 from sharedgraph.engine import is_answer_map
+from sharedgraph.project.json_text import to_json
 from sharedgraph.project.loading import Graph, GraphSource
-from sharedgraph.project.wire import Wire, to_json
+from sharedgraph.project.wire import Wire
 from sharedgraph.runs.queue import Runs
 from sharedgraph.runs.reporting import Publish, Reporter
 from sharedgraph.runs.runner import Prepared, Runner

@@ -21,6 +21,7 @@ from sharedgraph.storage.sql.sqlite import SqliteSaver, SqliteStore
 from sharedgraph.storage.sql.store import SqlStore
 
 RUN_TIMEOUT = 3600.0
+MAX_USER_RUNS = 1000
 
 _EXPIRY_SECONDS = 30.0
 _ASSISTANT_NAMESPACE = UUID("6ba7b821-9dad-11d1-80b4-00c04fd430c8")  # LangGraph's, so that ids carry over.
@@ -46,10 +47,14 @@ class Service:
         schema: str | None = None,
         broker: str | None = None,
         run_timeout: float = RUN_TIMEOUT,
+        max_user_runs: int = MAX_USER_RUNS,
     ) -> None:
+        if max_user_runs < 1:
+            raise ConfigError(f"The limit on a user's runs is 1 or more, not {max_user_runs}.")
         project.apply_env()
         sources = [project.graph(name) for name in project.settings.graphs]
         self.project = project
+        self.max_user_runs = max_user_runs
         self.closing = asyncio.Event()  # Set when open streams are to end.
         database = db or project.default_database()
         with ExitStack() as opened:

@@ -9,7 +9,7 @@ from sharedgraph.runs.graph_call import checked_call
 from sharedgraph.server.access import Filter
 from sharedgraph.server.bodies import RunCreate, ThreadCreate
 from sharedgraph.server.configuring import Configured, configure, trusted_metadata
-from sharedgraph.server.errors import not_found, not_supported, thread_taken
+from sharedgraph.server.errors import HttpError, not_found, not_supported, thread_taken
 from sharedgraph.server.lookup import assistant_to_run, thread_if_any
 from sharedgraph.server.request import ApiRequest, checked
 from sharedgraph.server.runner import Details
@@ -20,6 +20,7 @@ from sharedgraph.storage.sql.run_records import RunRecord
 KEEP_EVENTS_SECONDS = 120
 LONGEST_QUEUE = 100
 
+_RETRY_SECONDS = 5
 _MINUTE = 60_000_000
 
 
@@ -43,6 +44,7 @@ async def submit(
     metadata = trusted_metadata(request, configured.wire, {**body.config.metadata, **body.metadata})
     config = _run_config(configured, body, {**metadata, **graph_keys})
     if thread is None:
+        await request.blocking(_check_room_for_run, request)
         checked_call(configured.graph, config).check_owner({})
         is_temporary = thread_id is None and body.on_completion == "delete"
         await _create_thread(request, ids["thread_id"], graph_keys, is_temporary)
@@ -54,25 +56,40 @@ async def submit(
         "thread_events": thread_events,
     }
     service = request.service
-    record = await service.runs.asubmit(
-        configured.graph,
-        assistant.current.graph_id,
-        input,
-        config,
-        strategy=body.multitask_strategy,
-        delay=body.after_seconds,
-        longest_queue=LONGEST_QUEUE,
-        user=request.caller.identity,
-        id=ids["run_id"],
-        metadata=body.metadata,
-        details=details,
-        keep_events=KEEP_EVENTS_SECONDS,
-        keep_record=True,
-    )
+
+    def record_run() -> RunRecord:
+        # In one job, or all the requests of a burst would pass the check before any had been counted.
+        _check_room_for_run(request)
+        return service.runs.submit(
+            configured.graph,
+            assistant.current.graph_id,
+            input,
+            config,
+            strategy=body.multitask_strategy,
+            delay=body.after_seconds,
+            longest_queue=LONGEST_QUEUE,
+            user=request.caller.identity,
+            id=ids["run_id"],
+            metadata=body.metadata,
+            details=details,
+            keep_events=KEEP_EVENTS_SECONDS,
+            keep_record=True,
+        )
+
+    record = await request.blocking(record_run)
     if thread and any(thread.listing.metadata.get(key) != value for key, value in graph_keys.items()):
         await request.blocking(service.saver.listings.update_metadata, thread.listing, graph_keys)
     service.worker.wake(record)
     return record
+
+
+def _check_room_for_run(request: ApiRequest) -> None:
+    """Refuse a user who has too many runs that have not ended. It blocks."""
+    user = request.caller.identity
+    limit = request.service.max_user_runs
+    if user is not None and request.service.saver.runs.count_unfinished(user) >= limit:
+        detail = f"You have {limit:,} runs that have not ended, which is the limit. Wait, or cancel some."
+        raise HttpError(429, detail, {"Retry-After": str(_RETRY_SECONDS)})
 
 
 async def _authorize(

@@ -16,7 +16,8 @@ from sharedgraph.concurrency.host import AsyncHost
 from sharedgraph.control import INTERRUPT
 from sharedgraph.messages import BaseMessage
 from sharedgraph.models.chunks import AIMessageChunk
-from sharedgraph.project.wire import Wire, to_json
+from sharedgraph.project.json_text import to_json
+from sharedgraph.project.wire import Wire
 from sharedgraph.runs.failures import RunNotFoundError
 from sharedgraph.runs.following import Follower
 from sharedgraph.runs.queue import Runs

@@ -207,6 +207,13 @@ def peek_messages(messages: Any) -> Any:
     return peeked
 
 
+def saved_ref(value: Any) -> Ref | None:
+    """How a value is saved, if it is a state's own conversation and nobody can have edited it."""
+    if type(value) is MessageList and value._blob and value._count == len(value) and not value._read:
+        return value._blob[0]
+    return None
+
+
 # The functions below take the state's own list, which nobody has edited.
 
 

@@ -88,10 +88,12 @@ class State:
         refs: Mapping[str, Ref] | None,
         upgrader: Upgrader | None = None,
         for_run: bool = False,
+        load_messages: Callable[[Ref, str], Any] | None = None,
     ) -> "State":
         """Saved values, and defaults for the rest. A key that is no longer declared is carried along.
 
         `for_run` keeps a long conversation decoded for the next run, unless all of it is read anyway.
+        `load_messages` decodes the keys that hold messages, unless an upgrade may have to read them.
         """
         blobs: dict[str, Blob] = {}
         for name, ref in refs.items() if refs else ():
@@ -113,6 +115,8 @@ class State:
                         state.values[name] = decode(ref, what)
                     elif key.holds_messages and for_run and not (upgrader and upgrader.reads_messages):
                         state.values[name], blobs[name] = conversations.load(ref, what)
+                    elif key.holds_messages and load_messages and not upgrader:
+                        state.values[name] = load_messages(ref, what)
                     else:
                         state.values[name] = decode(bytes(data), what)
                 except SerializationError as error:

@@ -312,3 +312,21 @@ def test_a_handler_that_would_never_be_called_is_refused():
         auth.on(resources="threads", actions="remove")(print)
     with pytest.raises(ConfigError, match='cannot take "token"'):
         auth.authenticate(lambda token: token)
+
+
+def test_a_user_with_too_many_runs_is_told_to_wait(place, tmp_path):
+    project = write_project(tmp_path, auth="logins.py:plain")
+    with Server(project, *database_options(place), "--max-user-runs", "2") as server:
+        busy = server.client(f"busy{uuid4()}")
+        later = {"assistant_id": "steps", "input": {}, "after_seconds": 3600}
+        threads = [busy.thread(), busy.thread()]
+        runs = [busy.ask(f"POST {thread}/runs", **later) for thread in threads]
+        for route in f"POST {threads[0]}/runs", "POST /runs/stream", "POST /threads/unmade/runs/wait":
+            refusal = busy.send_to(route, **later, if_not_exists="create")
+            assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "5")
+        assert "You have 2 runs" in refusal.json()["detail"]
+        assert busy.ask("POST /threads/count") == 2
+        assert server.client(f"other{uuid4()}").run("", "steps", {"log": ["in"]}) == {"log": DONE}
+        busy.ask(f"POST {threads[0]}/runs/{runs[0]['run_id']}/cancel")
+        for _ in range(3):  # Those that have ended do not count.
+            assert busy.run("", "steps", {"log": ["in"]}) == {"log": DONE}

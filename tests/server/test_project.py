@@ -10,8 +10,9 @@ import pytest
 
 from sharedgraph import AIMessage, ConfigError, MemorySaver, MemoryStore
 from sharedgraph.concurrency.host import BLOCKING, run_sync
+from sharedgraph.project.json_text import to_json
 from sharedgraph.project.loading import Project
-from sharedgraph.project.wire import redact, to_json
+from sharedgraph.project.redaction import redact
 from tests.support import thread
 
 SOURCE = """

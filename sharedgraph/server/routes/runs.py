@@ -10,7 +10,7 @@ from urllib.parse import quote
 from starlette.responses import Response
 
 from sharedgraph.control import Command
-from sharedgraph.project.wire import to_json
+from sharedgraph.project.json_text import to_json
 from sharedgraph.runs.failures import RunNotFoundError
 from sharedgraph.runs.following import Follower
 from sharedgraph.server.bodies import RunCancel, RunCreate, RunJoin, RunList

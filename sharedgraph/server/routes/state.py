@@ -4,12 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sharedgraph.control import StateUpdate
+from sharedgraph.engine import Reader
+from sharedgraph.project.conversation_json import load_for_client
+from sharedgraph.project.loading import Graph
 from sharedgraph.server.bodies import History, StateEdit, StateRead, Update
 from sharedgraph.server.configuring import Configured, configure
 from sharedgraph.server.errors import HttpError
 from sharedgraph.server.lookup import assistant_of, find_thread
 from sharedgraph.server.request import ApiRequest
 from sharedgraph.server.submitting import read_input
+from sharedgraph.storage.addresses import checkpoint_number
 from sharedgraph.storage.sql.listings import ListedThread
 
 _EDIT_WAIT_SECONDS = 2  # For another edit. A thread that has a run is refused at once.
@@ -29,9 +33,10 @@ async def graph_of(request: ApiRequest, thread: ListedThread) -> Configured:
     return await configure(request, await assistant_of(request, thread), {"thread_id": thread.thread_id})
 
 
-def address_of(thread: ListedThread, checkpoint: Mapping[str, Any]) -> dict[str, Any]:
-    """The config of a read. It names the owner, in case the thread has just been replaced by another's."""
-    return {"configurable": {**thread.owner, **checkpoint, "thread_id": thread.thread_id}}
+def reader_of(graph: Graph, thread: ListedThread, checkpoint: Mapping[str, Any]) -> Reader:
+    """A read names the thread's owner, in case the thread has just been replaced by another's."""
+    config = {"configurable": {**thread.owner, **checkpoint, "thread_id": thread.thread_id}}
+    return Reader(graph.program, config, None, load_for_client)
 
 
 async def read_state(
@@ -41,9 +46,8 @@ async def read_state(
     if not thread.saved:
         return _EMPTY_STATE
     graph, _, wire = await graph_of(request, thread)
-    return wire.show_snapshot(
-        await graph.aget_state(address_of(thread, wire.read_address(at.address())), subgraphs=at.subgraphs)
-    )
+    reader = reader_of(graph, thread, wire.read_address(at.address()))
+    return wire.show_snapshot(await request.blocking(reader.state, at.subgraphs))
 
 
 async def get(request: ApiRequest) -> Any:
@@ -63,20 +67,16 @@ async def history(request: ApiRequest) -> Any:
     if not thread.saved:
         return []
     graph, _, wire = await graph_of(request, thread)
-    snapshots = graph.aget_state_history(
-        address_of(thread, wire.read_address(body.address())),
-        filter=body.metadata,
-        before=_before(body.before),
-        limit=body.limit,
-    )
-    return [wire.show_snapshot(snapshot) async for snapshot in snapshots]
+    reader = reader_of(graph, thread, wire.read_address(body.address()))
+    snapshots = reader.history(body.metadata, _before(body.before), body.limit)
+    return await request.blocking(lambda: [wire.show_snapshot(snapshot) for snapshot in snapshots])
 
 
-def _before(given: str | dict[str, Any] | None) -> dict[str, Any] | None:
+def _before(given: str | dict[str, Any] | None) -> int | None:
     """Clients send a checkpoint's id, the checkpoint, or a config."""
     match given:
         case str(id) | {"checkpoint_id": id} | {"configurable": {"checkpoint_id": id}}:
-            return {"configurable": {"checkpoint_id": id}}
+            return checkpoint_number(id)
     if given:
         raise HttpError(422, '"before" names no checkpoint_id.')
     return None

@@ -1,14 +1,14 @@
 """Threads: create, read, search, count, relabel, copy and delete."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from itertools import islice
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 import orjson
 
 from sharedgraph.errors import SharedGraphError, StorageError
-from sharedgraph.project.wire import to_json
+from sharedgraph.project.json_text import to_json
 from sharedgraph.server.access import Filter
 from sharedgraph.server.bodies import ThreadCreate, ThreadPatch, ThreadSearch
 from sharedgraph.server.configuring import Configured
@@ -16,9 +16,10 @@ from sharedgraph.server.errors import log, not_found, thread_taken
 from sharedgraph.server.lookup import contains, find_thread, is_visible, with_graph
 from sharedgraph.server.request import ApiRequest
 from sharedgraph.server.responses import selected, time_text
-from sharedgraph.server.routes.state import address_of, edit, graph_of
+from sharedgraph.server.routes.state import edit, graph_of, reader_of
 from sharedgraph.server.submitting import add_thread
 from sharedgraph.state.reducers import new_id
+from sharedgraph.storage.sql.database import chunks
 from sharedgraph.storage.sql.listings import ListedThread
 
 _FROM_STATE = frozenset({"values", "status", "interrupts"})
@@ -32,48 +33,69 @@ class _Viewer:
         self._request = request
         self._graphs: dict[bytes, Configured] = {}
 
-    async def show(self, thread: ListedThread, with_state: bool = True) -> dict[str, Any]:
+    async def show(self, thread: ListedThread) -> dict[str, Any]:
         if thread.saved and "graph_id" not in thread.listing.metadata:
             thread = await self._request.blocking(with_graph, self._request, thread)
-        shown = {
-            "thread_id": thread.thread_id,
-            "created_at": time_text(thread.listing.created),
-            "updated_at": time_text(thread.updated),
-            "state_updated_at": time_text(thread.updated),
-            "metadata": thread.listing.metadata,
-            "status": "idle",
-            "values": None,
-            "interrupts": {},
-        }
-        if thread.saved and with_state:
-            shown.update(await self._from_state(thread))
-        if thread.busy:
-            shown["status"] = "busy"
-        elif thread.failed and not shown["interrupts"]:  # A bad answer leaves its question open.
-            shown["status"] = "error"
+        [shown] = await self.show_all([thread])
         return shown
 
-    async def _from_state(self, thread: ListedThread) -> dict[str, Any]:
+    async def show_all(self, threads: Sequence[ListedThread]) -> list[dict[str, Any]]:
+        """Threads whose metadata names their graph, with their states. One job reads all of those."""
+        if not any(thread.saved for thread in threads):
+            return [_described(thread, {}) for thread in threads]
+        graphs = [await self._graph_of(thread) if thread.saved else None for thread in threads]
+
+        def read() -> list[dict[str, Any]]:
+            return [
+                _described(thread, _from_state(thread, graph) if graph else {})
+                for thread, graph in zip(threads, graphs, strict=True)
+            ]
+
+        return await self._request.blocking(read)
+
+    async def _graph_of(self, thread: ListedThread) -> Configured:
         metadata = thread.listing.metadata
         key = to_json([metadata.get("assistant_id"), metadata["graph_id"]])
         if key not in self._graphs:
             self._graphs[key] = await graph_of(self._request, thread)
-        graph, _, wire = self._graphs[key]
-        try:
-            state = await graph.aget_state(address_of(thread, {}))
-        except StorageError:
-            raise
-        except SharedGraphError as error:  # One thread that cannot be read must not hide the others.
-            log.warning("Thread %r cannot be read: %s", thread.thread_id, error)
-            return {"status": "error"}
-        status = "idle"
-        if state.next:
-            has_failed = any(task.error and task.result is None for task in state.tasks)
-            status = "error" if has_failed and not state.interrupts else "interrupted"
-        interrupts = {
-            task.id: wire.show_interrupts(task.interrupts) for task in state.tasks if task.interrupts
-        }
-        return {"values": wire.show_values(state.values), "status": status, "interrupts": interrupts}
+        return self._graphs[key]
+
+
+def _described(thread: ListedThread, from_state: Mapping[str, Any]) -> dict[str, Any]:
+    updated = time_text(thread.updated)
+    shown = {
+        "thread_id": thread.thread_id,
+        "created_at": time_text(thread.listing.created),
+        "updated_at": updated,
+        "state_updated_at": updated,
+        "metadata": thread.listing.metadata,
+        "status": "idle",
+        "values": None,
+        "interrupts": {},
+        **from_state,
+    }
+    if thread.busy:
+        shown["status"] = "busy"
+    elif thread.failed and not shown["interrupts"]:  # A bad answer leaves its question open.
+        shown["status"] = "error"
+    return shown
+
+
+def _from_state(thread: ListedThread, configured: Configured) -> dict[str, Any]:
+    graph, _, wire = configured
+    try:
+        state = reader_of(graph, thread, {}).state(subgraphs=False)
+    except StorageError:
+        raise
+    except SharedGraphError as error:  # One thread that cannot be read must not hide the others.
+        log.warning("Thread %r cannot be read: %s", thread.thread_id, error)
+        return {"status": "error"}
+    status = "idle"
+    if state.next:
+        has_failed = any(task.error and task.result is None for task in state.tasks)
+        status = "error" if has_failed and not state.interrupts else "interrupted"
+    interrupts = {task.id: wire.show_interrupts(task.interrupts) for task in state.tasks if task.interrupts}
+    return {"values": wire.show_values(state.values), "status": status, "interrupts": interrupts}
 
 
 async def _reread(request: ApiRequest, thread_id: str) -> ListedThread:
@@ -141,44 +163,53 @@ async def search(request: ApiRequest) -> Any:
     body = await request.body(ThreadSearch)
     viewer = _Viewer(request)
     end = body.offset + body.limit
-    found = []
-    async for thread in _matching(request, body, viewer):
-        found.append(thread)
+    found: list[ListedThread] = []
+    async for batch in _matching(request, body, viewer):
+        found += batch
         if len(found) >= end and body.sort_by not in ("thread_id", "status"):
             break
     descending = body.sort_order == "desc"
     if body.sort_by == "thread_id":
         found.sort(key=attrgetter("thread_id"), reverse=descending)
     elif body.sort_by == "status":
-        statuses = [((await viewer.show(thread))["status"], thread) for thread in found]
-        found = [thread for _, thread in sorted(statuses, key=itemgetter(0), reverse=descending)]
-    with_state = not (body.select and _FROM_STATE.isdisjoint(body.select))
-    return [
-        selected(await viewer.show(thread, with_state), body.select) for thread in found[body.offset : end]
-    ]
+        statuses = {}
+        for some in chunks(found, _BATCH):  # So that the states of all are never in memory at once.
+            statuses.update({shown["thread_id"]: shown["status"] for shown in await viewer.show_all(some)})
+        found.sort(key=lambda thread: statuses[thread.thread_id], reverse=descending)
+    page = found[body.offset : end]
+    if body.select and _FROM_STATE.isdisjoint(body.select):
+        return [selected(_described(thread, {}), body.select) for thread in page]
+    return [selected(shown, body.select) for shown in await viewer.show_all(page)]
 
 
 async def count(request: ApiRequest) -> Any:
     body = await request.body(ThreadSearch)
-    return len([None async for _ in _matching(request, body, _Viewer(request))])
+    return sum([len(batch) async for batch in _matching(request, body, _Viewer(request))])
 
 
-async def _matching(request: ApiRequest, body: ThreadSearch, viewer: _Viewer) -> AsyncIterator[ListedThread]:
+async def _matching(
+    request: ApiRequest, body: ThreadSearch, viewer: _Viewer
+) -> AsyncIterator[list[ListedThread]]:
     """The caller's threads that a search matches, by time. Only `status` and `values` need their state."""
     value = body.model_dump(include={"metadata", "values", "status", "ids", "limit", "offset"})
     passes = await request.caller.authorize("threads", "search", value)
     candidates = _candidates(request, body, value["metadata"] or {}, passes)
-    while batch := await request.blocking(lambda: list(islice(candidates, _BATCH))):
-        for thread in batch:
-            if body.status and (body.status == "busy") != thread.busy:
-                continue
-            if body.status or body.values:
-                shown = await viewer.show(thread)
-                if body.status not in (None, shown["status"]):
-                    continue
-                if body.values and not contains(orjson.loads(to_json(shown["values"])), body.values):
-                    continue
-            yield thread
+    has_more = True
+    while has_more:
+        batch = await request.blocking(lambda: list(islice(candidates, _BATCH)))
+        has_more = len(batch) == _BATCH
+        if body.status:
+            batch = [thread for thread in batch if (body.status == "busy") == thread.busy]
+        if body.status or body.values:
+            pairs = zip(batch, await viewer.show_all(batch), strict=True)
+            batch = [thread for thread, shown in pairs if _state_matches(body, shown)]
+        yield batch
+
+
+def _state_matches(body: ThreadSearch, shown: Mapping[str, Any]) -> bool:
+    if body.status not in (None, shown["status"]):
+        return False
+    return not body.values or contains(orjson.loads(to_json(shown["values"])), body.values)
 
 
 def _candidates(

@@ -26,10 +26,12 @@ _BUSY = "EXISTS (SELECT 1 FROM {runs} WHERE thread = ids.thread AND ended IS NUL
 _FAILED_AT = """(SELECT CASE WHEN status IN ('error', 'timeout') THEN ended END FROM {runs}
     WHERE thread = ids.thread ORDER BY position DESC LIMIT 1)"""
 _COLUMNS = f"l.body, t.body, t.updated, {_CREATED}, {_UPDATED}, {_BUSY}, {_FAILED_AT}"
-_ALL = "SELECT thread FROM {listings} UNION SELECT slot FROM {threads}"
+_ALL = """SELECT thread FROM {listings} UNION ALL
+    SELECT slot FROM {threads} WHERE NOT EXISTS (SELECT 1 FROM {listings} WHERE thread = slot)"""
 _LABELLED = "SELECT thread FROM {labels} WHERE slot = ?"
 _OWNED = "SELECT t.slot FROM {owners} o JOIN {threads} t ON t.id = o.thread WHERE o.slot IN (?, ?)"
 _PAGE = 50
+_FIRST_ROWS = 1100  # Few searches read further, and these are found without sorting all.
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,18 +103,29 @@ class ListingTable:
             params = [_label(user), *[_label(key, user) for key in USER_KEYS]]
         elif labels:
             candidates = _LABELLED
-            params = labels[:1]
+            params = [labels.pop()]
         else:
             candidates = _ALL
-        rows = self._database.read(
-            f"SELECT ids.thread FROM ({candidates}) ids {_JOINS} "
-            f"ORDER BY {_CREATED if order == 'created' else _UPDATED} {'DESC' if descending else 'ASC'}, 1",
-            *params,
+        query = f"SELECT ids.thread FROM ({candidates}) ids {_JOINS}"
+        if labels:
+            query += " WHERE EXISTS (SELECT 1 FROM {labels} WHERE slot = ? AND thread = ids.thread)"
+            params.append(labels[0])
+        query += (
+            f" ORDER BY {_CREATED if order == 'created' else _UPDATED} {'DESC' if descending else 'ASC'}, 1"
         )
-        for page in chunks([thread for (thread,) in rows], _PAGE):
+        for page in self._pages(query, params):
             for thread in self._read(page):
                 if user is None or user_of(thread.owner) == user:
                     yield thread
+
+    def _pages(self, query: str, params: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+        """The slots that a query selects. Those after the first are read only if they are asked for."""
+        first = [thread for (thread,) in self._database.read(f"{query} LIMIT {_FIRST_ROWS}", *params)]
+        yield from chunks(first, _PAGE)
+        if len(first) == _FIRST_ROWS:
+            seen = set(first)  # The order may have changed since, so an offset could skip a thread.
+            rest = [thread for (thread,) in self._database.read(query, *params) if thread not in seen]
+            yield from chunks(rest, _PAGE)
 
     def with_ids(self, thread_ids: Iterable[str]) -> Iterator[ListedThread]:
         if self._database.has_table(self._database.read, "listings"):

@@ -1,0 +1,78 @@
+"""A long conversation's JSON is made from that of its other versions. Clients must not be able to tell."""
+
+import pytest
+
+from sharedgraph import SqliteSaver
+from sharedgraph.storage.sql import listings
+from tests.server.app import graphs
+from tests.server.support import Server, texts, write_project
+from tests.support import thread as config_of
+
+EARLIER = [
+    {"type": ("human", "ai")[n % 2], "content": f'Message {n}, with "é" and ], in it.'} for n in range(40)
+]
+
+
+def saved_history(server, thread, graph):
+    """The ids and texts at each checkpoint, as the library reads them."""
+    with SqliteSaver(server.log.parent / "sharedgraph.db", read_only=True) as saver:
+        graph = getattr(graphs, graph).with_storage(checkpointer=saver)
+        history = graph.get_state_history(config_of(thread.removeprefix("/threads/")))
+        return [[(each.id, each.content) for each in state.values["messages"]] for state in history]
+
+
+def ids_and_texts(values):
+    return [(message["id"], message["content"]) for message in values["messages"]]
+
+
+@pytest.mark.parametrize("graph", ["chat", "nested"])
+def test_streams_states_and_histories_show_what_is_saved(server, client, graph):
+    thread = client.thread()
+
+    def run(**body):
+        events = client.events(f"POST {thread}/runs/stream", assistant_id=graph, **body)
+        streamed = [data for name, data, _ in events if name == "values" and "messages" in data]
+        saved = saved_history(server, thread, graph)
+        history = client.ask(f"POST {thread}/history", limit=100)
+        assert [ids_and_texts(state["values"]) for state in history] == saved
+        assert all(ids_and_texts(values) in saved for values in streamed)
+        assert client.ask(f"GET {thread}/state")["values"] == history[0]["values"]
+        assert client.ask(f"GET {thread}")["values"] == history[0]["values"]
+        if not history[0]["next"]:
+            assert streamed[-1] == history[0]["values"]
+        return history[0]
+
+    first = run(input={"messages": EARLIER})
+    run(input={"messages": "weather in Oslo"})
+    assert texts(run(command={"resume": "cold"})["values"])[-1] == "It is cold"
+    edited = {"id": first["values"]["messages"][3]["id"], "type": "ai", "content": "Edited"}
+    assert texts(run(input={"messages": [edited]})["values"])[3] == "Edited"
+    fork = run(input={"messages": "a fork"}, checkpoint=first["checkpoint"])
+    assert texts(fork["values"]) == [*texts(first["values"]), "a fork", "Echo: a fork"]
+    assert texts(client.run(thread, graph, {"messages": "more"})) == [
+        *texts(fork["values"]),
+        "more",
+        "Echo: more",
+    ]
+
+
+def test_a_long_conversation_is_shown_under_its_js_name(tmp_path):
+    renames = {"chat": {"state": {"chatLog": "messages"}, "fields": {"body": "content"}}}
+    with Server(write_project(tmp_path, renames=renames)) as server:
+        client = server.client()
+        thread = client.thread()
+        client.run(thread, "chat", {"chatLog": EARLIER})
+        result = client.run(thread, "chat", {"chatLog": "hi"})
+        assert [message["content"] for message in result["chatLog"][-2:]] == ["hi", "Echo: hi"]
+        assert client.ask(f"POST {thread}/history")[0]["values"] == result
+
+
+def test_a_search_goes_on_past_the_threads_that_it_reads_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(listings, "_FIRST_ROWS", 3)
+    with SqliteSaver(tmp_path / "threads.db") as saver:
+        for number in range(8):
+            metadata = {"colour": ("red", "blue")[number % 2]}
+            saver.listings.add(listings.Listing(str(number), metadata, "ann", created=number))
+        graphs.chain(graphs.Log, graphs.third).compile(saver).invoke({"log": []}, config_of("unlisted"))
+        assert [each.thread_id for each in saver.listings.search()] == ["unlisted", *"76543210"]
+        assert [each.thread_id for each in saver.listings.search("ann", {"colour": "red"})] == [*"6420"]
