@@ -95,7 +95,9 @@ def js_server(folder):
 
 def python_server(folder):
     project = _peer_project(folder, "python", "peer.py", dependencies=["."])
-    return HttpServer(["langgraph", "dev", "--no-browser", "--no-reload"], project)
+    # Its help gives ten jobs as the default, but it then runs one at a time.
+    command = ["langgraph", "dev", "--no-browser", "--no-reload", "--n-jobs-per-worker", "10"]
+    return HttpServer(command, project)
 
 
 def aegra_server(folder, postgres):
@@ -107,5 +109,6 @@ def _peer_project(folder, name, source, **settings):
     project = Path(folder, name)
     project.mkdir()
     shutil.copy(SERVED / source, project)
-    (project / "langgraph.json").write_text(json.dumps({"graphs": {"chat": f"./{source}:chat"}, **settings}))
+    graphs = {graph: f"./{source}:{graph}" for graph in ("chat", "approval")}
+    (project / "langgraph.json").write_text(json.dumps({"graphs": graphs, **settings}))
     return project

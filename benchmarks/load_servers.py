@@ -75,13 +75,14 @@ class Service:
         return family[1:]
 
     def cpu_seconds(self):
-        ticks = 0
+        seconds = 0
         for pid in (self._process.pid, *self.children()):
             with suppress(OSError):  # It has just ended, and now counts towards its parent.
-                ticks += sum(
-                    map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])
-                )
-        return ticks / os.sysconf("SC_CLK_TCK")
+                seconds += time.clock_gettime(~pid << 3 | 2)  # Linux's id for that process's CPU clock.
+                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+                ticks_of_ended_children = int(fields[13]) + int(fields[14])
+                seconds += ticks_of_ended_children / os.sysconf("SC_CLK_TCK")
+        return seconds
 
     def megabytes(self):
         """The resident memory of its main process, and then of each child."""

@@ -1,187 +1,229 @@
-"""Measures `sharedgraph serve` on a SQLite file, over loopback.
+"""Measures a front end's requests on `sharedgraph serve` and on its peers, side by side, over loopback.
 
-    python -m benchmarks.serve [turns] [streams] [listing] [--peers js python aegra]
+    python -m benchmarks.serve [REQUEST ...] [--peers python js aegra] [--publish]
 
-It needs Linux. The peer `js` needs `npm install` in benchmarks/served. The other two need the programs
-`langgraph` (of `langgraph-cli[inmem]`) and `aegra` (of `aegra-cli`) on the PATH, and Aegra needs Postgres's.
+It needs Linux, and Postgres's programs. The peer `js` needs `npm install` in benchmarks/served. The other
+two need the programs `langgraph` (of `langgraph-cli[inmem]`) and `aegra` (of `aegra-cli`) on the PATH.
 """
 
 import argparse
 import json
-import os
-import resource
-import shutil
 import signal
+import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from statistics import median
+from contextlib import ExitStack, contextmanager
+from statistics import geometric_mean, median
+from typing import NamedTuple
+from uuid import uuid4
 
-from benchmarks.load_app import build
 from benchmarks.load_http import Client, aegra_server, events, js_server, python_server, sharedgraph_server
-from benchmarks.load_servers import Postgres, together
-from sharedgraph import SqliteSaver, SqliteStore
-from sharedgraph.storage.sql.listings import Listing
+from benchmarks.load_servers import ROOT, Postgres, together
+from benchmarks.report import markdown, number, times, write_sections
+from benchmarks.served.shapes import TOKENS
+from benchmarks.services import conversation, question
 
-TURNS_A_THREAD = 5
-_CLIENTS = 8
-_QUESTION = "what is the weather like in Rome today"
-
-
-def run_body(graph, text, *modes):
-    input = {"messages": [{"type": "human", "content": text}]}
-    return {"assistant_id": graph, "input": input, "stream_mode": modes or ["values", "messages-tuple"]}
-
-
-def take_turn(client, thread):
-    """Stream a reply as `useStream` does, and return the seconds until its first token."""
-    start = time.perf_counter()
-    tokens = []
-    for event in events(client.open(f"POST {thread}/runs/stream", run_body("chat", _QUESTION))):
-        if event["event"] == "messages":
-            tokens.append((time.perf_counter(), event["data"]))
-    assert "".join(json.loads(data)[0]["content"] for _, data in tokens) == f"You said: {_QUESTION}"
-    return tokens[0][0] - start
+CLIENTS = 8  # With several at once, a server's polling counts for little.
+ROUND_SECONDS = 1.5
+ENOUGH_SECONDS = 3  # Once a server has spent this long on a row, it gets no further round.
+MOST_REQUESTS = 5  # On one thread, which grows with each.
+PEERS = {"python": "langgraph dev", "js": "JS dev server", "aegra": "Aegra"}
+UNABLE = {("aegra", "listing")}  # Its search leaves out the states.
 
 
-def take_turns(server, seconds):
-    """The first-token times of one client's conversations, for about that long."""
-    waits = []
-    deadline = time.monotonic() + seconds
-    with Client(server.port) as client:
-        while time.monotonic() < deadline:
-            thread = client.new_thread()
-            waits += [take_turn(client, thread) for _ in range(TURNS_A_THREAD)]
-    return waits
+class Thread:
+    """A thread, which makes the requests that `useStream` does with `fetchStateHistory`."""
+
+    def __init__(self, client, graph, messages=0, **metadata):
+        self.client = client
+        self.graph = graph
+        self.path = client.new_thread(metadata={"graph_id": graph, **metadata})
+        self.head = None
+        if messages:
+            body = {"assistant_id": graph, "input": {"messages": conversation(messages - 1)}}
+            client.ask(f"POST {self.path}/runs/wait", body)
+
+    def submit(self, **body):
+        """Yield the events of a run, and then read the history."""
+        body.update(assistant_id=self.graph, stream_mode=["values", "messages-tuple"])
+        if self.head:
+            checkpoint = self.head["checkpoint"]
+            body["checkpoint"] = {"checkpoint_id": checkpoint["checkpoint_id"], "checkpoint_ns": ""}
+        yield from events(self.client.open(f"POST {self.path}/runs/stream", body))
+        self.head = self.client.ask(f"POST {self.path}/history", {"limit": 10})[0]
+
+    def take_turn(self):
+        """Stream a reply, and return the seconds until its first token."""
+        start = time.perf_counter()
+        run = self.submit(input=question())
+        tokens = [(time.perf_counter(), event["data"]) for event in run if event["event"] == "messages"]
+        said = "".join(json.loads(data)[0]["content"] for _, data in tokens)
+        assert said == "".join(TOKENS) == self.head["values"]["messages"][-1]["content"]
+        return tokens[0][0] - start
+
+    def approve(self):
+        list(self.submit(command={"resume": "Approved."}))
+        assert self.head["values"]["messages"][-1]["content"] == "Approved."
+
+    def ask_and_approve(self):
+        list(self.submit(input=question()))
+        assert self.head["tasks"][0]["interrupts"]
+        self.approve()
 
 
-def keep_busy(server, seconds):
-    """How many turns several clients take at once. A server's polling then counts for little."""
-    with ThreadPoolExecutor(_CLIENTS) as pool:
-        return sum(map(len, pool.map(take_turns, [server] * _CLIENTS, [seconds] * _CLIENTS)))
+# Each of these prepares its clients, and returns the request of each.
 
 
-def turns(folder, peers, rounds=3, seconds=1.5):
-    """The servers take it in turns, so that a change in the machine's load meets them all."""
-    with ExitStack() as stack:
-        servers = {"sharedgraph": sharedgraph_server(folder, "turns.db")}
-        databases = {}
-        if "js" in peers:
-            servers["js"] = js_server(folder)
+def turn(clients, size):
+    return each(lambda client: Thread(client, "chat", size).take_turn, clients)
+
+
+def approval(clients, size):
+    def begin(client):
+        thread = Thread(client, "approval", size)
+        thread.approve()
+        return thread.ask_and_approve
+
+    return each(begin, clients)
+
+
+def listing(clients, size):
+    """The search with which agent-chat-ui fills its sidebar. It gets the state of each thread."""
+    label = uuid4().hex  # The peers have no users.
+
+    def begin(client):
+        for _ in range(size // len(clients)):
+            Thread(client, "chat", 40, label=label)
+
+        def search():
+            found = client.ask("POST /threads/search", {"metadata": {"label": label}, "limit": 100})
+            assert [len(thread["values"]["messages"]) for thread in found] == [40] * size
+
+        return search
+
+    return each(begin, clients)
+
+
+REQUESTS = {
+    "turn": (turn, 40, "messages"),
+    "approval": (approval, 40, "messages"),
+    "listing": (listing, 8, "threads"),
+}
+
+
+def each(function, items):
+    """`map`, side by side."""
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(function, items))
+
+
+class Stack(NamedTuple):
+    """A server, with its database if that is another program."""
+
+    server: object
+    postgres: object = None
+
+    def cpu_seconds(self):
+        return sum(service.cpu_seconds() for service in self if service)
+
+
+@contextmanager
+def stacks(peers):
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        postgres = stack.enter_context(Postgres(folder))
+        found = {
+            "SQLite": Stack(sharedgraph_server(folder, "served.db")),
+            "Postgres": Stack(sharedgraph_server(folder, postgres.url), postgres),
+        }
         if "python" in peers:
-            servers["python"] = python_server(folder)
+            found["python"] = Stack(python_server(folder))
+        if "js" in peers:
+            found["js"] = Stack(js_server(folder))
         if "aegra" in peers:
-            databases["aegra"] = stack.enter_context(Postgres(folder))
-            servers["aegra"] = aegra_server(folder, databases["aegra"])
-        stack.enter_context(together(servers.values()))
-        for server in servers.values():
-            keep_busy(server, seconds)  # To warm it up.
-        waits = defaultdict(list)
-        taken = Counter()
-        cpu = defaultdict(Counter)
-        for _ in range(rounds):
-            for name, server in servers.items():
-                waits[name] += take_turns(server, seconds)
-                meters = {"cpu_ms": server}
-                if name in databases:
-                    meters["postgres_cpu_ms"] = databases[name]
-                cpu[name].subtract({key: each.cpu_seconds() for key, each in meters.items()})
-                taken[name] += keep_busy(server, seconds)
-                cpu[name].update({key: each.cpu_seconds() for key, each in meters.items()})
-    return {
-        name: {
-            "first_token_ms": round(median(waits[name]) * 1000, 1),
-            **{key: round(spent / taken[name] * 1000, 1) for key, spent in cpu[name].items()},
-            "turns": [len(waits[name]), taken[name]],
-        }
-        for name in servers
-    }
+            found["aegra"] = Stack(aegra_server(folder, postgres), postgres)
+        with together([each.server for each in found.values()]):
+            yield found
 
 
-def streams(folder, count=1000, idle_seconds=10):
-    """That many runs wait in a node, each with its reader. Then all reply at once."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with sharedgraph_server(folder, "streams.db") as server, ExitStack() as stack:
-        other_before = median(take_turns(server, 1))
-        [before] = server.megabytes()
-        readers = []
-        for number in range(count):
-            client = stack.enter_context(Client(server.port, f"user{number}"))
-            body = run_body("held", "hi", "custom", "values", "messages-tuple")
-            reader = events(client.open(f"POST {client.new_thread()}/runs/stream", body))
-            next(event for event in reader if event["event"] == "custom")
-            readers.append(reader)
-        cpu = server.cpu_seconds()
-        time.sleep(idle_seconds)
-        report = {
-            "megabytes": {"before": before, "open": server.megabytes()[0]},
-            "idle_share_of_a_core": round((server.cpu_seconds() - cpu) / idle_seconds, 3),
-            "another_first_token_ms": {
-                "before": round(other_before * 1000, 1),
-                "open": round(median(take_turns(server, 2)) * 1000, 1),
-            },
-        }
-        start = time.monotonic()
-        stack.enter_context(Client(server.port)).ask("POST /runs/wait", run_body("held", "release"))
-        endings = [json.loads(list(reader)[-1]["data"])["status"] for reader in readers]
-        report["seconds_for_all_to_reply"] = round(time.monotonic() - start, 1)
-        return {"streams": count, "succeeded": endings.count("success"), **report}
+def cpu_milliseconds(stack, prepare, size):
+    """The CPU time of one request, while several clients make them."""
+
+    def repeat(request):
+        count = 0
+        while count < MOST_REQUESTS and time.monotonic() < deadline:
+            request()
+            count += 1
+        return count
+
+    with ExitStack() as opened:
+        clients = [opened.enter_context(Client(stack.server.port)) for _ in range(CLIENTS)]
+        requests = prepare(clients, size)
+        before = stack.cpu_seconds()
+        deadline = time.monotonic() + ROUND_SECONDS
+        count = sum(each(repeat, requests))
+        return (stack.cpu_seconds() - before) / count * 1000
 
 
-def listing(folder, others=100_000, own=20, rounds=20):
-    """One user's search, as agent-chat-ui sends it, in a file of their threads alone and in a full one."""
-    servers = {crowd: sharedgraph_server(folder, f"{crowd}.db") for crowd in (0, others)}
-    _add_threads(f"{folder}/{others}.db", others)
-    requests = {
-        "search_ms": ("POST /threads/search", {"metadata": {"graph_id": "chat"}, "limit": 100}),
-        "count_ms": ("POST /threads/count", {}),
-        "own_entries_ms": ("POST /store/items/search", {"namespace_prefix": ["scoped"]}),
-    }
-    times = {name: {crowd: [] for crowd in servers} for name in requests}
-    with together(servers.values()), ExitStack() as stack:
-        clients = {crowd: stack.enter_context(Client(server.port)) for crowd, server in servers.items()}
-        for client in clients.values():
-            for _ in range(own):
-                take_turn(client, client.new_thread())
-            assert len(client.ask(*requests["search_ms"])) == client.ask(*requests["count_ms"]) == own
-        for _ in range(rounds):
-            for name, request in requests.items():
-                for crowd, client in clients.items():
-                    start = time.perf_counter()
-                    client.ask(*request)
-                    times[name][crowd].append(time.perf_counter() - start)
-    return {
-        name: {crowd: round(median(each) * 1000, 2) for crowd, each in by_crowd.items()}
-        for name, by_crowd in times.items()
-    }
+def compare(servers, prepare, size, rounds):
+    """The servers take turns, and the best round of each counts, which leaves out its warming up."""
+    samples = {name: [] for name in servers}
+    spent = dict.fromkeys(servers, 0)
+    for _ in range(rounds):
+        for name, stack in servers.items():
+            if spent[name] < ENOUGH_SECONDS:
+                start = time.monotonic()
+                samples[name].append(cpu_milliseconds(stack, prepare, size))
+                spent[name] += time.monotonic() - start
+    return {name: min(found) for name, found in samples.items()}
 
 
-def _add_threads(file, count, users=10_000):
-    """Other users' threads. Each user's first has a turn. They are made in memory, to spare the syncs."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
-        made = f"{memory}/made.db"
-        with SqliteSaver(made) as saver, SqliteStore(made) as store:
-            graph = build(saver, store)
-            for number in range(count):
-                scope = {"thread_id": f"thread{number}", "user_id": f"user{number % users}"}
-                saver.listings.add(Listing(scope["thread_id"], {"graph_id": "chat"}, scope["user_id"]))
-                if number < users:
-                    graph.invoke({"messages": "hi"}, {"configurable": scope}, durability="exit")
-        shutil.copy(made, file)
+def first_token_milliseconds(server, turns=5):
+    """By the clock, for one client."""
+    with Client(server.port) as client:
+        thread = Thread(client, "chat", 40)
+        return median(thread.take_turn() for _ in range(turns)) * 1000
+
+
+def measure(names, peers, rounds=3):
+    """The table of the requests with these names."""
+    with stacks(peers) as servers:
+        # This also warms each server up.
+        waits = [number(first_token_milliseconds(stack.server)) for stack in servers.values()]
+        rows = {}
+        for name in names:
+            prepare, usual, unit = REQUESTS[name]
+            able = {server: stack for server, stack in servers.items() if (server, name) not in UNABLE}
+            for size in usual, 10 * usual:
+                row = compare(able, prepare, size, rounds)
+                rows[name, f"{size} {unit}"] = row
+                print(name, size, {server: number(cpu) for server, cpu in row.items()}, file=sys.stderr)
+    lines = [
+        [*label, *[number(row[name]) if name in row else "" for name in servers]]
+        for label, row in rows.items()
+    ]
+    ratios = [[row[name] / row["SQLite"] for row in rows.values() if name in row] for name in servers]
+    means = [f"**{times(geometric_mean(each))}**" if each else "" for each in ratios]
+    lines.append(["**Against SQLite**", "Geometric mean", *means])
+    lines.append(["First token, by the clock", "40 messages", *waits])
+    titles = [PEERS.get(name, f"Ours, on {name}") for name in servers]
+    return markdown(["Request", "Size", *titles], lines, 2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("requests", nargs="*", metavar="REQUEST", help=", ".join(REQUESTS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=[])
+    parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
+    options = parser.parse_args()
+    if not REQUESTS.keys() >= set(options.requests):
+        parser.error(f"the requests are {', '.join(REQUESTS)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
+    table = measure(options.requests or REQUESTS, options.peers)
+    print(table)
+    if options.publish:
+        write_sections(ROOT / "docs" / "performance.md", {"server": table})
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("scenarios", nargs="+", choices=("turns", "streams", "listing"))
-    parser.add_argument("--peers", nargs="*", choices=("js", "python", "aegra"), default=[])
-    options = parser.parse_args()
-    scenarios = {"turns": lambda folder: turns(folder, options.peers), "streams": streams, "listing": listing}
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
-    for name in options.scenarios:
-        load_average = round(os.getloadavg()[0], 1)
-        with tempfile.TemporaryDirectory() as folder:
-            report = scenarios[name](folder)
-        print(name, json.dumps({**report, "load_average_before": load_average}), flush=True)
+    main()

@@ -3,8 +3,10 @@
 import asyncio
 import os
 
+from benchmarks.libraries import Sharedgraph
 from benchmarks.load_app import build
-from sharedgraph import START, Auth, MessagesState, ScriptedModel, StateGraph
+from benchmarks.served import shapes
+from sharedgraph import START, Auth, ChatModel, MessagesState, StateGraph
 from sharedgraph.storage.sql import leases
 
 leases.LEASE_SECONDS = float(os.environ.get("LEASE_SECONDS", leases.LEASE_SECONDS))
@@ -17,14 +19,15 @@ async def authenticate(headers):
     return headers[b"x-api-key"].decode()
 
 
-echo = ScriptedModel(lambda messages: f"You said: {messages[-1].text}")
+class Model(ChatModel):
+    async def generate(self, call):
+        for token in shapes.TOKENS:
+            await asyncio.sleep(shapes.TOKEN_SECONDS if call.stream else 0)
+            yield token
 
 
-async def model(state):
-    return {"messages": await echo.ainvoke(state["messages"])}
-
-
-chat = StateGraph(MessagesState).add_node(model).add_edge(START, "model").compile()
+chat = shapes.chat(Sharedgraph(), Model())
+approval = shapes.approval(Sharedgraph())
 counted = build(None, None, latency=0.05)
 
 _released = asyncio.Event()
@@ -36,6 +39,7 @@ async def wait(state, writer):
         _released.set()
     writer("waiting")
     await _released.wait()
+    return {"messages": [("ai", "Thank you for waiting.")]}
 
 
-held = StateGraph(MessagesState).add_sequence([wait, model]).add_edge(START, "wait").compile()
+held = StateGraph(MessagesState).add_node(wait).add_edge(START, "wait").compile()

@@ -1,32 +1,28 @@
-"""The chat of `graphs.py` on LangGraph, for `langgraph dev` and Aegra."""
+"""What `langgraph dev` and Aegra serve in the benchmarks."""
 
-import re
+import asyncio
 
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langgraph.graph import START, MessagesState, StateGraph
+
+from benchmarks.libraries import LangGraph
+from benchmarks.served import shapes
 
 
-class Echo(BaseChatModel):
+class Model(BaseChatModel):
     @property
     def _llm_type(self):
-        return "echo"
+        return "paced"
 
     def _generate(self, messages, stop=None, run_manager=None):
-        reply = AIMessage(f"You said: {messages[-1].text}")
-        return ChatResult(generations=[ChatGeneration(message=reply)])
+        return ChatResult(generations=[ChatGeneration(message=AIMessage("".join(shapes.TOKENS)))])
 
     async def _astream(self, messages, stop=None, run_manager=None):
-        for word in re.findall(r"\S+\s*", f"You said: {messages[-1].text}"):
-            yield ChatGenerationChunk(message=AIMessageChunk(word))
+        for token in shapes.TOKENS:
+            await asyncio.sleep(shapes.TOKEN_SECONDS)
+            yield ChatGenerationChunk(message=AIMessageChunk(token))
 
 
-echo = Echo()
-
-
-async def model(state):
-    return {"messages": await echo.ainvoke(state["messages"])}
-
-
-chat = StateGraph(MessagesState).add_node(model).add_edge(START, "model").compile()
+chat = shapes.chat(LangGraph(), Model())
+approval = shapes.approval(LangGraph())
