@@ -19,11 +19,6 @@ Convert: TypeAlias = Callable[[list[Any]], list[Any]]
 MANY = 32  # Fewer items are as quickly taken one by one.
 
 
-def map_items(values: list[Any], convert_one: Callable[[Any], Any]) -> list[Any]:
-    converted = list(map(convert_one, values))
-    return values if all(map(is_, converted, values)) else converted
-
-
 def map_classes(values: list[Any], convert: Convert, skipped: frozenset[type]) -> list[Any]:
     """Convert the values of each class together, but for those of the `skipped` classes."""
     classes = set(map(type, values))

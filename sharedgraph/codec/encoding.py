@@ -9,13 +9,15 @@ it is given only what a walk has found to be small, or has measured and found wi
 """
 
 from functools import partial
+from itertools import repeat
 from math import inf, isfinite
+from operator import is_
 from typing import Any
 
 import orjson
 
 from sharedgraph.codec import classes, instances, types
-from sharedgraph.codec.columns import MANY, map_classes, map_columns, map_items, map_joined, table_keys
+from sharedgraph.codec.columns import MANY, map_classes, map_columns, map_joined, table_keys
 from sharedgraph.codec.fields import has_fields, layout_of
 from sharedgraph.codec.limits import MAX_BYTES, MAX_DEPTH, check_bytes
 from sharedgraph.errors import SerializationError
@@ -179,9 +181,13 @@ class _QuickWalk:
                 flats = self._flatten_messages(values, room)
             elif has_fields(cls) and not types.form_of(cls):
                 flats = self._flatten_instances(values, room)
-        return flats or map_items(values, partial(self.flatten, room=room))
+        if flats is None:
+            flats = list(map(self.flatten, values, repeat(room)))
+            if all(map(is_, flats, values)):
+                return values
+        return flats
 
-    # Each of these four flattens its values together, or returns None if they have to go one by one.
+    # Each of these four flattens its values together. None means that they have to go one by one.
 
     def _flatten_rows(self, rows: list[Any], room: int) -> list[Any] | None:
         self._count(self.container_bytes * len(rows) + sum(map(len, rows)))
@@ -191,7 +197,7 @@ class _QuickWalk:
         self._count(len(rows) * sum(map(len, keys)))
         return map_columns(rows, keys, partial(self._flatten_column, room=room - 1))
 
-    def _flatten_lists(self, lists: list[Any], room: int) -> list[Any] | None:
+    def _flatten_lists(self, lists: list[Any], room: int) -> list[Any]:
         self._count(self.container_bytes * len(lists) + sum(map(len, lists)))
         return map_joined(lists, partial(self._flatten_column, room=room - 1))
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -131,6 +131,7 @@ def with_dict(cls: type, fields: dict[str, Any]) -> Any:
     return value
 
 
+@lru_cache(1024)
 def model_maker(cls: Any) -> Callable[[dict[str, Any], set[str]], Any]:
     """For a bare model, the function whose instance takes over its fields, and the names that were given."""
     from pydantic import BaseModel
