@@ -61,6 +61,9 @@ class ModelNode(Native):
         self._bound = _bind(model, tools, None, strategy)
         self._hooks = hooks_named("wrap_model_call", middleware)
 
+    def definition(self) -> tuple[Any, ...]:
+        return self._model.model_name, self._prompt
+
     async def run_in(self, context: NodeContext, state: Any) -> Any:
         host = context.host
         prompt = self._prompt

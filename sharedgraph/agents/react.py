@@ -162,6 +162,9 @@ class _AgentNode(Native):
         if prompt is not None and not isinstance(prompt, str) and getattr(prompt, "type", None) != "system":
             self._make_input = Action(prompt, "The prompt")
 
+    def definition(self) -> tuple[Any, ...]:
+        return (self._prompt,)
+
     async def run_in(self, context: NodeContext, state: Any) -> Any:
         model = await self._models.get(context, state)
         if chosen := value_in(state, _MODEL_INPUT):

@@ -114,6 +114,9 @@ class ToolNode(Native):
         # A sync node of an async run is on a thread, and must wait there as a thread does.
         return await self._run(context and context.on(host), host, state, given)
 
+    def definition(self) -> tuple[Any, ...]:
+        return tuple(self.tools_by_name)
+
     async def run_in(self, context: NodeContext, state: Any) -> Any:
         if not (calls := sent_calls(state)):
             return await self._run(context, context.host, state, {})

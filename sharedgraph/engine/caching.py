@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.codec.digests import digest
 from sharedgraph.control import CachePolicy
-from sharedgraph.engine.digests import digest
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from sharedgraph.codec import decode, encode
-from sharedgraph.engine.digests import digest
+from sharedgraph.codec.digests import digest
 from sharedgraph.engine.labels import label_of, void, without_place
 from sharedgraph.engine.position import Position
 from sharedgraph.engine.result import TaskResult, dump_shared, load_shared

@@ -123,7 +123,7 @@ class NodeContext:
 
     def state(self) -> Any:
         """The graph's state as its node would get it, even if a `Send` has given it something else."""
-        return self.run.shared.view(self.task.node.schema, self.task.position.state.values, self.task)
+        return self.run.shared.view(self.task.node.schema, self.task.position.state.values, self.task.of_node)
 
     def fork(self, state: Any) -> Any:
         """A copy of its node's input, for one of several readers that must not see each other's edits."""

@@ -1,12 +1,16 @@
 """Decides which saved subgraph run belongs to which of a node's calls.
 
-A node that runs again calls its graphs again. A call goes on with the earlier one that had the same input,
-wherever that came in the order. Failing that it takes the next in order, as in JS, since an input may hold
-a timestamp. It starts afresh instead if it may be about something else:
+A node that runs again calls its graphs again. `GraphCalls._find` matches each call in three steps:
 
-- Someone else has changed the node's shared entries (`strict`).
+1. Saved calls of another graph are set aside.
+2. A call goes on with the saved one that had the same input, wherever that came in the order.
+3. Failing that it takes the next in order, as in JS, since an input may hold a timestamp.
+
+It starts afresh in place of the third step if it may be about something else:
+
+- Someone else has changed the shared entries that the node read (`strict`).
 - An edit or the node's own graphs have changed what it sees, and it shows signs of taking another way:
-  it calls another graph, it names another entry, or it has passed over an earlier call or answer.
+  it names another entry, or it has passed over an earlier call or answer.
 
 For example, a node calls `pay` for each of a user's bills, and `pay` deletes the bill. After a pause the
 node's first call is for the second bill. That must not get the result of the call for the first.
@@ -14,15 +18,20 @@ node's first call is for the second bill. That must not get the result of the ca
 
 import threading
 from collections.abc import Collection, Mapping
-from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
-from sharedgraph.engine.digests import digest, digest_value
-from sharedgraph.program.model import Node, Program
+from sharedgraph.codec.digests import digest_value
+from sharedgraph.errors import ResumeError
+from sharedgraph.program.identity import Identity, Likeness
 from sharedgraph.storage.addresses import call_ns
 from sharedgraph.storage.notes import CallNote
 
 _CLAIMING = threading.Lock()
+
+
+class _SavedGraph(NamedTuple):
+    names: list[str]
+    definition: str
 
 
 class Inputs:
@@ -36,7 +45,7 @@ class Inputs:
     def __init__(
         self,
         values: Mapping[str, Any],
-        graph: Program | list[str],
+        graph: Identity | _SavedGraph,
         entries: str = "",
         subjects: Collection[str] = (),
     ) -> None:
@@ -50,7 +59,7 @@ class Inputs:
     def from_note(cls, note: CallNote) -> "Inputs | None":
         if note.inputs is None:
             return None
-        inputs = cls({}, note.graph, note.entries)
+        inputs = cls({}, _SavedGraph(note.graph, note.definition), note.entries)
         inputs._digests = note.inputs
         return inputs
 
@@ -59,28 +68,19 @@ class Inputs:
             self._digests = {name: digest_value(value) for name, value in self._values.items()}
         return self._digests
 
-    def graph(self) -> list[str]:
-        if isinstance(self._graph, Program):
-            name = self._graph.name
-            self._graph = [_digest_node(name, node) for node in self._graph.nodes.values() if node.action]
+    def saved_graph(self) -> _SavedGraph:
+        if isinstance(self._graph, Identity):
+            return _SavedGraph(self._graph.names, self._graph.definition_to_save())
         return self._graph
 
-    def is_for_the_graph_of(self, other: "Inputs") -> bool:
-        """One node in common is enough, since a deploy may have changed the others."""
-        return not set(self.graph()).isdisjoint(other.graph())
+    def likeness_to(self, earlier: "Inputs") -> Likeness:
+        assert isinstance(self._graph, Identity)
+        if self._graph is earlier._graph:
+            return Likeness.SAME
+        return self._graph.compare(*earlier.saved_graph())
 
     def has_the_subjects_of(self, other: "Inputs") -> bool:
         return all(self.digests()[name] == other.digests().get(name) for name in self.subjects)
-
-
-def _digest_node(graph_name: str, node: Node) -> str:
-    """A node is known by its name and its function's. A lambda has none, so its constants stand in."""
-    assert node.action
-    source = node.action.source
-    names: list[Any] = [graph_name, node.name, getattr(source, "__name__", "")]
-    if names[-1] == "<lambda>":
-        names += [each for each in source.__code__.co_consts if not isinstance(each, (CodeType, frozenset))]
-    return digest(ascii(names).encode())[:8]
 
 
 class GraphCall:
@@ -130,6 +130,26 @@ class GraphCall:
         noted = self._noted.digests()
         return {name for name, digest in self._given.digests().items() if digest != noted.get(name)}
 
+    def is_of_the_graph(self, inputs: Inputs, sees_changes: bool) -> bool:
+        """Whether it may be a call of the graph that `inputs` are for. Changes may have led to another."""
+        likeness = inputs.likeness_to(self._noted) if self._noted else Likeness.SAME
+        return likeness is Likeness.SAME or not (sees_changes or likeness is Likeness.OTHER)
+
+    def had_the_input(self, inputs: Inputs) -> bool:
+        return self._noted is not None and self._noted.digests() == inputs.digests()
+
+    def check_not_repeated_by(self, inputs: Inputs) -> None:
+        """Refuse a new call that may be this one again, and would then repeat its shared writes."""
+        if not (self.wrote_shared and self._noted and self.had_the_input(inputs)):
+            return
+        if inputs.likeness_to(self._noted) is Likeness.OTHER_BUILD:
+            raise ResumeError(
+                "A node has built a graph with the names and the input of a saved call that wrote shared "
+                "values, but with other code or values. It may or may not be the same call. Give different "
+                "graphs different names, with compile(name=...), or build each once, outside the node. Then "
+                "go on with invoke(None, config)."
+            )
+
     def was_given(self, name: str, value: Any) -> bool:
         return self._noted is None or self._noted.digests().get(name) in (None, digest_value(value))
 
@@ -151,7 +171,7 @@ class GraphCall:
         note.receipts = self.receipts
         if inputs := self._noted or self._given:
             note.inputs = inputs.digests()
-            note.graph = inputs.graph()
+            note.graph, note.definition = inputs.saved_graph()
             note.entries = inputs.entries
         return note
 
@@ -210,23 +230,32 @@ class GraphCalls:
         return self._strict and bool(call.changed_inputs())
 
     def _find(self, inputs: Inputs, sees_changes: bool) -> GraphCall | None:
-        first = self._earlier[0]
-        if len(self._earlier) == 1 and not (sees_changes or first.held):
-            return first
-        fitting = self._earlier
+        """The saved call that a call with these inputs goes on with, by the steps at the top of this file."""
+        candidates = [each for each in self._earlier if each.is_of_the_graph(inputs, sees_changes)]
+        if len(self._earlier) == 1 and candidates and not (sees_changes or candidates[0].held):
+            return candidates[0]  # Steps 2 and 3 agree, so the input need not be digested.
+        if same := next((each for each in candidates if each.had_the_input(inputs)), None):
+            if sees_changes:
+                self._hold_those_before(same)
+            return same
         if sees_changes:
-            fitting = [each for each in fitting if not each._noted or inputs.is_for_the_graph_of(each._noted)]
-        for each in fitting:
-            if each._noted and each._noted.digests() == inputs.digests():
-                for passed in self._earlier[: self._earlier.index(each)] if sees_changes else ():
-                    passed.held = True
-                return each
-        if not fitting or fitting[0].held:
-            return None
-        noted = fitting[0]._noted
-        if noted and sees_changes and (self._strict or not inputs.has_the_subjects_of(noted)):
-            return None
-        return fitting[0]
+            for each in self._earlier:
+                each.check_not_repeated_by(inputs)
+        if candidates and self._may_stand_in(candidates[0], inputs, sees_changes):
+            return candidates[0]
+        return None
+
+    def _hold_those_before(self, call: GraphCall) -> None:
+        for passed in self._earlier[: self._earlier.index(call)]:
+            passed.held = True
+
+    def _may_stand_in(self, call: GraphCall, inputs: Inputs, sees_changes: bool) -> bool:
+        """Whether a saved call with another input may still be about the same thing."""
+        if call.held:
+            return False
+        if call._noted is None or not sees_changes:
+            return True
+        return not self._strict and inputs.has_the_subjects_of(call._noted)
 
     def _free_ns(self, task_ns: str) -> str:
         taken = {each.ns for each in self._made + self._earlier}

@@ -18,8 +18,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.codec.digests import digest
 from sharedgraph.control import Interrupt
-from sharedgraph.engine.digests import digest
 from sharedgraph.engine.signals import OpenInterrupt, Paused
 from sharedgraph.errors import ResumeError
 from sharedgraph.storage.deltas import Ref, pack, read

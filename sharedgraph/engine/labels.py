@@ -11,8 +11,8 @@ from inspect import isclass, isroutine
 from typing import Any, NamedTuple
 
 from sharedgraph.codec import encode
+from sharedgraph.codec.digests import digest_value
 from sharedgraph.codec.fields import is_model
-from sharedgraph.engine.digests import digest_value
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.isolation import ATOMS
 from sharedgraph.storage.addresses import is_called_key

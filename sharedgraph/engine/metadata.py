@@ -22,9 +22,7 @@ def run_metadata(run: Run) -> dict[str, Any]:
 
 
 def task_metadata(run: Run, task: Task) -> dict[str, Any]:
-    node_task = task
-    while node_task.is_subtask and node_task.parent:
-        node_task = node_task.parent
+    node_task = task.of_node
     metadata = run_metadata(run)
     if node_task.node.metadata:
         metadata.update(node_task.node.metadata)

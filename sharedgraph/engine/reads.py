@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from sharedgraph.engine.digests import digest
+from sharedgraph.codec.digests import digest
 from sharedgraph.state.lazy import Read
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import Namespace

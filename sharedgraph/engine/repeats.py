@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import orjson
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.codec.digests import digest
 from sharedgraph.control import INTERRUPT
 from sharedgraph.engine import chunks
-from sharedgraph.engine.digests import digest
 from sharedgraph.engine.interrupts import load_interrupts
 from sharedgraph.engine.run import Run
 from sharedgraph.errors import ConfigError, RunConflictError

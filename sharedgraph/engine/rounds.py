@@ -299,7 +299,7 @@ def _saved_value(run: Run, row: TaskRow) -> Any:
 
 def _restore(run: Run, subtask: Subtask, row: TaskRow) -> None:
     if row.status != "done":
-        subtask.restore(row, run.family.resume, run.shared.digest())
+        subtask.restore(row, run.family.resume, run.shared)
     elif label_of(row).name in (subtask.label.name, ""):
         (_, ref), *pushes = row.update
         pushed = [(key, decode(read(message))) for key, message in pushes]

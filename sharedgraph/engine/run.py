@@ -197,7 +197,7 @@ class Run:
 
     def _restore(self, task: Task, row: TaskRow) -> None:
         program = self.call.program
-        task.restore(row, self.family.resume, self.shared.digest())
+        task.restore(row, self.family.resume, self.shared)
         # A result that names a key or a node which the graph has since lost is worked out again.
         # So is one for a key that has become shared, or is shared no longer.
         keys = {name: False for name, _ in row.update} | {name: True for name, _, _ in row.shared}
@@ -284,11 +284,15 @@ class Run:
     def _row_of(self, task: Task) -> TaskRow:
         if task.status == "done":
             return task.row(self.family.resume, "", "")
-        seen = self.shared.digest()
-        left = self.shared.digest_of_latest()
+        seen, left = self._entries_read_by(task)
         return (
             task.running_row(seen, left) if task.status == "due" else task.row(self.family.resume, seen, left)
         )
+
+    def _entries_read_by(self, task: Task) -> tuple[str, str]:
+        earlier = task.progress.notes if task.progress else None
+        texts = (earlier.entries_seen, earlier.entries_left) if earlier else ()
+        return self.shared.digests_for(task.of_node, texts)
 
     def rows_of_callers(self) -> list[TaskRow]:
         """The rows of the tasks that this run is nested in, as long as they wait for it."""
@@ -298,5 +302,5 @@ class Run:
             if outer is None or run.caller is None or run.caller.detached:
                 break
             if outer.committer:
-                rows.append(run.caller.running_row(outer.shared.digest(), outer.shared.digest_of_latest()))
+                rows.append(run.caller.running_row(*outer._entries_read_by(run.caller)))
         return rows

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from sharedgraph.codec import encode
+from sharedgraph.codec import decode, encode
+from sharedgraph.codec.digests import digest
 from sharedgraph.concurrency.host import Host
 from sharedgraph.engine.call import Call
-from sharedgraph.engine.digests import digest
 from sharedgraph.errors import ConfigError
 from sharedgraph.program.model import Program
 from sharedgraph.scope import require_scope
@@ -46,7 +46,18 @@ class SharedState:
     to work on those placeholders. `lazy` are those of either kind that load on demand.
     """
 
-    __slots__ = ("_digests", "_latest", "entries", "handouts", "keys", "lazy", "lent", "scope", "validate")
+    __slots__ = (
+        "_digests",
+        "_latest",
+        "_reports_reads",
+        "entries",
+        "handouts",
+        "keys",
+        "lazy",
+        "lent",
+        "scope",
+        "validate",
+    )
 
     def __init__(self, program: Program, outer: "SharedState | None") -> None:
         self.scope: Mapping[str, str] = _EMPTY
@@ -58,7 +69,8 @@ class SharedState:
         # Below a graph that has no entries, each subgraph keeps track of its own.
         self.handouts: Handouts = outer.handouts if outer and (outer.entries or outer.lent) else Handouts()
         self._latest: Latest = outer._latest if outer else {}
-        self._digests: dict[tuple[str, ...], str] = {}  # By the names of the keys.
+        self._digests: dict[Any, str] = {}  # By the arguments of `digest_of`.
+        self._reports_reads = False
         if outer and (outer.entries or outer.lent):
             self._borrow({**outer.lent, **outer.entries})
 
@@ -157,24 +169,43 @@ class SharedState:
 
     # Telling whether they have changed
 
-    def digest(self) -> str:
-        """A digest of the entries that the run's nodes are given. It is empty if it has no such keys."""
-        return self.digest_of((*self.entries, *self.lent))
-
-    def digest_of(self, names: tuple[str, ...]) -> str:
-        digests = self._digests
-        if names not in digests:
-            digests[names] = _digest_entries([entries for name in names if (entries := self.of(name))])
-        return digests[names]
+    @property
+    def has_entries(self) -> bool:
+        return bool(self.entries or self.lent)
 
     def has_entry(self, name: str) -> bool:
         return any(name in entries.stored for entries in (*self.entries.values(), *self.lent.values()))
 
-    def digest_of_latest(self) -> str:
-        """`digest`, with what subgraphs have written since."""
-        visible = [*self.entries.values(), *self.lent.values()]
-        latest = [self._latest.get(each.namespace, each) for each in visible]
-        return self.digest() if latest == visible else _digest_entries(latest)
+    def digests_for(self, reader: Reader, earlier: Iterable[str]) -> tuple[str, str]:
+        """For a task's row: a digest of the entries that it has read, and one with its subgraphs' writes.
+
+        A key that its `earlier` digests cover still counts, since this attempt may not have come as far.
+        """
+        if not self.has_entries:
+            return "", ""
+        names = (*self.entries, *self.lent)
+        unread = set(names) - self.handouts.keys_read_by(reader) - self.lazy.keys()
+        for text in filter(None, earlier):
+            unread.intersection_update(_keys_left_out(text))
+        left_out = tuple(sorted(unread))
+        seen = self.digest_of(names, left_out)
+        visible = {**self.entries, **self.lent}
+        latest = {name: self._latest.get(each.namespace, each) for name, each in visible.items()}
+        return seen, seen if latest == visible else _digest_entries(latest, left_out)
+
+    def has_changed(self, saved: str) -> bool:
+        """Whether the entries differ from those of which `digests_for` gave this digest."""
+        return saved != self.digest_of((*self.entries, *self.lent), _keys_left_out(saved))
+
+    def digest_of(self, names: tuple[str, ...], left_out: tuple[str, ...] = ()) -> str:
+        if (names, left_out) not in self._digests:
+            visible = {name: entries for name in names if (entries := self.of(name))}
+            self._digests[names, left_out] = _digest_entries(visible, left_out)
+        return self._digests[names, left_out]
+
+    def report_reads(self) -> None:
+        """Have its tasks report each read of an eager key, as they do for a lazy one."""
+        self._reports_reads = True
 
     # Giving values to users' code, and taking them back
 
@@ -220,7 +251,9 @@ class SharedState:
         handouts = {}
         for name, entries in (*self.entries.items(), *self.lent.items()):
             if has_placeholders(values.get(name)):
-                handout = handouts[name] = self.handouts.give(values[name], entries, reader)
+                handout = handouts[name] = self.handouts.give(
+                    values[name], entries, reader, self._reports_reads
+                )
                 is_mapping = isinstance(entries, LazyEntries) and type(values[name]) is Placeholder
                 originals[name] = handout() if is_mapping else fill(values[name], entries)
         return view_of(originals, handouts)
@@ -322,12 +355,19 @@ def unread_items(view: StateView, entries_of: Callable[[str], Entries | None]) -
     return items
 
 
-def _digest_entries(visible: Sequence[Entries]) -> str:
+def _digest_entries(visible: Mapping[str, Entries], left_out: tuple[str, ...]) -> str:
+    """The keys that are `left_out` count only by their scope. Their names follow the digest."""
     if not visible:
         return ""
     parts = []
-    for entries in visible:
+    for name, entries in visible.items():
         # Of a lazy key, each task keeps track of what it has read.
-        stored = {} if isinstance(entries, LazyEntries) else entries.stored
+        stored = {} if name in left_out or isinstance(entries, LazyEntries) else entries.stored
         parts += [encode([entries.namespace, list(stored)]), *stored.values()]
-    return digest(b"\0".join(parts))
+    text = digest(b"\0".join(parts))
+    return f"{text} {encode(list(left_out)).decode()}" if left_out else text
+
+
+def _keys_left_out(digest_text: str) -> tuple[str, ...]:
+    _, _, names = digest_text.partition(" ")
+    return tuple(decode(names.encode())) if names else ()

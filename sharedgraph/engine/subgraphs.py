@@ -13,9 +13,9 @@ go on with the old value, and hand it back at its end.
 from typing import Any
 
 from sharedgraph.codec import decode
+from sharedgraph.codec.digests import digest_value
 from sharedgraph.control import Command
 from sharedgraph.engine.call import Call
-from sharedgraph.engine.digests import digest_value
 from sharedgraph.engine.edits import amend
 from sharedgraph.engine.graph_calls import Inputs
 from sharedgraph.engine.loading import load_newest, load_target, prepare
@@ -52,7 +52,7 @@ def nest(call: Call, given: Any, parent: Run, caller: Task, is_node: bool) -> tu
         and not (given is None or isinstance(given, Command))
     ):
         given, values = _recorded_input(program, given, parent)
-        inputs = _describe(call, values, parent.shared)
+        inputs = _describe(call, values, parent.shared, caller)
     graph_call = caller.need_progress().claim_call(caller.ns, inputs, in_order=program.saver is True)
     return Run(call, parent, caller, graph_call), given
 
@@ -68,14 +68,16 @@ def _recorded_input(program: Program, given: Any, parent: Run) -> tuple[Any, dic
     return parent.shared.expose(own), inputs
 
 
-def _describe(call: Call, values: dict[str, Any], outer: SharedState) -> Inputs:
+def _describe(call: Call, values: dict[str, Any], outer: SharedState, caller: Task) -> Inputs:
     program = call.program
     if not (outer.entries or outer.lent or program.scope_keys):
-        return Inputs(values, program)
+        return Inputs(values, program.identity)
     lent = tuple(name for name, value in values.items() if has_placeholders(value))
+    for name in lent:  # What the graph makes of them comes back to its caller.
+        outer.handouts.note_read(caller.of_node, name)
     entries = digest_value([call.scope(program.scope_keys), outer.digest_of(lent)])
     subjects = [name for name, value in values.items() if type(value) is str and outer.has_entry(value)]
-    return Inputs(values, program, entries, subjects)
+    return Inputs(values, program.identity, entries, subjects)
 
 
 async def start_subgraph(run: Run, given: Any) -> dict[str, Any]:
@@ -90,7 +92,7 @@ async def start_subgraph(run: Run, given: Any) -> dict[str, Any]:
     progress = caller.need_progress()
     graph_call = run.graph_call
     assert graph_call
-    if committer.eager and graph_call.has_inputs and (parent.shared.digest() or len(progress.calls) > 1):
+    if committer.eager and graph_call.has_inputs and (parent.shared.has_entries or len(progress.calls) > 1):
         committer.hold_callers(run.rows_of_callers)
     if run.call.program.saver is True:
         return await _start_lasting(run, given)
@@ -270,8 +272,5 @@ def _count_as_reads_of_callers(run: Run) -> None:
     for each in run.lineage():
         if each.caller is None or each.committer or each.parent is None:
             break
-        progress = each.caller.need_progress()
-        progress.need_reads().include_graphs()
-        for name, entries in run.shared.entries.items():
-            if name not in run.shared.lazy and not each.parent.shared.of(name):
-                progress.add_read(entries.namespace, list(entries.stored.items()))
+        each.caller.need_progress().need_reads().include_graphs()
+    run.shared.report_reads()

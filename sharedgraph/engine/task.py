@@ -15,6 +15,7 @@ from sharedgraph.engine.interrupts import Answers, Resume
 from sharedgraph.engine.position import Position
 from sharedgraph.engine.reads import Reads
 from sharedgraph.engine.result import TaskResult
+from sharedgraph.engine.shared import SharedState
 from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.errors import UnknownNodeError
 from sharedgraph.program.model import Node, Packet
@@ -50,14 +51,14 @@ class Progress:
         "wrote_shared",
     )
 
-    def __init__(self, row: TaskRow | None = None, entries: str = "") -> None:
-        """`row` is what an earlier call saved, and `entries` a digest of the present shared entries."""
+    def __init__(self, row: TaskRow | None = None, shared: SharedState | None = None) -> None:
+        """`row` is what an earlier call saved, and `shared` has the present shared entries."""
         self.row = row
         self.notes = Notes.load(row.notes) if row and row.notes else _NO_NOTES
         self.answers = Answers()
         # What its own graphs wrote is no reason to call them again.
         left = self.notes.entries_left or self.notes.entries_seen
-        self.calls = GraphCalls(self.notes.calls, strict=row is not None and left != entries)
+        self.calls = GraphCalls(self.notes.calls, strict=shared is not None and shared.has_changed(left))
         self.rounds: Any = None  # Its sub-tasks, which `rounds.py` keeps.
         self.early_answer: Ref | None = None
         self.passed_keys: frozenset[str] = frozenset()  # The keys of the graphs that it called.
@@ -152,6 +153,14 @@ class Task:
         return task
 
     @property
+    def of_node(self) -> "Task":
+        """The task of its node: itself or, for a sub-task, the one that it is part of."""
+        task = self
+        while task.is_subtask and task.parent:
+            task = task.parent
+        return task
+
+    @property
     def sent(self) -> bool:
         return self.packet is not None
 
@@ -201,12 +210,12 @@ class Task:
 
     # Its course
 
-    def restore(self, row: TaskRow, resume: Resume, entries: str) -> None:
+    def restore(self, row: TaskRow, resume: Resume, shared: SharedState) -> None:
         """Take over what an earlier call saved of it, less its result."""
-        progress = self.progress = Progress(row, entries)
-        changed = progress.notes.entries_seen != entries
+        progress = self.progress = Progress(row, shared)
+        changed = shared.has_changed(progress.notes.entries_seen)
         progress.answers.restore(
-            row, progress.notes, resume, changed, tracks=bool(entries or progress.notes.reads_seen)
+            row, progress.notes, resume, changed, tracks=bool(shared.has_entries or progress.notes.reads_seen)
         )
         if progress.notes.handled and self.node.error_handler:
             self.node = self.node.error_handler

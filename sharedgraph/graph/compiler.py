@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedgraph.control import END, START, CachePolicy, RetryPolicy, TimeoutPolicy
+from sharedgraph.engine import current_context
 from sharedgraph.errors import InvalidGraphError, nearest
 from sharedgraph.program.callables import Action
 from sharedgraph.program.config import combine
+from sharedgraph.program.identity import Identity
 from sharedgraph.program.model import Gate, Node, Program, Router
 from sharedgraph.state import schema
 from sharedgraph.state.schema import Schema
@@ -80,6 +82,7 @@ def compile_program(
     for node in nodes.values():
         for inner in node.subgraphs:
             scope_keys += inner.declared_keys
+    actions = [(node.name, node.action) for node in nodes.values() if node.action]
     return Program(
         name=name,
         nodes=nodes,
@@ -98,6 +101,7 @@ def compile_program(
         store=store,
         cache=cache,
         config=combine({}, config),
+        identity=Identity(name, actions, is_built_by_node=current_context() is not None),
         untracked=frozenset([name for name, key in keys.items() if key.untracked]),
         check_input=InputCheck(plan.input, plan.state) if plan.checks_input and plan.input.cls else None,
     )

@@ -20,6 +20,10 @@ class Native(ABC):
     async def run_in(self, context: Any, state: Any) -> Any:
         """Return the node's update. `context` is the engine's `NodeContext`; wait only through its host."""
 
+    def definition(self) -> tuple[Any, ...]:
+        """The texts and functions that tell it from another node of its class. See `identity.py`."""
+        return ()
+
     def split_update(self, pairs: list[tuple[str, Any]]) -> list[list[tuple[str, Any]]]:
         """The node's writes, in one group for each chunk of the `updates` stream."""
         return [pairs]

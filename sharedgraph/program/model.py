@@ -10,6 +10,7 @@ from sharedgraph.control import START, CachePolicy, RetryPolicy, TimeoutPolicy
 from sharedgraph.errors import ConfigError, UnknownNodeError, nearest
 from sharedgraph.program.callables import Action
 from sharedgraph.program.entrypoints import as_result
+from sharedgraph.program.identity import Identity
 from sharedgraph.scope import USER_KEYS
 from sharedgraph.state.merge import Upgrader
 from sharedgraph.state.retyping import Retyper
@@ -117,6 +118,7 @@ class Program:
     store: BaseStore | None
     cache: MemoryCache | None
     config: Mapping[str, Any]  # Defaults for every call, from `compile` and `with_config`.
+    identity: Identity
     is_entrypoint: bool = False
     check_input: InputCheck | None = None
     untracked: frozenset[str] = frozenset()

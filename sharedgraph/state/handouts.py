@@ -101,15 +101,18 @@ def fill(value: Any, current: Entries) -> Any:
 class Handout:
     """One key of one view of the state. Calling it gives the copy that users' code reads."""
 
-    __slots__ = ("_reader", "copies", "entries", "value")
+    __slots__ = ("_is_reported", "_reader", "copies", "entries", "value")
 
-    def __init__(self, value: Any, entries: Entries, reader: Reader | None) -> None:
+    def __init__(self, value: Any, entries: Entries, reader: Reader | None, is_reported: bool) -> None:
         self.value = value  # With placeholders.
         self.entries = entries
         self.copies: list[dict[str, Any]] = []  # The entries that it gave, for each fork of the view.
         self._reader = reader
+        self._is_reported = is_reported  # The reader is told of an eager key's read too.
 
     def __call__(self) -> Any:
+        if self._is_reported and self._reader and not isinstance(self.entries, LazyEntries):
+            self._reader.note_read(self.entries.namespace, list(self.entries.stored.items()))
         if type(self.value) is Placeholder:
             source = self.value.source or self.entries
             if isinstance(source, LazyEntries):
@@ -173,15 +176,26 @@ def _touched(given: Any, entries: Entries) -> Any:
 class Handouts:
     """All that was given out in one step of the outermost graph, to its nodes and its subgraphs."""
 
-    __slots__ = ("_given",)
+    __slots__ = ("_by_reader", "_given", "_passed_on")
 
     def __init__(self) -> None:
         self._given: list[Handout] = []
+        self._by_reader: dict[Reader | None, list[Handout]] = {}
+        self._passed_on: dict[Reader, set[str]] = {}
 
-    def give(self, value: Any, entries: Entries, reader: Reader | None) -> Handout:
-        handout = Handout(value, entries, reader)
+    def give(self, value: Any, entries: Entries, reader: Reader | None, is_reported: bool) -> Handout:
+        handout = Handout(value, entries, reader, is_reported)
         self._given.append(handout)
+        self._by_reader.setdefault(reader, []).append(handout)
         return handout
+
+    def note_read(self, reader: Reader, key: str) -> None:
+        """Count a key as read by code that has only passed it on."""
+        self._passed_on.setdefault(reader, set()).add(key)
+
+    def keys_read_by(self, reader: Reader) -> set[str]:
+        read = {each.entries.key.name for each in self._by_reader.get(reader, ()) if each.copies}
+        return read.union(self._passed_on.get(reader, ()))
 
     def note_copy(self, given: Any, copied: Any, entries: Entries) -> None:
         """The engine has copied or converted entries that it gave out, and gives those out in their place."""

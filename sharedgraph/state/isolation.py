@@ -234,6 +234,15 @@ class StateView(dict[str, Any]):
         for name in self:
             self[name]
 
+    def raw(self) -> dict[str, Any]:
+        """A plain dict of its values, not to be edited. Its shared keys count as read."""
+        for name in self.handouts if type(self.handouts) is dict else ():
+            self.get(name)
+        return dict(dict.items(self))
+
+    def __repr__(self) -> str:
+        return repr(self.raw())
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A copy or a pickle of it is a plain dict."""
         return dict, (dict(self),)
@@ -289,7 +298,7 @@ _COPIERS = _Copiers(
         list: _copy_list,
         tuple: _copy_tuple,
         deque: lambda items: deque(_copy_list(items), items.maxlen),
-        StateView: lambda view: _copy_dict(dict(dict.items(view))),
+        StateView: lambda view: _copy_dict(view.raw()),
     }
 )
-add_plain_form(StateView, lambda view: dict(dict.items(view)))
+add_plain_form(StateView, StateView.raw)

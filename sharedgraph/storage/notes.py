@@ -14,7 +14,8 @@ class CallNote:
     edits_seen: int = 0  # How many of the task's `edits` have reached it.
     wrote_shared: bool = False
     held: bool = False  # It has lost its place, and is only for a call with the same inputs.
-    graph: list[str] = field(default_factory=list)  # A digest for each node of the graph.
+    graph: list[str] = field(default_factory=list)  # A digest for each node of the graph,
+    definition: str = ""  # and one of what the nodes do.
     entries: str = ""  # A digest of its scope, and of the shared entries in its input.
     receipts: str = ""  # Set in a thread that was copied: the first thread's, where its receipts are.
 
@@ -23,7 +24,7 @@ class CallNote:
 class Notes:
     """The notes of one task. `TaskRow.notes` holds them as JSON, without the fields that are empty."""
 
-    entries_seen: str = ""  # A digest of the shared entries that it was given,
+    entries_seen: str = ""  # A digest of the shared entries that it has read,
     entries_left: str = ""  # and of the same after the writes of the graphs that it called.
     reads_seen: list[str] = field(default_factory=list)  # A digest of each of its reads of a lazy key,
     reads_left: list[str] = field(default_factory=list)  # and of the same without its graphs' `own_writes`.

@@ -1,13 +1,29 @@
 """An answer belongs to its interrupt, and a saved call to its input, when shared entries change meanwhile."""
 
+import json
 import operator
+from functools import partial
 from itertools import count
 from typing import Annotated, Any
 
 import pytest
 from typing_extensions import TypedDict
 
-from sharedgraph import AIMessage, Command, MessagesState, ResumeError, SharedValue, ToolNode, interrupt, tool
+from sharedgraph import (
+    START,
+    AIMessage,
+    Command,
+    MessagesState,
+    ResumeError,
+    RetryPolicy,
+    ScriptedModel,
+    SharedValue,
+    StateGraph,
+    ToolNode,
+    create_agent,
+    interrupt,
+    tool,
+)
 from tests.support import chain, thread
 
 ANN = thread(user_id="ann")
@@ -258,3 +274,186 @@ def test_after_an_edit_the_answer_to_a_second_question_does_not_go_to_the_first(
     assert asked(graph.invoke(Command(resume=True), ANN)) == ["Delete the account?"]
     graph.invoke(Command(resume=False), ANN)
     assert graph.invoke(Command(resume=True), ANN)["messages"][-1].text == "False, True"
+
+
+def count_elsewhere(store):
+    store.update(("scoped", "user_id", "usage", "ann"), "turns", lambda stored: add(stored, {"n": 1}))
+
+
+@pytest.mark.parametrize("books_read", [False, True])
+def test_a_key_that_the_node_did_not_read_does_not_repeat_its_call(books_read, backend, store):
+    times = count()
+    book = chain(
+        State, ("book", lambda s: {"usage": {"bookings": {"n": 1}}, "x": books_read and len(s["usage"])})
+    )
+
+    def call(state):
+        book.invoke({"x": [next(times), len(state["bills"])]})
+        interrupt("?")
+
+    graph = chain(State, call, **backend)
+    graph.invoke({}, ANN)
+    count_elsewhere(store)
+    assert not asked(graph.invoke(Command(resume=True), ANN))
+    assert store.get(("scoped", "user_id", "usage", "ann"), "bookings").value == {"n": 1}
+
+
+@pytest.mark.parametrize("unsaved_graph", [False, True])
+def test_a_key_that_the_node_did_not_read_does_not_cost_a_draft_its_answer(unsaved_graph, backend, store):
+    drafts = count()
+    first = chain(State, ("first", lambda state: {"x": min(state["bills"])}), checkpointer=False)
+
+    def ask(state):
+        bill = first.invoke({})["x"] if unsaved_graph else min(state["bills"])
+        return {"x": interrupt([bill, next(drafts)])}
+
+    graph = chain(State, ask, **backend)
+    graph.invoke({}, ANN)
+    count_elsewhere(store)
+    assert graph.invoke(Command(resume="yes"), ANN)["x"] == "yes"
+
+
+class Bills(TypedDict, total=False):
+    x: Any
+    bills: dict
+
+
+READS = {
+    "repr": lambda state: f"{state}",
+    "the state itself": lambda state: state,
+    "inside a list": lambda state: [state],
+    "json": json.dumps,
+    "a copy": lambda state: state.copy(),
+    "a lent key": lambda state: chain(Bills, ("first", lambda s: {"x": min(s["bills"])})).invoke(state)["x"],
+    "an unsaved graph": lambda state: chain(
+        State, ("first", lambda s: {"x": min(s["bills"])}), checkpointer=False
+    ).invoke({})["x"],
+}
+
+
+@pytest.mark.parametrize("how", READS)
+def test_each_way_of_reading_a_key_counts(how, backend, store):
+    graph = chain(State, ("ask", lambda state: {"x": interrupt(READS[how](state))}), **backend)
+    graph.invoke({}, ANN)
+    store.delete(BILLS, "$5")
+    assert asked(graph.invoke(Command(resume=True), ANN))
+
+
+def test_a_key_stays_read_when_an_attempt_fails_before_it_comes_to_it(backend, store):
+    attempts = count()
+
+    def pay(state):
+        if next(attempts) == 1:
+            raise OSError
+        return pay_first(state)
+
+    graph = chain(State, pay, **backend)
+    graph.invoke({}, ANN)
+    with pytest.raises(OSError):
+        graph.invoke(Command(resume=True), ANN)
+    store.delete(BILLS, "$5")
+    assert asked(graph.invoke(None, ANN)) == ["Pay $5000?"]
+
+
+def saying(word, writes=False):
+    def say(state):
+        return {"x": word, "usage": {word: {"n": 1}} if writes else {}}
+
+    return chain(State, say)
+
+
+def say(state, word):
+    return {"x": word}
+
+
+class Sayer:
+    def __init__(self, word):
+        self.word = word
+
+    def say(self, state):
+        return {"x": self.word}
+
+
+TWINS = {
+    "closure": partial(saying, writes=True),
+    "partial": lambda word: chain(State, ("say", partial(say, word=word))),
+    "method": lambda word: chain(State, Sayer(word).say),
+}
+
+
+def choosing(choose, backend):
+    def serve(state, config):
+        said = choose(state, config).invoke({"x": 0})["x"]
+        interrupt("?")
+        return {"x": said}
+
+    return chain(State, serve, **backend)
+
+
+@pytest.mark.parametrize("by", ["entries", "config"])
+@pytest.mark.parametrize("how", TWINS)
+def test_graphs_with_the_same_names_are_told_apart(how, by, backend):
+    twins = [TWINS[how](word) for word in ("hello", "again")]
+    graph = choosing(
+        lambda s, config: twins[len(s["bills"]) + config["configurable"].get("more", 0)], backend
+    )
+    graph.invoke({}, ANN)
+    if by == "entries":
+        backend["store"].put(BILLS, "plan", {})
+    assert graph.invoke(Command(resume=True), thread(user_id="ann", more=int(by == "config")))["x"] == "again"
+
+
+def test_agents_are_told_apart_by_their_prompts(backend):
+    model = ScriptedModel(lambda messages: AIMessage(messages[0].text))
+    agents = {prompt: create_agent(model, [], system_prompt=prompt) for prompt in ("sales", "support")}
+
+    def serve(state):
+        reply = agents[state["x"]].invoke({"messages": "hi"})["messages"][-1].text
+        interrupt("?")
+        return {"paid": [reply]}
+
+    graph = chain(State, serve, **backend)
+    graph.invoke({"x": "sales"}, ANN)
+    assert graph.invoke(Command(resume=True, update={"x": "support"}), ANN)["paid"] == ["support"]
+
+
+def test_a_called_graph_that_a_deploy_has_changed_is_not_called_again(backend):
+    def deploy(word):
+        inner = saying(word, writes=True)
+        return choosing(lambda state, config: len(state["bills"]) < 9 and inner, backend)
+
+    old = deploy("hello")
+    old.invoke({}, ANN)
+    backend["store"].put(BILLS, "plan", {})
+    assert deploy("hi").invoke(Command(resume=True), ANN)["x"] == "hello"
+
+
+def test_a_graph_that_the_node_builds_otherwise_is_called_afresh(backend):
+    graph = choosing(lambda state, config: saying(f"{len(state['bills'])} bills"), backend)
+    graph.invoke({}, ANN)
+    backend["store"].put(BILLS, "plan", {})
+    assert graph.invoke(Command(resume=True), ANN)["x"] == "1 bills"
+
+
+def test_such_a_graph_is_refused_if_it_might_repeat_a_write(backend):
+    graph = choosing(lambda state, config: saying(f"{len(state['bills'])} bills", writes=True), backend)
+    graph.invoke({}, ANN)
+    backend["store"].put(BILLS, "plan", {})
+    with pytest.raises(ResumeError, match="different names"):
+        graph.invoke(Command(resume=True), ANN)
+    backend["store"].delete(BILLS, "plan")
+    assert graph.invoke(None, ANN)["x"] == "0 bills"
+
+
+def test_a_retry_goes_on_with_a_graph_that_each_attempt_builds_anew(backend):
+    attempts = count()
+
+    def serve(state):
+        attempt = next(attempts)
+        said = saying(f"attempt {attempt}", writes=True).invoke({})["x"]
+        if not attempt:
+            raise ConnectionError
+        return {"x": said}
+
+    builder = StateGraph(State).add_node(serve, retry_policy=RetryPolicy(initial_interval=0.001))
+    assert builder.add_edge(START, "serve").compile(**backend).invoke({}, ANN)["x"] == "attempt 0"

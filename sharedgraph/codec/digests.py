@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sharedgraph.codec import encode
+from sharedgraph.codec.encoding import encode
 from sharedgraph.errors import SerializationError
 
 

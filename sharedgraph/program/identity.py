@@ -1,0 +1,130 @@
+"""Tells whether a graph is the one that a saved call was made to, perhaps by another process.
+
+- A graph has *names*: its own, its nodes' and their functions'. Those of one factory have the same names.
+- It also has a *definition*: its functions' code, and the plain values that are bound to it.
+- A deploy may change either. So a difference proves nothing, unless this process has the saved graph too.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from functools import cached_property, partial
+from itertools import count
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+from weakref import WeakSet
+
+from sharedgraph.codec.digests import digest
+from sharedgraph.program.callables import Action, Native
+
+_PLAIN = (str, int, float, Enum)
+_DEPTH = 4  # Of functions that hold functions.
+
+_alive: "WeakSet[Identity]" = WeakSet()
+_alive_lock = threading.Lock()
+_ticks = count()
+
+
+class Likeness(Enum):
+    """How a graph relates to that of a saved call."""
+
+    SAME = auto()  # That includes a later version with a node in common.
+    OTHER = auto()
+    OTHER_NAMES = auto()  # It is another graph, or a deploy has renamed all of it.
+    OTHER_BUILD = auto()  # A node has built it otherwise than before, on purpose or after a deploy.
+
+
+class Identity:
+    """What one compiled graph is known by. `actions` has each node's name and function."""
+
+    def __init__(self, name: str, actions: Sequence[tuple[str, Action]], is_built_by_node: bool) -> None:
+        self._name = name
+        self._actions = actions
+        self._is_built_by_node = is_built_by_node
+        self._compiled_at = next(_ticks)
+        self._saved_at: int | None = None  # When a call to it was first saved.
+        with _alive_lock:
+            _alive.add(self)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A digest for each node."""
+        return [_digest_names(self._name, node, action.source) for node, action in self._actions]
+
+    @cached_property
+    def _definition(self) -> str:
+        traits = [list(_traits(action.source, _DEPTH)) for _, action in self._actions]
+        return digest(ascii(traits).encode())[:16]
+
+    def definition_to_save(self) -> str:
+        if self._saved_at is None:
+            self._saved_at = next(_ticks)
+        return self._definition
+
+    def compare(self, names: list[str], definition: str) -> Likeness:
+        """Compare it with what a call has saved. An earlier release saved no `definition`."""
+        if names == self.names and definition in ("", self._definition):
+            return Likeness.SAME
+        with _alive_lock:
+            alive = list(_alive)
+        for each in alive:
+            if each.names == names and each._definition == definition and not self._replaces(each):
+                return Likeness.OTHER
+        if set(names).isdisjoint(self.names):
+            return Likeness.OTHER_NAMES
+        return Likeness.OTHER_BUILD if self._is_built_by_node and definition else Likeness.SAME
+
+    def _replaces(self, other: "Identity") -> bool:
+        """Whether it may be `other` compiled again, as for each request, while that is still in memory."""
+        if self._is_built_by_node and other._is_built_by_node:
+            return True
+        return other._saved_at is not None and other._saved_at < self._compiled_at
+
+
+def _digest_names(graph: str, node: str, source: Any) -> str:
+    """A lambda has no name, so its constants stand in."""
+    names: list[Any] = [graph, node, getattr(source, "__name__", "")]
+    if names[-1] == "<lambda>":
+        names += [each for each in source.__code__.co_consts if not isinstance(each, (CodeType, frozenset))]
+    return digest(ascii(names).encode())[:8]
+
+
+def _traits(value: Any, depth: int) -> Iterator[Any]:
+    """What defines a function or a value that it holds, the same in every process."""
+    if isinstance(value, _PLAIN):
+        yield value
+    elif depth:
+        for part in _parts(value):
+            yield from _traits(part, depth - (not isinstance(part, (tuple, CodeType))))
+
+
+def _parts(value: Any) -> Sequence[Any]:
+    """What a list holds, and an object below its own fields, is left out. It is mostly state that changes."""
+    if isinstance(value, tuple):
+        return value
+    if isinstance(value, CodeType):
+        return value.co_code.hex(), *value.co_names, *value.co_consts
+    if isinstance(value, FunctionType):
+        bound = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values(), *_closure(value))
+        return value.__module__, value.__qualname__, value.__code__, *bound
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, partial):
+        return value.func, *value.args, *value.keywords.values()
+    if isinstance(value, Native):
+        return value.definition()
+    if isinstance(value, type):
+        return value.__module__, value.__qualname__
+    if isinstance(value, list):
+        return [each for each in value if isinstance(each, FunctionType)]
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+    values = list(dict.values(fields)) if isinstance(fields, dict) else []  # A state is not read by this.
+    return type(value), *[each for each in values if isinstance(each, (*_PLAIN, FunctionType))]
+
+
+def _closure(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # The variable is not set yet.
+            continue
