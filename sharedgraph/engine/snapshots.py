@@ -17,6 +17,7 @@ from sharedgraph.program.model import Frontier, Program
 from sharedgraph.program.owners import caller_scope
 from sharedgraph.program.schedule import list_tasks
 from sharedgraph.scope import check_has_owner, check_owner
+from sharedgraph.state import conversations
 from sharedgraph.state.handouts import without_placeholders
 from sharedgraph.state.merge import State
 from sharedgraph.state.schema import Key
@@ -48,6 +49,10 @@ _PAGE = 64
 
 def _decode(ref: Ref, what: str) -> Any:
     return decode(read(ref), what)
+
+
+def _load_for_caller(ref: Ref, what: str) -> Any:
+    return conversations.if_recent(ref) or _decode(ref, what)
 
 
 class TaskSnapshot(NamedTuple):
@@ -93,7 +98,7 @@ class Reader:
     """
 
     def __init__(
-        self, program: Program, config: Mapping[str, Any], context: Any, load: Load = _decode
+        self, program: Program, config: Mapping[str, Any], context: Any, load: Load = _load_for_caller
     ) -> None:
         self._load_value = load
         self.saver = program.require_saver()

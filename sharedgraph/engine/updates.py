@@ -14,9 +14,8 @@ from sharedgraph.engine.shared import unread_items
 from sharedgraph.engine.signals import Handoff
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, nearest
-from sharedgraph.messages import BaseMessage
 from sharedgraph.program.model import Packet
-from sharedgraph.state.conversations import blob_if_it_continues
+from sharedgraph.state.conversations import all_have_ids, blob_if_it_continues
 from sharedgraph.state.entries import Entries, SharedWrite
 from sharedgraph.state.handouts import Pending, fill
 from sharedgraph.state.isolation import ATOMS, StateView, are_equal, copy_value
@@ -184,7 +183,7 @@ class UpdateReader:
         if overwrites:
             value = value.value
         if key.holds_messages:
-            if is_own and not _all_have_ids(value):
+            if is_own and not all_have_ids(value):
                 value = copy_value(value)
             try:
                 value = with_ids(value)
@@ -311,7 +310,3 @@ def _is_pair(item: Any) -> bool:
 
 def _is_handoff(part: Any) -> bool:
     return isinstance(part, Command) and part.graph is not None
-
-
-def _all_have_ids(messages: Any) -> bool:
-    return type(messages) is list and all(isinstance(each, BaseMessage) and each.id for each in messages)

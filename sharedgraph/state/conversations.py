@@ -19,7 +19,7 @@ from sharedgraph.codec import decode
 from sharedgraph.codec.types import add_plain_form
 from sharedgraph.messages import BaseMessage, RemoveMessage
 from sharedgraph.state.isolation import add_copier, copy_message, copy_value
-from sharedgraph.storage.deltas import Blob, Delta, Ref, Unread, read
+from sharedgraph.storage.deltas import Blob, Delta, Edit, Ref, Unread, read
 
 _LONG = 32  # Fewer messages are as quickly decoded and copied.
 _KEPT_BYTES = 32 << 20  # As they are encoded.
@@ -256,6 +256,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_in_child)
 
 
+def if_recent(ref: Ref) -> MessageList | None:
+    """A stored value for a reader outside any run, if it is a conversation that is decoded already."""
+    if isinstance(ref, Delta) and (known := _recent.get(ref)):
+        transcript, count, _ = known
+        return transcript.first(count)
+    return None
+
+
 def load(ref: Delta, what: str) -> tuple[Any, Blob]:
     """The stored value of a key that holds messages. It is a `MessageList` if it is a long conversation."""
     if known := _recent.get(ref):
@@ -263,15 +271,45 @@ def load(ref: Delta, what: str) -> tuple[Any, Blob]:
         own = transcript.first(count)
         own._blob = ref, Unread(ref, size)
         return own, own._blob
+    if caught_up := _catch_up(ref, what):
+        return caught_up
     data = read(ref)
     value = decode(data, what)
-    is_long = type(value) is list and len(value) >= _LONG
-    if not (is_long and all(isinstance(message, BaseMessage) and message.id for message in value)):
+    if not (all_have_ids(value) and len(value) >= _LONG):
         return value, (ref, data)
     own = _Transcript(value).first(len(value))
     blob = ref, Unread(ref, len(data))
     keep(own, blob, instead_of=ref)
     return own, blob
+
+
+def _catch_up(ref: Delta, what: str) -> tuple[MessageList, Blob] | None:
+    """A recent conversation with the messages that another process has added, if that is all it did."""
+    edits: list[Edit] = []
+    base = ref
+    while not (known := _recent.get(base)):
+        if base.base is None or len(base.edits) != 1:
+            return None
+        edits += base.edits
+        base = base.base
+    transcript, count, size = known
+    items = []
+    for start, end, new in reversed(edits):
+        if not (start == end == size - 1 and new.startswith(b",")):
+            return None
+        items.append(new)
+        size += len(new)
+    added = decode(b"[%s]" % b"".join(items)[1:], what)
+    if not all_have_ids(added):
+        return None
+    own = transcript.continued(count, added)
+    blob = ref, Unread(ref, size)
+    keep(own, blob, instead_of=base)
+    return own, blob
+
+
+def all_have_ids(messages: Any) -> bool:
+    return type(messages) is list and all(isinstance(each, BaseMessage) and each.id for each in messages)
 
 
 def keep(own: MessageList, blob: Blob, instead_of: Ref) -> None:

@@ -9,7 +9,7 @@ is stored once, apart from the rows, under a number. Invariants:
 - Nothing recurses along a chain, which can have thousands of links.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -76,6 +76,18 @@ class RowSerializer:
             unpacked = reading.unpack(rows)
         return unpacked
 
+    def _number_of(self, delta: Delta) -> int | None:
+        return delta.id if delta.id and self._stored.get(delta.id) is delta else None
+
+    def stored_among(self, refs: Iterable[Ref]) -> dict[int, Delta]:
+        """Those of these values that it knows to be stored, by number."""
+        return {number: ref for ref in refs if isinstance(ref, Delta) and (number := self._number_of(ref))}
+
+    def adopt(self, stored: Mapping[int, Delta]) -> None:
+        """Take over what an earlier serializer of the thread knew, if the database still has it."""
+        for number, delta in stored.items():
+            self._stored.setdefault(number, delta)
+
 
 class PackedCommit:
     """What one commit must store: its `rows`, its new `deltas`, and the thread's new `count` of deltas."""
@@ -127,9 +139,7 @@ class PackedCommit:
         return bodies.dump_checkpoint(row, values, self._flatten)
 
     def _number_of(self, delta: Delta) -> int | None:
-        if delta.id and self._serializer._stored.get(delta.id) is delta:
-            return delta.id
-        return self._numbers.get(delta)
+        return self._numbers.get(delta) or self._serializer._number_of(delta)
 
     def _flatten(self, ref: Ref) -> Flat:
         """What stands for a value in a row. Its deltas that have no number get one."""
@@ -178,12 +188,16 @@ class _Reading:
     def fetch_missing(self, fetch: Fetch) -> None:
         fetched: dict[int, Any] = {}
         links: dict[int, bodies.Link] = {}
-        while self.missing:
-            if wanted := sorted(self.missing - fetched.keys()):
-                fetched.update(fetch(wanted))
-            links.update({number: bodies.load_link(fetched.get(number), number) for number in self.missing})
-            bases = [links[number].base for number in self.missing]
-            self.missing = {base for base in bases if base and base not in links and not self._known(base)}
+        while asked := self.missing:
+            fetched.update(fetch(sorted(asked)))
+            self.missing = set()
+            for number in asked:
+                while number and number not in links and not self._known(number):
+                    if number not in fetched and number not in asked:
+                        self.missing.add(number)
+                        break
+                    link = links[number] = bodies.load_link(fetched.get(number), number)
+                    number = link.base
         for number in sorted(links):
             link = links[number]
             delta = Delta(self._found.get(link.base), link.edits, link.cost, number)

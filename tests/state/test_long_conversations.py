@@ -128,6 +128,14 @@ def test_a_pydantic_state_holds_it_too(hint):
     assert dumps == ["text 0"] * 3
 
 
+def test_an_edit_of_a_snapshot_reaches_nothing_else():
+    graph = talking()
+    say(graph, "first")
+    spoil(graph.get_state(thread()).values["messages"][0])
+    assert graph.get_state(thread()).values["messages"][:LENGTH] == opening()
+    assert say(graph, "next")[:LENGTH] == opening()
+
+
 def test_what_a_turn_added_can_be_edited_by_its_caller():
     graph = talking()
     say(graph, "a")[-1].content = "spoiled"

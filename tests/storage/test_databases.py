@@ -4,7 +4,9 @@ import os
 import random
 import shutil
 import signal
+import sqlite3
 import string
+from contextlib import closing
 from pathlib import Path
 from typing import TypedDict
 
@@ -208,6 +210,43 @@ def test_savers_that_take_turns_see_each_others_steps(place):
         for until, saver in enumerate([one, one, other, one, other, other], 1):
             result = counter(checkpointer=saver, store=store).invoke({"until": until}, ANN)
             assert result["steps"] == list(range(until))
+
+
+def test_savers_that_take_turns_on_a_long_chat_see_each_others_messages_and_edits(place):
+    chance = random.Random(0)
+    with place.saver() as one, place.saver() as other, place.store() as store:
+        graphs = [chat(checkpointer=saver, store=store) for saver in (one, other)]
+        expected = []
+        for turn in range(60):
+            graph = chance.choice(graphs)
+            if turn % 7 == 6:
+                index = chance.randrange(len(expected))
+                message = graph.get_state(ANN).values["messages"][index]
+                message.content = expected[index] = f"edit {turn}"
+                graph.update_state(ANN, {"messages": [message]})
+            else:
+                said = f"turn {turn} " * 10
+                expected += [said, said[::-1]]
+                assert [each.content for each in graph.invoke(say(said), ANN)["messages"]] == expected
+            assert contents(chance.choice(graphs), ANN) == expected
+
+
+def test_a_saver_forgets_the_turns_that_a_restore_from_a_backup_undid(tmp_path):
+    def copy(*names):
+        source, target = [sqlite3.connect(tmp_path / name) for name in names]
+        with closing(source), closing(target):
+            source.backup(target)
+
+    place = Place(str(tmp_path / "app.db"))
+    kept, undone, later = "kept " * 20, "undone " * 20, "latest " * 20
+    with place.saver() as saver, place.store() as store:
+        graph = chat(checkpointer=saver, store=store)
+        graph.invoke(say(kept), ANN)
+        copy("app.db", "backup.db")
+        graph.invoke(say(undone), ANN)
+        copy("backup.db", "app.db")
+        talk(place, later, later)  # Another saver gives the numbers of the lost deltas to its own.
+        assert contents(graph, ANN)[::2] == [kept, later, later]
 
 
 def test_a_read_only_store_reads_items_that_expire_and_leaves_their_time(place):

@@ -1,11 +1,17 @@
-"""Keeps the deltas and newest rows of recent threads in memory, so that a run seldom has to read them."""
+"""Keeps the deltas and newest rows of recent threads in memory, so that a run seldom has to read them.
+
+All of it holds as long as this process was the thread's last writer. Once another has written, the deltas
+still hold, unless the database has lost commits since, as a restore from a backup does. It would then have
+given their numbers to other deltas. A `Landmark` tells the two cases apart.
+"""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
+from sharedgraph.storage.deltas import Delta
 from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
 from sharedgraph.storage.serialize import RowSerializer
 
@@ -16,14 +22,29 @@ _THREAD_BYTES = 2048
 _ROW_BYTES = 512
 
 
+class Landmark(NamedTuple):
+    """A checkpoint that this process made. If the database has it, it also has these values of it."""
+
+    checkpoint: int
+    deltas: dict[int, Delta]
+
+
 class CachedThread:
     """What is in memory of one stored thread. It is valid while the thread's last writer is in `writers`."""
 
-    def __init__(self, id: int, writer: int | None) -> None:
+    def __init__(self, id: int, writer: int | None, landmark: Landmark | None = None) -> None:
         self.id = id
         self.writers = {writer}
         self.serializer = RowSerializer()
         self.heads: dict[int, Heads] = {}  # Under the writer whose commit left them so.
+        self.landmark = landmark  # From before another process wrote the thread.
+
+    def latest_landmark(self) -> Landmark | None:
+        for heads in list(self.heads.values()):
+            if head := heads.get(""):
+                checkpoint, _ = head
+                return Landmark(checkpoint.id, self.serializer.stored_among(checkpoint.values.values()))
+        return self.landmark
 
 
 class DeltaCache:
@@ -39,7 +60,9 @@ class DeltaCache:
         with self._lock:
             thread = self._all.get(id)
             if thread is None or writer not in thread.writers:
-                thread = self._all[id] = CachedThread(id, writer)
+                earlier, _ = self._recent.get(id, (None, 0))
+                landmark = earlier.latest_landmark() if earlier else None
+                thread = self._all[id] = CachedThread(id, writer, landmark)
             return thread
 
     def keep(self, thread: CachedThread, writer: int, heads: Heads) -> None:

@@ -1,7 +1,7 @@
 """The saver that SQLite and Postgres share."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -50,10 +50,12 @@ _PAGE = f"""AND r.ns = ? AND r.checkpoint < ?
     AND r.checkpoint >= coalesce((SELECT checkpoint {_OLDER} LIMIT 1 OFFSET ?), 0)"""
 # Subqueries rather than joins, so that each link is one index lookup whatever the planner believes.
 _CHAINS = """WITH RECURSIVE chain (id) AS (
-    SELECT id FROM {pieces} WHERE thread = ? AND id IN (%s) UNION
-    SELECT (SELECT base FROM {pieces} WHERE thread = ? AND id = chain.id) FROM chain WHERE id IS NOT NULL)
+    SELECT id FROM {pieces} WHERE thread = ? AND id IN (%(wanted)s) UNION
+    SELECT (SELECT base FROM {pieces} WHERE thread = ? AND id = chain.id)
+    FROM chain WHERE id NOT IN (%(known)s))
     SELECT id, (SELECT body FROM {pieces} WHERE thread = ? AND id = chain.id)
-    FROM chain WHERE id IS NOT NULL"""
+    FROM chain WHERE id NOT IN (%(known)s)"""
+_HAS_CHECKPOINT = "SELECT 0, NULL FROM {records} WHERE thread = ? AND ns = ? AND checkpoint = ? AND slot = ?"
 
 _savers: WeakSet["SqlSaver"] = WeakSet()
 
@@ -274,19 +276,28 @@ class SqlSaver(Client, BaseSaver):
             owner = self._identity(body, thread_id)[1]
             if thread == failed:
                 raise self._db.damaged(f'a row of thread "{thread_id}"')
-            serializer = RowSerializer() if apart else self._cache.of(thread, writer).serializer
+            cached = CachedThread(thread, writer) if apart else self._cache.of(thread, writer)
             # A body has its row's namespace and key, so it is enough to say which rows have a key.
             packed = [PackedRow("", row[3], "" if row[4] else None, row[5]) for row in found]
             try:
-                rows = serializer.load(packed, partial(self._chains, thread))
+                rows = cached.serializer.load(packed, partial(self._chains, cached))
             except Damaged:
                 failed = thread  # It may only have been pruned or deleted between two queries.
                 continue
             return [OwnerRow(owner), *rows] if apart else rows
         return []
 
-    def _chains(self, thread: int, numbers: list[int]) -> Rows:
-        return self._db.read(_CHAINS % ",".join(map(str, numbers)), thread, thread, thread)
+    def _chains(self, cached: CachedThread, numbers: list[int]) -> Rows:
+        """These deltas and their bases, as far as any that this process still has from its last turn."""
+        thread = cached.id
+        if (landmark := cached.landmark) and landmark.deltas:
+            sql = f"{_chains_sql(numbers, landmark.deltas)} UNION ALL {_HAS_CHECKPOINT}"
+            found = self._db.read(sql, thread, thread, thread, thread, b"", landmark.checkpoint, b"")
+            if (0, None) in found:
+                cached.serializer.adopt(landmark.deltas)
+                return found
+            cached.landmark = None
+        return self._db.read(_chains_sql(numbers, [0]), thread, thread, thread)
 
     def threads_of(
         self, scope: Mapping[str, str], start: int = 0, end: int | None = None
@@ -300,6 +311,11 @@ class SqlSaver(Client, BaseSaver):
             start,
         )
         return [ThreadInfo(*self._identity(body)[:2], moment(updated // 1000)) for body, updated in found]
+
+
+def _chains_sql(wanted: Iterable[int], known: Iterable[int]) -> str:
+    """A chain ends at a base that is `known`, or NULL. The numbers may be too many to be parameters."""
+    return _CHAINS % {"wanted": ",".join(map(str, wanted)), "known": ",".join(map(str, known))}
 
 
 @lru_cache(256)
