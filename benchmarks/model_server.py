@@ -64,7 +64,7 @@ _ANSWER_EVENTS = _events([{"content": token} for token in TOKENS], "stop")
 def _answer(request):
     body = request.content  # It is searched and not parsed, to keep the server's work out of the figures.
     streams = b'"stream":true' in body
-    if body.rfind(b'"role":"tool"') > body.rfind(b'"role":"user"'):
+    if body.startswith(b'"role":"tool"', body.rfind(b'"role":"')):
         return _streamed(_ANSWER_EVENTS) if streams else _whole({"content": ANSWER}, "stop")
     function = {"name": "find_order", "arguments": '{"reference": "A-17", "limit": 3}'}
     call = {"id": f"call_{next(_call_numbers)}", "type": "function", "function": function}

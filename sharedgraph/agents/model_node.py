@@ -70,9 +70,7 @@ class ModelNode(Native):
         if callable(prompt):
             prompt = await call_user(host, "The system_prompt function", prompt, state)
         if self._hooks:
-            history = copy_of_messages(state)
-            if not all(isinstance(message, BaseMessage) for message in peek_messages(history)):
-                history = to_messages(list(history))
+            history = _as_messages(copy_of_messages(state))
             tools = list(self._tools)
             request = ModelRequest(
                 self._model, prompt, history, tools, None, {}, state, context.runtime, self._strategy
@@ -124,6 +122,13 @@ class ModelNode(Native):
         history = peek_messages(request.messages) if only_reads(model) else request.messages
         messages = with_prompt(request.system_prompt, history)
         return await _ask(host, model, messages, request.model_settings, strategy)
+
+
+def _as_messages(history: Any) -> Any:
+    """A list of messages stays as it is, so that a long one is copied only as far as the hooks read it."""
+    if isinstance(history, list) and all(isinstance(each, BaseMessage) for each in peek_messages(history)):
+        return history
+    return to_messages(list(history))
 
 
 def _outcome_of(result: Any, inner: _Outcome, label: str) -> _Outcome:
