@@ -24,4 +24,6 @@ def open_database(args: argparse.Namespace, kind: Literal["Saver", "Store"], rea
 
 def printable(text: str) -> str:
     """Users wrote this text, and it must not reach a terminal as control codes."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sharedgraph.storage.rows import Saved
 
 _CELL = 80
+_CELL_BYTES = 1000  # Of a stored value, this many are more than enough to fill a cell.
 
 
 def register(commands: Commands) -> None:
@@ -62,11 +63,12 @@ def _history(args: argparse.Namespace) -> None:
         raise CheckpointNotFoundError(
             f"There is no thread {args.thread_id!r}{where}. See `sharedgraph threads`."
         )
-    rows = [_checkpoint(saved, with_values=args.json and saved is found[0]) for saved in found]
+    parse = _plain if args.json else _start_of
+    rows = [_checkpoint(saved, parse, with_values=args.json and saved is found[0]) for saved in found]
     _show(args, rows, ("checkpoint_id", "created_at", "step", "source", "next", "outcome"), _outcome)
 
 
-def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
+def _checkpoint(saved: "Saved", parse: Callable[[bytes], Any], with_values: bool) -> dict[str, Any]:
     from sharedgraph.storage.addresses import (
         checkpoint_text,
         checkpoint_time,
@@ -90,8 +92,8 @@ def _checkpoint(saved: "Saved", with_values: bool) -> dict[str, Any]:
             {
                 "name": sent.get(task.key, task_name(task.key)),
                 "status": task.status,
-                "writes": [[name, _plain(read(ref))] for name, ref in task.update],
-                "interrupts": [_plain(read(ref)) for _, ref in task.questions],
+                "writes": [[name, parse(read(ref))] for name, ref in task.update],
+                "interrupts": [parse(read(ref)) for _, ref in task.questions],
                 "error": task.error,
             }
             for task in [tasks[key].for_people() for key in sorted(tasks) if key]
@@ -132,6 +134,15 @@ def _plain(data: bytes) -> Any:
         return json.loads(data)
     except (ValueError, TypeError) as error:
         raise StorageError(f"A stored value is damaged: {error}.") from error
+
+
+def _start_of(data: bytes) -> Any:
+    """As much of a value as a cell can show. Each step of a thread may have written a long one."""
+    if len(data) <= _CELL_BYTES:
+        return _plain(data)
+    from pydantic_core import from_json
+
+    return from_json(data[:_CELL_BYTES].decode(errors="ignore"), allow_partial="trailing-strings")
 
 
 def _text(value: Any) -> str:

@@ -5,12 +5,12 @@ A node may return a whole conversation to add one message, so its update would m
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from sharedgraph.storage.deltas import Ref, read
+from sharedgraph.storage.deltas import Delta, Ref, read
 from sharedgraph.view.values import load
 
 _LONG_TEXT = 200  # A shorter text is shown whole, even if it only grew.
@@ -25,34 +25,63 @@ class Change(NamedTuple):
     value: Any = None
 
 
+class _Value:
+    """A stored value, whose JSON is parsed only if that is needed."""
+
+    def __init__(self, ref: Ref, data: bytes) -> None:
+        self.ref = ref
+        self.data = data
+
+    @cached_property
+    def parsed(self) -> Any:
+        return orjson.loads(self.data)
+
+    def followed_by(self, ref: Ref) -> "_Value":
+        """Another value. If it was stored as edits to this one, those alone are applied."""
+        if ref is self.ref:
+            return self
+        if not (isinstance(ref, Delta) and ref.base is self.ref):
+            return _Value(ref, read(ref))
+        data = bytearray(self.data)
+        for start, end, new in ref.edits:
+            data[start:end] = new
+        return _Value(ref, bytes(data))
+
+
 class Comparer:
-    """The comparer of one thread's states. It keeps the last few values, which the next step starts from."""
+    """The comparer of one thread's states. It keeps each key's last value, for the next step."""
 
     def __init__(self) -> None:
-        self._read = lru_cache(64)(read)
+        self._last: dict[str, _Value] = {}
+
+    def _read(self, key: str, ref: Ref) -> _Value:
+        last = self._last.get(key)
+        self._last[key] = last.followed_by(ref) if last else _Value(ref, read(ref))
+        return self._last[key]
 
     def changes(self, before: Mapping[str, Ref], after: Mapping[str, Ref]) -> Iterator[Change]:
         for key, ref in after.items():
             if before.get(key) == ref:
                 continue
-            old = self._read(before[key]) if key in before else None
-            new = self._read(ref)
-            if new.startswith(_PLACEHOLDER) or new == old:
+            old = self._read(key, before[key]) if key in before else None
+            new = self._read(key, ref)
+            if new.data.startswith(_PLACEHOLDER) or (old and old.data == new.data):
                 continue
             if old is None:
-                yield Change(key, "set", load(new))
-            elif _only_grew(old, new):
+                yield Change(key, "set", load(new.data))
+            elif _only_grew(old.data, new.data):
                 # That is the usual step, and the old items need not be decoded.
-                added = orjson.loads(old[:1] + new[len(old) :])
+                added = orjson.loads(old.data[:1] + new.data[len(old.data) :])
                 yield from _compare(key, type(added)(), added)
             else:
-                yield from _compare(key, orjson.loads(old), orjson.loads(new))
+                yield from _compare(key, old.parsed, new.parsed)
 
 
 def _only_grew(old: bytes, new: bytes) -> bool:
     """Whether a list or a plain dict has more items at its end, and is otherwise the same."""
     is_plain = old.startswith((b"[", b"{")) and not old.startswith(b'{"$"')
-    return is_plain and new.startswith(old[:-1] + b",")
+    end = len(old) - 1
+    return is_plain and new.startswith(b",", end) and new.startswith(memoryview(old)[:end])
 
 
 def _compare(path: str, old: Any, new: Any) -> Iterator[Change]:
@@ -78,6 +107,9 @@ def _have_same_class(old: dict[str, Any], new: dict[str, Any]) -> bool:
 
 
 def _compare_dicts(path: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Change]:
+    _, old_pairs, new_pairs = _middles(list(old.items()), list(new.items()))
+    old = dict(old_pairs)
+    new = dict(new_pairs)
     for key, value in new.items():
         if key not in old:
             yield Change(f"{path}.{key}", "set", _revive(value))
@@ -87,10 +119,11 @@ def _compare_dicts(path: str, old: dict[str, Any], new: dict[str, Any]) -> Itera
 
 
 def _compare_lists(path: str, old: list[Any], new: list[Any]) -> Iterator[Change]:
-    old_items = [orjson.dumps(item) for item in old]
-    new_items = [orjson.dumps(item) for item in new]
-    added = _places_of_surplus(new_items, old_items)
-    removed = _places_of_surplus(old_items, new_items)
+    start, old_middle, new_middle = _middles(old, new)
+    old_items = [orjson.dumps(item) for item in old_middle]
+    new_items = [orjson.dumps(item) for item in new_middle]
+    added = [start + index for index in _places_of_surplus(new_items, old_items)]
+    removed = [start + index for index in _places_of_surplus(old_items, new_items)]
     if not (added or removed):
         yield Change(path, "reordered")
     elif len(added) == len(new) and len(old) > 1:
@@ -103,6 +136,28 @@ def _compare_lists(path: str, old: list[Any], new: list[Any]) -> Iterator[Change
             yield Change(path, "removed", len(removed))
         if added:
             yield Change(path, "added", _revive([new[index] for index in added]))
+
+
+def _middles(old: list[Any], new: list[Any]) -> tuple[int, list[Any], list[Any]]:
+    """Where two lists part, and what each has between that and the end that they share."""
+    start = _common_length(old, new)
+    old = old[start:]
+    new = new[start:]
+    end = _common_length(old[::-1], new[::-1])
+    return start, old[: len(old) - end], new[: len(new) - end]
+
+
+def _common_length(old: list[Any], new: list[Any]) -> int:
+    """How many of their first items are the same. Bisecting leaves the work on each item to orjson."""
+    low = 0
+    high = min(len(old), len(new))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if orjson.dumps(old[low:middle]) == orjson.dumps(new[low:middle]):
+            low = middle
+        else:
+            high = middle - 1
+    return low
 
 
 def _places_of_surplus(items: list[bytes], others: list[bytes]) -> list[int]:

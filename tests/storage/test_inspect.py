@@ -59,6 +59,15 @@ def test_history(run):
     assert "no thread 'c'" in run("history", "c", status=2)
 
 
+def test_history_shows_the_start_of_a_long_write(place, run):
+    long = 'é"' * 5000
+    with place.saver() as saver, place.store() as store:
+        chat(checkpointer=saver, store=store).invoke(say(long), thread("long", user_id=1))
+    whole = dict(run("history", "long", "--json")[-1]["tasks"][0]["writes"])
+    assert whole["messages"][0]["content"] == long
+    assert run("history", "long").endswith(json.dumps(whole, ensure_ascii=False)[:77] + "...\n")
+
+
 def test_entries_are_one_users_and_reach_the_terminal_as_text(run):
     table = run("entries", "user_id=1")
     assert len(table.splitlines()) == 2 and "red " in table and "\x1b" not in table

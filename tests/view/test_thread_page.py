@@ -175,6 +175,9 @@ class Plan:
         ({"a": [1]}, {"a": [True]}, "data.a[0] = True"),
         ("x" * 300, "x" * 300 + "y", "data += 'y'"),
         (Plan("go", False), Plan("go", True), "data.done = True"),
+        ([*range(500)], [0, True, *range(2, 400), -1, *range(401, 500)], "data[1] = True data[400] = -1"),
+        ([7] * 500, [7] * 499, "data removed 1 item"),
+        ({f"k{n}": n for n in range(99)}, {f"k{n}": n for n in range(99) if n != 50}, "data.k50 deleted"),
         ({1: "a"}, {1: "b"}, "data = {1: 'b'}"),
     ],
 )

@@ -31,7 +31,7 @@ Progress: TypeAlias = Callable[[int, int], object]
 
 _MOST_NOTES = 100
 # A transaction for each thread would take as long as all the rest. A batch's time bounds its memory.
-_BATCH_SECONDS = 0.1
+_BATCH_SECONDS = 0.3
 
 
 def import_js(
