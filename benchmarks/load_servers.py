@@ -131,6 +131,12 @@ class Postgres(Service):
         super().__init__(command, f"{data}.log", user=user, cwd="/")
         self.url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
 
+    def new_database(self, name):
+        """The URL of an empty database."""
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self.url.rpartition('/')[0]}/{name}"
+
     def ask(self, sql):
         with psycopg.connect(self.url) as connection:
             return connection.execute(sql).fetchone()[0]
