@@ -208,10 +208,14 @@ def peek_messages(messages: Any) -> Any:
 
 
 def saved_ref(value: Any) -> Ref | None:
-    """How a value is saved, if it is a state's own conversation and nobody can have edited it."""
-    if type(value) is MessageList and value._blob and value._count == len(value) and not value._read:
-        return value._blob[0]
+    """How a value is saved, if it is a state's conversation or a copy of one, and cannot have been edited."""
+    if type(value) is MessageList and _is_unread(value):
+        return value._blob[0] if value._blob else value._copy_of
     return None
+
+
+def _is_unread(listed: MessageList) -> bool:
+    return 0 < listed._count == len(listed) and not listed._read
 
 
 # The functions below take the state's own list, which nobody has edited.
