@@ -21,7 +21,7 @@ from sharedgraph.project.conversation_json import load_for_client
 from sharedgraph.project.json_text import flatten, plain
 from sharedgraph.project.redaction import redact
 from sharedgraph.project.translation import Translation
-from sharedgraph.state.conversations import saved_ref
+from sharedgraph.state.conversations import peek_messages, saved_ref
 from sharedgraph.state.isolation import peek
 
 _TRIGGER = "branch:to:"
@@ -146,7 +146,7 @@ class Wire:
         if not isinstance(state, dict):
             return state
         hidden = _shared_names(self._program)
-        return self.show_values({name: state[name] for name in state if name not in hidden})
+        return self.show_values({name: peek(state, name) for name in state if name not in hidden})
 
     def show_metadata(self, metadata: dict[str, Any]) -> dict[str, Any]:
         """What a message or an event says of the task that made it."""
@@ -245,7 +245,7 @@ class Wire:
 def _ready_for_client(name: str, value: Any) -> Any:
     """A value of a run's state. If it is a long conversation, most of its JSON has been made before."""
     ref = saved_ref(value)
-    return load_for_client(ref, f'the key "{name}"') if ref else value
+    return load_for_client(ref, f'the key "{name}"') if ref else peek_messages(value)
 
 
 def _without_secrets(data: dict[str, Any]) -> dict[str, Any]:

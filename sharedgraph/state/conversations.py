@@ -115,6 +115,7 @@ class MessageList(list[Any]):
     _count = 0  # So many of its first slots stand for the transcript's messages,
     _read: set[int]  # but for these, which have their copies.
     _blob: Blob | None = None  # How it is saved, if it is a state's own.
+    _copy_of: Ref | None = None  # The saved value that it was at first, if it is a copy.
 
     def __getitem__(self, where: Any) -> Any:
         found = _get_slot(self, where)
@@ -182,6 +183,7 @@ def _copy_list(listed: MessageList) -> list[Any]:
             return list(map(copy_value, listed))
         copied = listed._transcript.first(count)
         copied._read.update(listed._read)
+        copied._copy_of = saved_ref(listed)
     for index in copied._read:
         list.__setitem__(copied, index, copy_value(_get_slot(listed, index)))
     list.extend(copied, map(copy_value, _get_slot(listed, slice(count, None))))
@@ -209,13 +211,9 @@ def peek_messages(messages: Any) -> Any:
 
 def saved_ref(value: Any) -> Ref | None:
     """How a value is saved, if it is a state's conversation or a copy of one, and cannot have been edited."""
-    if type(value) is MessageList and _is_unread(value):
+    if type(value) is MessageList and 0 < value._count == len(value) and not value._read:
         return value._blob[0] if value._blob else value._copy_of
     return None
-
-
-def _is_unread(listed: MessageList) -> bool:
-    return 0 < listed._count == len(listed) and not listed._read
 
 
 # The functions below take the state's own list, which nobody has edited.

@@ -5,7 +5,7 @@ import pytest
 from sharedgraph import SqliteSaver
 from sharedgraph.storage.sql import listings
 from tests.server.app import graphs
-from tests.server.support import Server, texts, write_project
+from tests.server.support import APP, Server, texts, write_project
 from tests.support import thread as config_of
 
 EARLIER = [
@@ -54,6 +54,22 @@ def test_streams_states_and_histories_show_what_is_saved(server, client, graph):
         "more",
         "Echo: more",
     ]
+
+
+def test_an_update_shows_what_its_node_did_to_the_conversation(tmp_path):
+    with Server(write_project(tmp_path, graphs={"meddling": f"{APP}/graphs.py:meddling"})) as server:
+        client = server.client()
+        thread = client.thread()
+        earlier = texts(client.run(thread, "meddling", {"messages": EARLIER}))
+        for edit, expected in [
+            (None, earlier),
+            ("clear", []),
+            ("append", [*earlier, "Added"]),
+            ("rewrite", ["Rewritten", *earlier[1:], "Added"]),
+        ]:
+            body = {"input": {}, "config": {"configurable": {"edit": edit}}, "stream_mode": "updates"}
+            events = client.events(f"POST {thread}/runs/stream", assistant_id="meddling", **body)
+            assert [texts(data["meddle"]) for name, data, _ in events if name == "updates"] == [expected]
 
 
 def test_a_long_conversation_is_shown_under_its_js_name(tmp_path):

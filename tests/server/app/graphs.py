@@ -56,6 +56,22 @@ chat = (
 nested = StateGraph(MessagesState).add_node("inner", chat).add_edge(START, "inner").compile()
 
 
+def meddle(state, config):
+    """Edits its copy of the conversation, as the config says, and hands all of it back."""
+    messages = state["messages"]
+    match config["configurable"].get("edit"):
+        case "clear":
+            messages.clear()
+        case "append":
+            messages.append(AIMessage("Added"))
+        case "rewrite":
+            messages[0].content = "Rewritten"
+    return {"messages": messages}
+
+
+meddling = chain(MessagesState, meddle).compile()
+
+
 class Log(TypedDict):
     log: Annotated[list[str], operator.add]
 
