@@ -32,8 +32,9 @@ def _whole_scope(run: Run) -> frozenset[tuple[str, str]]:
     pairs = set(session.owner.items())
     for each in run.lineage():
         pairs.update(each.shared.scope.items())
-        if session.call.program.thread_owner != ():
-            pairs.update(read_user(each.call.configurable, each.call.context).items())
+        pairs.update(read_user(each.call.configurable, each.call.context).items())
+        # A result's shared writes carry these, and are void once another process has forgotten the scope.
+        pairs.update([("", token) for token in each.shared.tokens.values()])
     return frozenset(pairs)
 
 

@@ -116,9 +116,13 @@ class Committer:
         if self.closed or not self.claims:
             return False
         self.claims = False
-        if owners := [row for row in self._held if isinstance(row, OwnerRow)]:
-            await host.storage(self.saver.blocking, self.saver.commit, self.session.lease, owners)
+        await self.commit_apart(host, [row for row in self._held if isinstance(row, OwnerRow)])
         return True
+
+    async def commit_apart(self, host: Host, rows: Sequence[Row]) -> None:
+        """Commit these rows, and go on holding those that are held."""
+        if rows:
+            await host.storage(self.saver.blocking, self.saver.commit, self.session.lease, rows)
 
     def _with_held(self, rows: Sequence[Row]) -> list[Row]:
         newest = next((row for row in rows if isinstance(row, Checkpoint)), None) if self.at_exit else None

@@ -56,7 +56,9 @@ async def prepare(run: Run, saved: Saved | None, scope: dict[str, str] | None = 
     """Give the run its state and its shared entries."""
     program = run.call.program
     if program.scope_keys:
-        await run.shared.load(run.call, run.host, scope)
+        session = run.family.session
+        has_own_rule = session.call.program.thread_owner is not None and session.is_held
+        await run.shared.load(run.call, run.host, scope, session.owner if has_own_rule else None)
     if saved is None:
         state = State.load(program.keys, {} if run.committer else None, program.upgrader)
         run.move_to(run.position.starting(state))

@@ -11,7 +11,7 @@ from sharedgraph.storage.deltas import Blob, Ref, pack, read
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import Namespace, TaskRow
 
-_RECEIPT = ""  # No entry has this name.
+_RECEIPT = ""  # No entry has this name. It holds the receipt, or a list of that and the token.
 
 
 class TaskResult:
@@ -89,8 +89,10 @@ def load_packet(node: str, ref: Ref) -> Packet:
 def dump_shared(writes: Sequence[SharedWrite]) -> tuple[tuple[str, Namespace, Ref], ...]:
     dumped = []
     for write in writes:
-        texts = {name: data and data.decode() for name, data in write.edits.items()}
-        if write.receipt:
+        texts: dict[str, Any] = {name: data and data.decode() for name, data in write.edits.items()}
+        if write.token:
+            texts[_RECEIPT] = [write.receipt, write.token]
+        elif write.receipt:
             texts[_RECEIPT] = write.receipt
         dumped.append((write.key, write.namespace, pack(encode(texts))[0]))
     return tuple(dumped)
@@ -100,9 +102,13 @@ def load_shared(row: TaskRow) -> tuple[SharedWrite, ...]:
     writes = []
     for key, namespace, ref in row.shared:
         texts = decode(read(ref))
-        receipt = texts.pop(_RECEIPT, None) or Notes.load(row.notes).receipt or None
+        receipt = texts.pop(_RECEIPT, None)
+        token = ""
+        if type(receipt) is list:
+            receipt, token = receipt
+        receipt = receipt or Notes.load(row.notes).receipt or None
         edits = {name: text and text.encode() for name, text in texts.items()}
-        writes.append(SharedWrite(key, namespace, edits, receipt))
+        writes.append(SharedWrite(key, namespace, edits, receipt, token))
     return tuple(writes)
 
 

@@ -38,7 +38,9 @@ def for_saving(subtask: Task, run: Run, command: Command[Any]) -> Command[Any]:
             continue
         if entries := shared.entries.get(name):
             written = shared.handouts.edits(value, entries, label, extent_of(update, subtask, entries))
-            value = Pending(entries.namespace, {entry: value[entry] for entry in written})
+            value = Pending(
+                entries.namespace, {entry: value[entry] for entry in written}, shared.tokens.get(name, "")
+            )
         elif lent := shared.lent.get(name):
             value = shared.handouts.strip(value, lent, label, extent_of(update, subtask, lent))
         saved.append((name, value))

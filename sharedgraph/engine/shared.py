@@ -30,6 +30,7 @@ from sharedgraph.state.merge import Validate
 from sharedgraph.state.schema import Key, Schema
 from sharedgraph.storage.items import check_size
 from sharedgraph.storage.rows import Namespace
+from sharedgraph.storage.scope_tokens import need_token, token_place
 from sharedgraph.storage.store import Change
 
 Latest: TypeAlias = dict[Namespace, Entries]
@@ -56,6 +57,7 @@ class SharedState:
         "lazy",
         "lent",
         "scope",
+        "tokens",
         "validate",
     )
 
@@ -64,6 +66,7 @@ class SharedState:
         self.entries: Mapping[str, Entries] = _EMPTY
         self.lent: Mapping[str, Entries] = _EMPTY
         self.lazy: Mapping[str, LazyEntries] = _EMPTY
+        self.tokens: Mapping[str, str] = _EMPTY  # By key, where its scope does not own the thread.
         self.keys: Mapping[str, Key] = program.keys
         self.validate: Validate | None = program.validate
         # Below a graph that has no entries, each subgraph keeps track of its own.
@@ -97,8 +100,13 @@ class SharedState:
 
     # Loading
 
-    async def load(self, call: Call, host: Host, scope: Mapping[str, str] | None = None) -> None:
-        """Read the entries of the call's scope, or of this one."""
+    async def load(
+        self, call: Call, host: Host, scope: Mapping[str, str] | None, owner: Mapping[str, str] | None
+    ) -> None:
+        """Read the entries of the call's scope, or of this one.
+
+        `owner` is that of a saved thread whose graph chooses its own owner keys.
+        """
         program = call.program
         self.scope = call.scope(program.scope_keys) if scope is None else scope
         for key in program.shared:
@@ -109,7 +117,20 @@ class SharedState:
                     f'The shared key "{key.name}" needs a store. '
                     "Pass store= to compile, such as MemoryStore()."
                 )
+        if owner is not None:
+            await self._read_tokens(call, host, owner)
         await self.reload(call, host)
+
+    async def _read_tokens(self, call: Call, host: Host, owner: Mapping[str, str]) -> None:
+        store = call.store
+        tokens = {}
+        for key in call.program.shared:
+            assert key.shared and store
+            if any(name not in owner for name in key.shared.scope):
+                place = token_place(key.shared.namespace(key.name, self.scope))
+                check_size(place)
+                tokens[key.name] = await host.storage(store.blocking, need_token, store, place)
+        self.tokens = tokens
 
     async def reload(self, call: Call, host: Host) -> None:
         self._set(await self.read(call, host))

@@ -8,12 +8,14 @@ For example, `invoke(None, old_config)` loads that checkpoint, finds that the th
 a fork of the old one as the newest, and runs the step that was due there.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from time import time_ns
 from typing import Any
 
-from sharedgraph.control import START, UNSET, Command
+from sharedgraph.control import START, UNSET, Command, Send
 from sharedgraph.engine import chunks, repeats
+from sharedgraph.engine.abandoned import Abandoned, find_abandoned, land
 from sharedgraph.engine.edits import apply_command
 from sharedgraph.engine.loading import (
     complete_abandoned_step,
@@ -82,7 +84,8 @@ async def start_outermost(run: Run, given: Any) -> dict[str, Any]:
     if repeatable:
         repeats.register(run, repeatable)
     if not continues:
-        return await start_on_input(run, given)
+        abandoned = await _what_input_drops(run, given) if saved and not stale else ()
+        return await start_on_input(run, given, abandoned)
     if saved is None:
         raise InvalidUpdateError(
             f'The input is None, but thread "{session.thread_id}" has nothing to continue.'
@@ -110,19 +113,38 @@ async def _aim_resume(run: Run) -> None:
         family.targets.reached(ns)  # It has been replayed from there, and the replay is what asks.
 
 
-async def start_on_input(run: Run, given: Any) -> dict[str, Any]:
-    """Run on new input, which drops whatever was due."""
+async def _what_input_drops(run: Run, given: Any) -> Sequence[Abandoned]:
+    """A command leaves all that was due, except that its sends replace the others."""
+    frontier = run.position.frontier
+    if not (frontier.nodes or frontier.sends or frontier.gates or run.position.rows):
+        return ()
+    if not isinstance(given, Command):
+        return await find_abandoned(run, sends_only=False)
+    targets = given.goto if isinstance(given.goto, (list, tuple)) else [given.goto]
+    if any(isinstance(each, Send) for each in targets):
+        return await find_abandoned(run, sends_only=True)
+    return ()
+
+
+async def start_on_input(run: Run, given: Any, abandoned: Sequence[Abandoned] = ()) -> dict[str, Any]:
+    """Run on new input, which drops whatever was due. The `abandoned` shared writes land first."""
     last_step = run.position.step + run.call.limit + 1
     if isinstance(given, Command):
+        if abandoned:
+            run.move_to(run.position.replace(rows={**run.position.rows, **await land(run, abandoned)}))
         await apply_command(run, given, amends=None)
         run.plan()
         return await _enter_loop(run, last_step)
     if given is None:
         raise InvalidUpdateError("The input of a subgraph is None. Pass a dict of state keys.")
     if run.call.program.is_entrypoint:
+        if abandoned:
+            await land(run, abandoned)
         await _accept_entrypoint_input(run, given)
         return await loop(run, last_step)
     task = accept_input(run, given)
+    if abandoned:
+        await land(run, abandoned)
     # The events of START come from performing it.
     if not (task.node.routers or run.listeners.want("events")):
         task.finish()

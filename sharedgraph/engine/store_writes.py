@@ -6,9 +6,10 @@
 - An edit has no task from which to complete it. So it is saved first, with a row of its pending writes,
   and the thread's next run applies any such row that it finds.
 - A write that a copy of the thread has pending too is applied by itself, under a receipt that both share.
+- On a thread that its scope does not own, a write lands only while its token lasts; see `scope_tokens.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,10 +19,12 @@ from sharedgraph.engine.run import Run
 from sharedgraph.errors import LeaseLostError
 from sharedgraph.state.entries import changes_for
 from sharedgraph.state.merge import Rejected
+from sharedgraph.state.schema import Key
 from sharedgraph.storage.addresses import is_pending_write_key, pending_write_key
 from sharedgraph.storage.copying import shared_receipt
 from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
-from sharedgraph.storage.store import Change, Receipt
+from sharedgraph.storage.scope_tokens import guard, read_token, token_place
+from sharedgraph.storage.store import BaseStore, Change, Receipt
 
 
 async def commit_step(run: Run, rows: Sequence[Row], last: bool) -> None:
@@ -105,17 +108,66 @@ async def _apply_pending(run: Run, row: TaskRow) -> None:
 async def _changes(run: Run, results: Sequence[TaskResult]) -> list[Change]:
     """What the store has yet to do for these results, once those that have their own receipt are applied."""
     keys = run.call.program.keys
+    store = run.call.store
     changes = []
     for result in results:
-        changes += changes_for(keys, result, [write for write in result.shared if not write.receipt])
-        for receipt in dict.fromkeys(write.receipt for write in result.shared if write.receipt):
-            copied = changes_for(keys, result, [write for write in result.shared if write.receipt == receipt])
-            await _apply(run, copied, shared_receipt(receipt), follow=bool(run.shared.entries))
+        writes = result.shared
+        for write in writes:
+            if store and (write.receipt or write.token):
+                await apply_by_receipt(run, store, keys, result)
+                changes += await _guarded(run, store, keys, result, None)
+                break
+        else:
+            changes += changes_for(keys, result, writes)
     if run.shared.lazy:
         await run.shared.keep_unknown_fields(run.host, changes)
     if run.caller and any(each.shared.lazy or each.is_unsaved_on_a_thread for each in run.lineage()):
         run.caller.report_changes(changes)
     return changes
+
+
+async def apply_by_receipt(run: Run, store: BaseStore, keys: Mapping[str, Key], result: TaskResult) -> None:
+    """Make those of a result's writes that have a receipt of their own."""
+    for receipt in dict.fromkeys(write.receipt for write in result.shared if write.receipt):
+        changes = await _guarded(run, store, keys, result, receipt)
+        await _apply(run, changes, shared_receipt(receipt), follow=bool(run.shared.entries), store=store)
+
+
+async def _guarded(
+    run: Run, store: BaseStore, keys: Mapping[str, Key], result: TaskResult, receipt: str | None
+) -> list[Change]:
+    """The changes for a result's writes under this receipt, less those to a scope that has been forgotten."""
+    changes = []
+    for write in result.shared:
+        if write.receipt != receipt:
+            continue
+        if write.token:
+            place = token_place(write.namespace)
+            if await run.host.storage(store.blocking, read_token, store, place) != write.token:
+                continue
+            changes.append(guard(place, write.token))
+        changes += changes_for(keys, result, [write])
+    return changes
+
+
+class _NoReceipt(Exception):
+    pass
+
+
+async def has_landed(run: Run, store: BaseStore, ns: str, checkpoint: int) -> bool:
+    """Whether the store has the receipt of the step after this checkpoint."""
+
+    def give_up(stored: bytes | None) -> None:
+        raise _NoReceipt  # A store looks for the receipt first, and keeps nothing if a change fails.
+
+    probe = Change(("receipt",), "probe", compute=give_up)
+    try:
+        await run.host.storage(
+            store.blocking, store.apply, [probe], run.family.session.lease.receipt(ns, checkpoint)
+        )
+    except _NoReceipt:
+        return False
+    return True
 
 
 def _in_one_database(run: Run) -> bool:
@@ -131,9 +183,11 @@ async def _commit_together(run: Run, changes: list[Change], rows: Sequence[Row],
         run.shared.apply(changes)
 
 
-async def _apply(run: Run, changes: list[Change], receipt: Receipt | None, follow: bool) -> None:
-    """Change the store by itself. With `follow`, later steps of this run see the change."""
-    store = run.call.store
+async def _apply(
+    run: Run, changes: list[Change], receipt: Receipt | None, follow: bool, store: BaseStore | None = None
+) -> None:
+    """Change the run's store, or this one, by itself. With `follow`, the run's later steps see the change."""
+    store = store or run.call.store
     if not (changes and store):
         return
     applied = await run.host.storage(store.blocking, store.apply, changes, receipt)

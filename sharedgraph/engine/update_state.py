@@ -24,6 +24,7 @@ from sharedgraph.program.entrypoints import as_update
 from sharedgraph.program.model import Frontier, Program
 from sharedgraph.program.schedule import advance
 from sharedgraph.state.merge import Rejected, State
+from sharedgraph.storage.addresses import enclosing_keys
 
 _LABEL = "update_state"
 _COPY = "__copy__"
@@ -120,6 +121,7 @@ async def _save(run: Run, updates: Sequence[StateUpdate], stale: bool, last: boo
         frontier = Frontier(last=run.position.frontier.last)
     else:
         edit, state, frontier = await _write(run, updates, stale)
+        paused_at = paused_at.replace(rows=run.position.rows)
     run.move_to(paused_at)
     await save_edit(run, "update", [*finished, edit], state, frontier, keeps_results=False, last=last)
 
@@ -217,6 +219,10 @@ def _keep_finished_subtasks(run: Run, task: Task) -> None:
     edit = [(name, value) for name, value, _ in task.result.writes]
     replaced = {name for name, _ in edit if not keys[name].reducer}
     reader = UpdateReader(run, _LABEL, result=task.result)
-    for command in native.keep_beside_edit(run.input_of(task), edit, finished):
+    commands = native.keep_beside_edit(run.input_of(task), edit, finished)
+    if commands:  # Their rows must not bring the same writes again.
+        rows = {key: row for key, row in run.position.rows.items() if task.key not in enclosing_keys(key)}
+        run.move_to(run.position.replace(rows=rows))
+    for command in commands:
         pairs = update_pairs(command.update, keys, _LABEL, in_command=True)
         reader.read(Command(update=[(name, value) for name, value in pairs if name not in replaced]))

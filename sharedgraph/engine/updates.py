@@ -165,15 +165,19 @@ class UpdateReader:
     def _write_shared(self, name: str, value: Any, update: Any) -> None:
         shared = self._run.shared
         entries = shared.entries[name]
-        write = SharedWrite(name, entries.namespace, {})
+        namespace = entries.namespace
+        receipt = None
+        token = shared.tokens.get(name, "")
         extent = extent_of(update, self._task, entries)
         if type(value) is Pending:
+            namespace = value.namespace
+            receipt = value.receipt
+            token = value.token
             extent = Extent.PART  # Its copies were taken out before it was saved.
-            write = SharedWrite(name, value.namespace, {}, value.receipt)
             value = dict(value)
         if edits := shared.handouts.edits(value, entries, self.result.label, extent):
-            self.result.add_shared(SharedWrite(name, write.namespace, edits, write.receipt))
-        if write.namespace == entries.namespace:  # Whoever resumes is not shown another's entries.
+            self.result.add_shared(SharedWrite(name, namespace, edits, receipt, token))
+        if namespace == entries.namespace:  # Whoever resumes is not shown another's entries.
             self.result.shown.append((name, fill(value, entries)))
 
     def _prepare(self, key: Key, value: Any, is_own: bool) -> Any:

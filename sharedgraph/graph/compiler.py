@@ -101,7 +101,7 @@ def compile_program(
         store=store,
         cache=cache,
         config=combine({}, config),
-        identity=Identity(name, actions, is_built_by_node=current_context() is not None),
+        identity=Identity(name, actions, shared, store, is_built_by_node=current_context() is not None),
         untracked=frozenset([name for name, key in keys.items() if key.untracked]),
         check_input=InputCheck(plan.input, plan.state) if plan.checks_input and plan.input.cls else None,
     )

@@ -15,7 +15,7 @@ from sharedgraph.storage.cache import MemoryCache
 from sharedgraph.storage.deltas import Ref, read
 from sharedgraph.storage.items import moment, shared_entry
 from sharedgraph.storage.rows import Checkpoint, Namespace, TaskRow
-from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, ThreadInfo
+from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease, ThreadInfo
 from sharedgraph.storage.sql.run_records import Request, RunRecord
 from sharedgraph.storage.sql.saver import SqlSaver
 from sharedgraph.storage.store import BaseStore
@@ -114,6 +114,7 @@ def _forget(program: Program, scope: Mapping[str, str], stores: list[BaseStore])
                 namespaces = store.shared_namespaces(scope, expired=True)
                 store.erase(namespaces, [each.thread_id for each in leases])
                 drop_copies(store, namespaces)
+                _fence_off(saver, store, leases)
             for cache in _caches(program):
                 cache.clear(scope)
             if not isinstance(saver, BaseSaver):
@@ -122,12 +123,20 @@ def _forget(program: Program, scope: Mapping[str, str], stores: list[BaseStore])
                 saver.runs.forget(runs, scope)
             for lease in leases:
                 saver.rewrite(lease, ())
-        # A graph that was left running in the background writes for as long as it finds its thread.
+        # A stalled process may have written just before its fence, and a graph that was left running in the
+        # background writes for as long as it finds its thread.
         for store in stores if leases else ():
             store.erase(store.shared_namespaces(scope, expired=True), ())
         # A thread or a run that began meanwhile may have read the old entries, so look again.
         if not (saver.threads_of(scope, 0, 1) or _runs_of(saver, scope)):
             break
+
+
+def _fence_off(saver: object, store: BaseStore, leases: Iterable[Lease]) -> None:
+    """Stop a process that has stalled past its lease. Only a store in the saver's database checks leases."""
+    if isinstance(saver, BaseSaver) and saver.durable and store.durable and not saver.shares_database(store):
+        for lease in leases:
+            store.apply([], lease.receipt("", 0).fence)
 
 
 def _runs_of(saver: object, scope: Mapping[str, str]) -> list[RunRecord]:

@@ -16,6 +16,8 @@ from weakref import WeakSet
 
 from sharedgraph.codec.digests import digest
 from sharedgraph.program.callables import Action, Native
+from sharedgraph.state.schema import Key
+from sharedgraph.storage.store import BaseStore
 
 _PLAIN = (str, int, float, Enum)
 _DEPTH = 4  # Of functions that hold functions.
@@ -35,9 +37,21 @@ class Likeness(Enum):
 
 
 class Identity:
-    """What one compiled graph is known by. `actions` has each node's name and function."""
+    """What one compiled graph is known by. `actions` has each node's name and function.
 
-    def __init__(self, name: str, actions: Sequence[tuple[str, Action]], is_built_by_node: bool) -> None:
+    It also has the graph's `shared` keys and own `store`, for the pending writes of a saved call.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        actions: Sequence[tuple[str, Action]],
+        shared: Sequence[Key],
+        store: BaseStore | None,
+        is_built_by_node: bool,
+    ) -> None:
+        self.shared = shared
+        self.store = store
         self._name = name
         self._actions = actions
         self._is_built_by_node = is_built_by_node
@@ -65,9 +79,7 @@ class Identity:
         """Compare it with what a call has saved. An earlier release saved no `definition`."""
         if names == self.names and definition in ("", self._definition):
             return Likeness.SAME
-        with _alive_lock:
-            alive = list(_alive)
-        for each in alive:
+        for each in graphs_named(names, definition):
             if each.names == names and each._definition == definition and not self._replaces(each):
                 return Likeness.OTHER
         if set(names).isdisjoint(self.names):
@@ -79,6 +91,14 @@ class Identity:
         if self._is_built_by_node and other._is_built_by_node:
             return True
         return other._saved_at is not None and other._saved_at < self._compiled_at
+
+
+def graphs_named(names: list[str], definition: str) -> list[Identity]:
+    """The graphs of this process that a saved call may have been to, the likeliest last."""
+    with _alive_lock:
+        alive = list(_alive) if names else []
+    found = [each for each in alive if not set(names).isdisjoint(each.names)]
+    return sorted(found, key=lambda each: (each._definition == definition, each._compiled_at))
 
 
 def _digest_names(graph: str, node: str, source: Any) -> str:

@@ -27,6 +27,7 @@ class SharedWrite(NamedTuple):
     namespace: Namespace
     edits: Edits
     receipt: str | None = None  # Set if a copy of the thread has this write pending too.
+    token: str = ""  # Set on a thread that the scope does not own; see `scope_tokens.py`.
 
 
 class Entries:

@@ -44,13 +44,17 @@ class Pending(dict[str, Any]):
 
     receipt: str | None = None  # As in `SharedWrite`.
 
-    def __init__(self, namespace: Namespace, entries: Mapping[str, Any]) -> None:
+    def __init__(self, namespace: Namespace, entries: Mapping[str, Any], token: str = "") -> None:
         super().__init__(entries)
         self.namespace = namespace
+        self.token = token
+
+    def parts(self) -> list[Any]:
+        return [self.namespace, dict(self), self.token] if self.token else [self.namespace, dict(self)]
 
 
 add_form(Placeholder, Form("loaded", lambda _: None, lambda _: Placeholder()))
-add_form(Pending, Form("pending", lambda each: [each.namespace, dict(each)], lambda parts: Pending(*parts)))
+add_form(Pending, Form("pending", Pending.parts, lambda parts: Pending(*parts)))
 
 
 def has_placeholders(value: Any) -> bool:

@@ -121,6 +121,12 @@ def node_task_of(key: str) -> str:
     return key.partition(":")[0]
 
 
+def enclosing_keys(key: str) -> list[str]:
+    """The keys of the task and the sub-tasks that a sub-task is part of."""
+    parts = key.split(":")
+    return [":".join(parts[:count]) for count in range(1, len(parts))]
+
+
 def task_id(origin: int, key: str) -> str:
     return checkpoint_text(origin) + key
 

@@ -26,12 +26,14 @@ def with_receipts(own: Receipt, rows: Sequence[Row]) -> list[TaskRow]:
     """The rows that need a receipt and have none yet, each with one. `own` is the thread's, for no step."""
     changed = []
     for row in rows:
-        if not isinstance(row, TaskRow) or not (row.notes or _has_pending_writes(row)):
+        if not isinstance(row, TaskRow) or not (row.notes or has_pending_writes(row)):
             continue
         notes = Notes.load(row.notes)
         before = notes.dump()
-        if _has_pending_writes(row) and not notes.receipt:
-            notes.receipt = encode([own.thread_id, f"copy|{row.ns}|{row.checkpoint}|{row.key}"]).decode()
+        if has_pending_writes(row) and not notes.receipt:
+            notes.receipt = encode(
+                [own.thread_id, f"{own.ns}copy|{row.ns}|{row.checkpoint}|{row.key}"]
+            ).decode()
         for call in notes.calls:
             if call.wrote_shared and not call.receipts:
                 call.receipts = encode([own.thread_id, own.ns]).decode()
@@ -45,7 +47,7 @@ def shared_receipt(name: str, ns: str = "", step: int = 0) -> Receipt:
     return Receipt(thread_id, prefix + ns, step)
 
 
-def _has_pending_writes(row: TaskRow) -> bool:
+def has_pending_writes(row: TaskRow) -> bool:
     if row.is_subtask:
         return row.status == "done" and any(_PENDING_TAG in read(ref) for _, ref in row.update)
     return bool(row.shared)

@@ -14,6 +14,7 @@ from sharedgraph.storage.rows import Namespace
 
 MAX_NAMESPACE_BYTES = 2000  # Postgres indexes at most 2,704.
 MANY_ENTRIES = 100  # From here on a shared key's namespace has a `Version`, which a write must keep up.
+SCOPE_TOKEN = "__scope__"  # In the place of a shared key's name; see `scope_tokens.py`.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
@@ -162,6 +163,16 @@ def is_shared(namespace: Namespace) -> bool:
     return namespace[0] == "scoped"
 
 
+def shared_key_of(namespace: Namespace) -> str:
+    return namespace[len(namespace) // 2]
+
+
+def with_shared_key(namespace: Namespace, key: str) -> Namespace:
+    """The namespace of another shared key of the same scope."""
+    middle = len(namespace) // 2
+    return (*namespace[:middle], key, *namespace[middle + 1 :])
+
+
 def describe(namespace: Namespace, key: str) -> str:
     return f"the item {key!r} in {namespace!r}"
 
@@ -170,7 +181,7 @@ def shared_entry(record: Record, value: Any) -> dict[str, Any]:
     """An entry of a shared key, as an export shows it."""
     return {
         "scope": scope_of(record.namespace),
-        "key": record.namespace[len(record.namespace) // 2],
+        "key": shared_key_of(record.namespace),
         "name": record.key,
         "value": value,
         "created_at": moment(record.created).isoformat(),

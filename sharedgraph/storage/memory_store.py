@@ -95,7 +95,12 @@ class MemoryStore(BaseStore):
         self.sweep_if_due()
         embedded = self.embed_changes(changes)
         with self._lock:
-            if receipt and receipt.step <= self._receipts.get(receipt.thread_id, {}).get(receipt.ns, -inf):
+            steps = self._receipts.get(receipt.thread_id) if receipt else None
+            if (
+                receipt
+                and steps
+                and (receipt.step <= steps.get(receipt.ns, -inf) or receipt.fence.ns in steps)
+            ):
                 return False
             for place, record, vectors in self.resolve(changes, embedded, self.fetch):
                 if record:

@@ -20,6 +20,7 @@ from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.embeddings import BATCH, Index, check_fields
 from sharedgraph.storage.filters import Condition, compile_filter, conditions_of, required_text
 from sharedgraph.storage.items import (
+    SCOPE_TOKEN,
     Changed,
     Default,
     Fields,
@@ -39,12 +40,15 @@ from sharedgraph.storage.items import (
     microseconds,
     namespace_of,
     now,
+    shared_key_of,
 )
 from sharedgraph.storage.items import Item as Item
 from sharedgraph.storage.progress import progress_bar, stoppable
 from sharedgraph.storage.rows import Namespace
 
 _MINUTE = 60_000_000
+_FENCE = "|"  # No namespace begins with it.
+_LAST_STEP = 2**63 - 1
 _MAX_TTL = 1000 * 365 * 24 * 60
 _COMPUTING: ContextVar[bool] = ContextVar("computing", default=False)
 
@@ -82,6 +86,12 @@ class Receipt(NamedTuple):
     thread_id: str
     ns: str
     step: int
+
+    @property
+    def fence(self) -> "Receipt":
+        """The receipt that stands for every step of its thread, which `forget_scope` leaves behind."""
+        birth, _, _ = self.ns.partition("|")
+        return Receipt(self.thread_id, f"{birth}|{_FENCE}", _LAST_STEP)
 
 
 Place: TypeAlias = tuple[Namespace, str]
@@ -330,7 +340,7 @@ class BaseStore(Closing, ABC):
         """Make the changes in order, all or none.
 
         The receipt is kept in the same transaction. If that step or a later one has left its receipt,
-        nothing changes and the answer is False.
+        or the store has the receipt's `fence`, nothing changes and the answer is False.
         """
 
     def rehearse(self, changes: Sequence[Change]) -> None:
@@ -349,7 +359,8 @@ class BaseStore(Closing, ABC):
     def shared_records(self, scope: Mapping[str, str]) -> Iterator[Record]:
         """The entries in `shared_namespaces`, still encoded."""
         for namespace in self.shared_namespaces(scope):
-            yield from self.first_records(namespace, None)
+            if shared_key_of(namespace) != SCOPE_TOKEN:
+                yield from self.first_records(namespace, None)
 
     @abstractmethod
     def fetch(self, namespace: Namespace, key: str) -> Record | None:

@@ -119,15 +119,15 @@ def test_export_and_forget_find_the_users_threads_on_any_graph(stored_as, backen
     assert [each.thread_id for each in backend["checkpointer"].list_threads()] == ["bob"]
 
 
-@pytest.mark.parametrize(("thread_owner", "answers"), [(None, "abab"), (("org_id",), "abab"), ((), "aaaa")])
-def test_the_cache_follows_the_same_rule(thread_owner, answers):
+@pytest.mark.parametrize("thread_owner", [None, ("org_id",), ()])
+def test_the_cache_keeps_users_apart_whoever_owns_the_thread(thread_owner):
     def who(state, config):
         return {"messages": config["configurable"]["user_id"]}
 
     builder = StateGraph(MessagesState).add_node(who, cache_policy=CachePolicy()).add_edge(START, "who")
     graph = builder.compile(cache=MemoryCache(), thread_owner=thread_owner)
     results = [graph.invoke({}, thread(user_id=user, org_id="acme")) for user in "abab"]
-    assert "".join(texts(result)[0] for result in results) == answers
+    assert "".join(texts(result)[0] for result in results) == "abab"
 
 
 def test_a_group_chat_that_its_first_user_came_to_own_can_be_opened(backend):

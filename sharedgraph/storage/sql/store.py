@@ -132,7 +132,8 @@ class SqlStore(Client, BaseStore):
         self._db.lock(transaction, [_lock_of(change.namespace, change.key) for change in changes])
         if receipt:
             row = slot(receipt.thread_id), slot(receipt.ns), receipt.step
-            if transaction.ask("SELECT 1 FROM {receipts} WHERE thread = ? AND ns = ? AND step >= ?", *row):
+            found = "SELECT 1 FROM {receipts} WHERE thread = ? AND ns IN (?, ?) AND step >= ?"
+            if transaction.ask(found, row[0], row[1], slot(receipt.fence.ns), receipt.step):
                 return False
             transaction.add("DELETE FROM {receipts} WHERE thread = ? AND ns = ? AND step < ?", *row)
             transaction.insert("{receipts}", [row])

@@ -314,6 +314,13 @@ class StoreConformance:
             copy = entries if is_whole else {**copy, **entries}
             assert list(copy.items()) in (before, list(store.entries(own).items()))
 
+    def test_a_fence_stands_for_every_step_of_its_thread(self, store: Any) -> None:
+        change = Change(("a",), "k", b"[1]")
+        assert store.apply([], Receipt("t", "7|", 0).fence)
+        assert not store.apply([change], Receipt("t", "7|inner", 5))
+        assert store.entries(("a",)) == {}
+        assert store.apply([change], Receipt("t", "8|inner", 5))
+
     def test_a_scope_is_found_and_erased_with_its_receipts(self, store: Any) -> None:
         own = ("scoped", "user_id", "notes", "1")
         others = ("scoped", "user_id", "notes", "10")
