@@ -15,12 +15,20 @@ from sharedgraph.agents.tools import Tool, ToolArgumentsError, ToolServerError, 
 from sharedgraph.concurrency.host import AsyncHost, Host, run_sync
 from sharedgraph.concurrency.parallel import run_all
 from sharedgraph.control import END, Command
-from sharedgraph.engine import NodeContext, SubtaskSpec, blocking_host, current_context, gather
+from sharedgraph.engine import (
+    NodeContext,
+    SubtaskSpec,
+    blocking_host,
+    current_context,
+    gather,
+    without_secrets,
+)
 from sharedgraph.errors import ConfigError, InvalidUpdateError, SharedGraphError, is_time_limit
 from sharedgraph.messages import BaseMessage, ToolMessage, to_message, to_messages
 from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Action, Native
+from sharedgraph.program.secrets import safe_error
 from sharedgraph.state.conversations import peek_messages
 from sharedgraph.state.isolation import copy_value, peek
 from sharedgraph.state.schema import fields_of
@@ -179,12 +187,13 @@ class ToolNode(Native):
         except Exception as error:
             # What a middleware raises itself is for the caller, not for the model.
             is_for_caller = self._hooks and (error not in raised or vars(error).pop(_FOR_CALLER, False))
+            safe = without_secrets(error)
             text = None if is_for_caller else self._report(error)
             if text is None:
                 raise
             # A model's bad arguments are routine. Anything else may be a bug that only the model would see.
             level = logging.INFO if isinstance(error, ToolArgumentsError) else logging.WARNING
-            _log.log(level, "Tool %r failed, and the model is told so.", call["name"], exc_info=error)
+            _log.log(level, "Tool %r failed, and the model is told so.", call["name"], exc_info=safe)
             return ToolMessage(text, call["id"] or "", name=call["name"], status="error")
         _check_result(call, result)
         return result
@@ -210,7 +219,8 @@ class ToolNode(Native):
                 return None
         elif callable(policy):
             return policy(error)
-        return f"Error: {str(error) or type(error).__name__}\n Please fix your mistakes."  # JS's words.
+        text = str(safe_error(error)) or type(error).__name__
+        return f"Error: {text}\n Please fix your mistakes."  # JS's words.
 
 
 def as_tool(source: Any) -> Tool:

@@ -16,6 +16,7 @@ from sharedgraph.engine import (
     ToolCall,
     current_context,
     watching,
+    without_secrets,
 )
 from sharedgraph.errors import MissingExtraError
 from sharedgraph.messages import AIMessage, BaseMessage, ToolMessage
@@ -75,9 +76,10 @@ class _Tracing(Instrument):
             # An exception's text often quotes the data that caused it.
             cls = type(error)
             span.set_attribute("error.type", f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins."))
-            span.set_status(StatusCode.ERROR, str(error) if self._content else None)
+            safe = without_secrets(error)
+            span.set_status(StatusCode.ERROR, str(safe) if self._content else None)
             if self._content:
-                span.record_exception(error)
+                span.record_exception(safe)
             raise
         finally:
             context.detach(token)

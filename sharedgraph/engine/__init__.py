@@ -22,6 +22,7 @@ from sharedgraph.engine.context import (
     get_stream_writer,
     interrupt,
     require_context,
+    without_secrets,
 )
 from sharedgraph.engine.events import (
     EventListener,
@@ -99,4 +100,5 @@ __all__ = [
     "start_subtask",
     "start_task",
     "watching",
+    "without_secrets",
 ]

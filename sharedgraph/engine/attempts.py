@@ -8,7 +8,7 @@ from sharedgraph.concurrency.pool import WAITING_LOOP
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import RetryPolicy
 from sharedgraph.engine.clock import has_timed_out, note_progress
-from sharedgraph.engine.context import CURRENT, NodeContext
+from sharedgraph.engine.context import CURRENT, NodeContext, without_secrets
 from sharedgraph.engine.instruments import PROCESS_INSTRUMENTS, FunctionCall, around, instruments_of
 from sharedgraph.engine.trail import add_note, debug_log
 from sharedgraph.engine.views import TaskView
@@ -53,8 +53,10 @@ async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryP
     except BaseException as error:
         if has_timed_out():
             return  # The next attempt of its node may be running this very sub-task.
-        if isinstance(error, Exception) and not task.is_subtask:
-            _leave_trail(context, error)
+        if isinstance(error, Exception):
+            if not task.is_subtask:
+                _leave_trail(context, error)
+            without_secrets(error)
         task.end_with(error, context.run.family.resume)
     else:
         task.finish()

@@ -24,6 +24,7 @@ from sharedgraph.program.callables import Action
 from sharedgraph.program.config import CALLER, RunnableConfig
 from sharedgraph.program.entrypoints import PREVIOUS
 from sharedgraph.program.model import Program
+from sharedgraph.program.secrets import hide_secrets, safe_error
 from sharedgraph.scope import id_text
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.schema import describe_invalid
@@ -239,6 +240,14 @@ CURRENT: ContextVar[NodeContext | None] = ContextVar("sharedgraph_context", defa
 def current_context(config: Mapping[str, Any] | None = None) -> NodeContext | None:
     """The task that the running code is part of. A node's config knows it even on another thread."""
     return (config and config.get(CALLER)) or CURRENT.get()
+
+
+def without_secrets(error: BaseException) -> BaseException:
+    """Take the running call's secrets out of an exception, and return what to save or log for it."""
+    if context := CURRENT.get():
+        call = context.run.call
+        hide_secrets(error, call.configurable, call.context)
+    return safe_error(error)
 
 
 def current_instruments() -> Sequence[Instrument]:

@@ -14,7 +14,7 @@ import orjson
 
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import START, UNSET
-from sharedgraph.engine.context import CURRENT, require_context
+from sharedgraph.engine.context import CURRENT, require_context, without_secrets
 from sharedgraph.engine.instruments import FunctionCall, Instrument, ModelCall, ToolCall, instruments_of
 from sharedgraph.engine.listeners import Listener
 from sharedgraph.engine.rounds import listed_arguments
@@ -172,7 +172,7 @@ class Events(Instrument):
             with _Inside(self, span):
                 yield
         except (Exception, Paused) as error:
-            text = "GraphInterrupt" if isinstance(error, Paused) else str(error)
+            text = "GraphInterrupt" if isinstance(error, Paused) else str(without_secrets(error))
             self._send(span, "on_tool_error", {"input": span.input, "error": text})
             raise
         self._end(span, call.result)
@@ -279,7 +279,7 @@ class _ToolProgress(Instrument):
         try:
             yield
         except Exception as error:
-            emit("on_tool_error", error=str(error))
+            emit("on_tool_error", error=str(without_secrets(error)))
             raise
         emit("on_tool_end", output=copy_value(call.result))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sharedgraph.control import START
+from sharedgraph.engine.context import without_secrets
 from sharedgraph.engine.instruments import Instrument
 from sharedgraph.engine.signals import Paused
 from sharedgraph.engine.views import TaskView
@@ -26,7 +27,7 @@ class Printer(Instrument):
             print(f"{label} paused {[each.value for each in pause.interrupts]!r}")
             raise
         except Exception as error:
-            print(f"{label} raised {error!r}")
+            print(f"{label} raised {without_secrets(error)!r}")
             raise
         print(f"{label} update {dict(task.update())!r}")
 

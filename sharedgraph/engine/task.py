@@ -19,6 +19,7 @@ from sharedgraph.engine.shared import SharedState
 from sharedgraph.engine.signals import Handoff, Paused
 from sharedgraph.errors import UnknownNodeError
 from sharedgraph.program.model import Node, Packet
+from sharedgraph.program.secrets import safe_error
 from sharedgraph.state.lazy import Read
 from sharedgraph.storage.addresses import task_id, task_ns, task_path
 from sharedgraph.storage.deltas import Ref
@@ -393,7 +394,9 @@ class Task:
         return replace(progress.row or self._blank_row(), notes=notes.dump())
 
     def _error_text(self) -> str:
-        return f"{type(self.exception).__name__}: {self.exception}"[:2000]
+        assert self.exception is not None
+        error = safe_error(self.exception)
+        return f"{type(error).__name__}: {error}"[:2000]
 
     def _blank_row(self) -> TaskRow:
         row = TaskRow(self.position.ns, self.position.id, self.key, "due")

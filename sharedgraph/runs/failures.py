@@ -7,6 +7,7 @@ from typing import Any
 
 from sharedgraph.codec import decode, encode
 from sharedgraph.errors import SerializationError, SharedGraphError
+from sharedgraph.program.secrets import safe_error
 
 
 class DeliveryError(SharedGraphError):
@@ -34,6 +35,7 @@ class RemoteError(SharedGraphError):
 
 
 def pack_error(error: BaseException) -> bytes:
+    error = safe_error(error)
     cls = type(error)
     parts = None
     with suppress(SerializationError):

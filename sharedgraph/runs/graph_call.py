@@ -8,6 +8,7 @@ from sharedgraph.concurrency.host import Host
 from sharedgraph.control import UNSET, Command
 from sharedgraph.engine import Listener, RunHandle, is_answer_map, open_interrupt_ids
 from sharedgraph.graph.compiled import CompiledStateGraph
+from sharedgraph.program.secrets import safe_error
 from sharedgraph.storage.saver import BaseSaver
 
 Graph = CompiledStateGraph[Any, Any]
@@ -73,7 +74,7 @@ class _Publisher(Listener):
             # A failed task's exception travels as text, as in `get_state`.
             task = payload["payload"] if mode == "debug" else payload
             if isinstance(error := task.get("error"), BaseException):
-                task["error"] = f"{type(error).__name__}: {error}"
+                task["error"] = f"{type(error).__name__}: {safe_error(error)}"
         super().send(ns, mode, payload)
 
     def put(self, chunk: Any) -> None:

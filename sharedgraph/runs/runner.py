@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sharedgraph.concurrency.host import Host
 from sharedgraph.control import RunControl
 from sharedgraph.errors import GraphDrained, ResumeError, StorageError
+from sharedgraph.program.secrets import safe_error
 from sharedgraph.runs.failures import DeliveryError, RunTimeoutError, pack_error
 from sharedgraph.runs.graph_call import Graph, call_graph, open_interrupts
 from sharedgraph.runs.queue import Runs, run_id_of
@@ -118,7 +119,7 @@ class Runner(ABC):
                 raise
             if isinstance(error, StorageError) and claim.record.attempt < self._max_attempts:
                 raise
-            _log.error('A run of "%s" failed.', self.name, exc_info=error)
+            _log.error('A run of "%s" failed.', self.name, exc_info=safe_error(error))
             return "error", pack_error(error), error
 
     async def _run(self, claim: Claim, host: Host) -> bytes:

@@ -11,6 +11,7 @@ from sharedgraph.errors import (
     StorageError,
     ThreadBusyError,
 )
+from sharedgraph.program.secrets import safe_error
 from sharedgraph.project.redaction import redact
 
 _STATUSES = {ScopeMismatchError: 403, CheckpointNotFoundError: 404, ThreadBusyError: 409}
@@ -52,5 +53,5 @@ def as_refusal(error: Exception) -> HttpError:
         return HttpError(503, "The database cannot be used. Try again.")
     if isinstance(error, SharedGraphError):
         return HttpError(_STATUSES.get(type(error), 422), redact(str(error)))
-    log.error("A request failed.", exc_info=error)
+    log.error("A request failed.", exc_info=safe_error(error))
     return HttpError(500, "The request failed. The server's log has the cause.")

@@ -517,3 +517,22 @@ def test_a_database_that_publishes_all_tables(from_format_1, monkeypatch):
                 saver.delete_thread("t")
         finally:
             admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+class Refused(Exception):
+    def __str__(self):
+        return "Bad key " + "".join(self.args)
+
+
+@pytest.mark.parametrize("make", [lambda key: ValueError(f"Bad key {key}"), lambda key: Refused(*key)])
+def test_a_key_that_an_exception_quotes_is_neither_recorded_nor_logged(make, start, caplog):
+    def call(state, config):
+        raise make(config["configurable"]["api_key"])
+
+    here = start(call)
+    record = here.submit("hi", thread(user_id="ann", api_key="hunter2"))
+    here.execute(record)
+    follower, _ = asyncio.run(here.follow(record))
+    assert str(unpack_error(follower.outcome)).endswith("Bad key <api_key>")
+    assert "Bad key <api_key>" in caplog.text
+    assert "hunter2" not in caplog.text + repr(follower.outcome)

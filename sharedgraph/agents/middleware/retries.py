@@ -12,10 +12,12 @@ from sharedgraph.agents.tool_node import as_tool, for_caller
 from sharedgraph.agents.tools import ToolServerError
 from sharedgraph.concurrency.host import Host
 from sharedgraph.control import RetryPolicy
+from sharedgraph.engine import without_secrets
 from sharedgraph.errors import ConfigError, SharedGraphError, is_time_limit
 from sharedgraph.messages import AIMessage, ToolMessage
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.providers import init_chat_model
+from sharedgraph.program.secrets import safe_error
 
 _log = logging.getLogger("sharedgraph")
 
@@ -74,7 +76,11 @@ class _Retrying(AgentMiddleware):
                         if isinstance(request, ToolCallRequest):
                             for_caller(error)
                         raise
-                    _log.warning("%s gave up, and the agent goes on.", type(self).__name__, exc_info=error)
+                    _log.warning(
+                        "%s gave up, and the agent goes on.",
+                        type(self).__name__,
+                        exc_info=without_secrets(error),
+                    )
                     text = self._on_failure(error) if callable(self._on_failure) else None
                     tries = f"{attempts} attempt{'s' * (attempts > 1)}"
                     return self._give_up(request, error, tries, text)
@@ -97,7 +103,7 @@ class ModelRetryMiddleware(_Retrying):
 
     def _give_up(self, request: Any, error: Exception, tries: str, text: str | None) -> ModelResponse:
         if text is None:
-            text = f"Model call failed after {tries} with {type(error).__name__}: {error}"
+            text = f"Model call failed after {tries} with {type(error).__name__}: {safe_error(error)}"
         return ModelResponse([AIMessage(text)])
 
 
@@ -157,7 +163,9 @@ class ModelFallbackMiddleware(AgentMiddleware):
             except Exception as error:
                 if is_time_limit(error):
                     raise
-                _log.warning("A model failed, and %s is tried next.", model.model_name, exc_info=error)
+                _log.warning(
+                    "A model failed, and %s is tried next.", model.model_name, exc_info=without_secrets(error)
+                )
             settings = dict(request.model_settings)
             if model.provider != "anthropic":
                 settings.pop("cache_control", None)  # Others would refuse it.

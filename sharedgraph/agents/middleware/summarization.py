@@ -18,6 +18,7 @@ from sharedgraph.agents.middleware.sizes import (
 from sharedgraph.agents.tool_node import conversation_in
 from sharedgraph.agents.trim import trim_messages
 from sharedgraph.concurrency.host import Host
+from sharedgraph.engine import without_secrets
 from sharedgraph.errors import ConfigError, is_time_limit
 from sharedgraph.messages import REMOVE_ALL_MESSAGES, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
 from sharedgraph.models.errors import ModelError
@@ -87,7 +88,9 @@ class SummarizationMiddleware(AgentMiddleware):
         except Exception as error:
             if is_time_limit(error):
                 raise
-            _log.warning("No summary could be made, so the conversation stays whole.", exc_info=error)
+            _log.warning(
+                "No summary could be made, so the conversation stays whole.", exc_info=without_secrets(error)
+            )
             return None
         note = HumanMessage(
             f"{self._prefix}\n\n{summary}",
