@@ -26,7 +26,7 @@ from benchmarks.services import conversation, question
 
 CLIENTS = 8  # With several at once, a server's polling counts for little.
 ROUND_SECONDS = 1.5
-ENOUGH_SECONDS = 3  # Once a server has spent this long on a row, it gets no further round.
+ENOUGH_SECONDS = 2  # Once a server has spent this long on a row, it gets no further round.
 MOST_REQUESTS = 5  # On one thread, which grows with each.
 PEERS = {"python": "langgraph dev", "js": "JS dev server", "aegra": "Aegra"}
 UNABLE = {("aegra", "listing")}  # Its search leaves out the states.

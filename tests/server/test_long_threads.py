@@ -1,9 +1,13 @@
-"""A long conversation's JSON is made from that of its other versions. Clients must not be able to tell."""
+"""The server's short cuts for long threads and long lists of them. Clients must not be able to tell."""
+
+import gc
 
 import pytest
 
-from sharedgraph import SqliteSaver
+from sharedgraph import ScopeMismatchError, SqliteSaver
 from sharedgraph.storage.sql import listings
+from sharedgraph.storage.sql.read_ahead import ReadAheadSaver
+from tests.backends import DATABASES, fresh_place
 from tests.server.app import graphs
 from tests.server.support import APP, Server, texts, write_project
 from tests.support import thread as config_of
@@ -92,3 +96,18 @@ def test_a_search_goes_on_past_the_threads_that_it_reads_first(tmp_path, monkeyp
         graphs.chain(graphs.Log, graphs.third).compile(saver).invoke({"log": []}, config_of("unlisted"))
         assert [each.thread_id for each in saver.listings.search()] == ["unlisted", *"76543210"]
         assert [each.thread_id for each in saver.listings.search("ann", {"colour": "red"})] == [*"6420"]
+
+
+@pytest.mark.parametrize("kind", DATABASES)
+def test_rows_that_were_read_ahead_never_get_the_owner_of_later_ones(kind):
+    with fresh_place(kind) as place, place.saver() as saver:
+        graph = graphs.chain(graphs.Log, graphs.third).compile(saver)
+        graph.invoke({"log": ["Ann's " * 50]}, config_of("t", user_id="ann"))
+        ahead = ReadAheadSaver(saver, ["t", "missing"])
+        assert ahead.load("t", "")[0].id == saver.load("t", "")[0].id
+        assert (ahead.owner("t"), ahead.load("missing", "")) == ({"user_id": "ann"}, None)
+        saver.delete_thread("t")
+        gc.collect()  # So that the deleted values are no longer in memory either.
+        graph.invoke({"log": ["Bob's"]}, config_of("t", user_id="bob"))
+        with pytest.raises(ScopeMismatchError):
+            graph.with_storage(checkpointer=ahead).get_state(config_of("t", user_id="ann"))

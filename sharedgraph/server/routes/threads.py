@@ -21,6 +21,7 @@ from sharedgraph.server.submitting import add_thread
 from sharedgraph.state.reducers import new_id
 from sharedgraph.storage.sql.database import chunks
 from sharedgraph.storage.sql.listings import ListedThread
+from sharedgraph.storage.sql.read_ahead import ReadAheadSaver
 
 _FROM_STATE = frozenset({"values", "status", "interrupts"})
 _BATCH = 50
@@ -43,12 +44,15 @@ class _Viewer:
         """Threads whose metadata names their graph, with their states. One job reads all of those."""
         if not any(thread.saved for thread in threads):
             return [_described(thread, {}) for thread in threads]
-        graphs = [await self._graph_of(thread) if thread.saved else None for thread in threads]
+        graphs = {thread.thread_id: await self._graph_of(thread) for thread in threads if thread.saved}
 
         def read() -> list[dict[str, Any]]:
+            saver = ReadAheadSaver(self._request.service.saver, graphs)
             return [
-                _described(thread, _from_state(thread, graph) if graph else {})
-                for thread, graph in zip(threads, graphs, strict=True)
+                _described(
+                    thread, _from_state(thread, graphs[thread.thread_id], saver) if thread.saved else {}
+                )
+                for thread in threads
             ]
 
         return await self._request.blocking(read)
@@ -81,10 +85,10 @@ def _described(thread: ListedThread, from_state: Mapping[str, Any]) -> dict[str,
     return shown
 
 
-def _from_state(thread: ListedThread, configured: Configured) -> dict[str, Any]:
+def _from_state(thread: ListedThread, configured: Configured, saver: ReadAheadSaver) -> dict[str, Any]:
     graph, _, wire = configured
     try:
-        state = reader_of(graph, thread, {}).state(subgraphs=False)
+        state = reader_of(graph.with_storage(checkpointer=saver), thread, {}).state(subgraphs=False)
     except StorageError:
         raise
     except SharedGraphError as error:  # One thread that cannot be read must not hide the others.
