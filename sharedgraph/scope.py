@@ -35,6 +35,9 @@ def read_scope(keys: Iterable[str], configurable: Mapping[str, Any], context: An
     """
     scope = {}
     for key in keys:
+        if context is None and type(text := configurable.get(key)) is str and text:
+            scope[key] = text  # Most calls are like this.
+            continue
         given = _values_of(key, configurable, context)
         if not given:
             continue

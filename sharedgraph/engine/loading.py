@@ -52,13 +52,17 @@ async def load_target(run: Run, newest: Saved | None) -> tuple[Saved | None, boo
     return saved, True
 
 
-async def prepare(run: Run, saved: Saved | None, scope: dict[str, str] | None = None) -> None:
+async def prepare(
+    run: Run, saved: Saved | None, scope: dict[str, str] | None = None, reads_entries: bool = True
+) -> None:
     """Give the run its state and its shared entries."""
     program = run.call.program
     if program.scope_keys:
         session = run.family.session
         has_own_rule = session.call.program.thread_owner is not None and session.is_held
-        await run.shared.load(run.call, run.host, scope, session.owner if has_own_rule else None)
+        await run.shared.load(
+            run.call, run.host, scope, session.owner if has_own_rule else None, reads_entries
+        )
     if saved is None:
         state = State.load(program.keys, {} if run.committer else None, program.upgrader)
         run.move_to(run.position.starting(state))

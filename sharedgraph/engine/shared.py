@@ -12,7 +12,7 @@ from sharedgraph.concurrency.host import Host
 from sharedgraph.engine.call import Call
 from sharedgraph.errors import ConfigError
 from sharedgraph.program.model import Program
-from sharedgraph.scope import require_scope
+from sharedgraph.scope import require_scope, scope_of
 from sharedgraph.state.entries import Entries, dump_entry, load_entry
 from sharedgraph.state.entry_cache import load_entries
 from sharedgraph.state.handouts import (
@@ -101,14 +101,20 @@ class SharedState:
     # Loading
 
     async def load(
-        self, call: Call, host: Host, scope: Mapping[str, str] | None, owner: Mapping[str, str] | None
+        self,
+        call: Call,
+        host: Host,
+        scope: Mapping[str, str] | None,
+        owner: Mapping[str, str] | None,
+        reads: bool,
     ) -> None:
-        """Read the entries of the call's scope, or of this one.
+        """Read the entries of the call's scope, or of this one. Unless it `reads`, `reload` must follow.
 
         `owner` is that of a saved thread whose graph chooses its own owner keys.
         """
         program = call.program
         self.scope = call.scope(program.scope_keys) if scope is None else scope
+        empty = {}
         for key in program.shared:
             assert key.shared
             require_scope(key.shared.scope, self.scope)
@@ -117,19 +123,24 @@ class SharedState:
                     f'The shared key "{key.name}" needs a store. '
                     "Pass store= to compile, such as MemoryStore()."
                 )
+            namespace = key.shared.namespace(key.name, self.scope)
+            check_size(namespace)
+            empty[key.name] = Entries(key, namespace)
+        self.entries = empty
         if owner is not None:
             await self._read_tokens(call, host, owner)
-        await self.reload(call, host)
+        if reads:
+            await self.reload(call, host)
 
     async def _read_tokens(self, call: Call, host: Host, owner: Mapping[str, str]) -> None:
         store = call.store
         tokens = {}
-        for key in call.program.shared:
-            assert key.shared and store
-            if any(name not in owner for name in key.shared.scope):
-                place = token_place(key.shared.namespace(key.name, self.scope))
+        for name, entries in self.entries.items():
+            assert store
+            if not scope_of(entries.namespace).keys() <= owner.keys():
+                place = token_place(entries.namespace)
                 check_size(place)
-                tokens[key.name] = await host.storage(store.blocking, need_token, store, place)
+                tokens[name] = await host.storage(store.blocking, need_token, store, place)
         self.tokens = tokens
 
     async def reload(self, call: Call, host: Host) -> None:
@@ -138,11 +149,11 @@ class SharedState:
     async def read(self, call: Call, host: Host) -> dict[str, Entries]:
         """The entries as the store has them now."""
         found: dict[str, Entries] = {}
-        for key in call.program.shared:
+        for entries in self.entries.values():
+            key = entries.key
+            namespace = entries.namespace
             assert key.shared and call.store
-            namespace = key.shared.namespace(key.name, self.scope)
             if key.shared.lazy:
-                check_size(namespace)
                 found[key.name] = LazyEntries(key, namespace, call.store)
             else:
                 # Entries that are decoded already are reused, or each subgraph would decode them all.
@@ -176,17 +187,25 @@ class SharedState:
 
     def _set(self, entries: dict[str, Entries]) -> None:
         self.entries = entries
-        self._find_lazy()
         self._digests = {}
-        self._latest.update({each.namespace: each for each in entries.values()})
+        for each in entries.values():
+            self._latest[each.namespace] = each
+        self._find_lazy()
 
     def _find_lazy(self) -> None:
-        visible = {**self.entries, **self.lent}
-        self.lazy = {name: each for name, each in visible.items() if isinstance(each, LazyEntries)}
+        lazy = {}
+        for name, each in self._visible():
+            if isinstance(each, LazyEntries):
+                lazy[name] = each
+        self.lazy = lazy
+
+    def _visible(self) -> Iterable[tuple[str, Entries]]:
+        return (*self.entries.items(), *self.lent.items()) if self.lent else self.entries.items()
 
     def forget_handouts(self) -> None:
         """The outermost graph has completed a step, so nothing that it gave out can come back."""
-        self.handouts = Handouts()
+        if self.handouts.has_given:
+            self.handouts = Handouts()
 
     # Telling whether they have changed
 
@@ -245,8 +264,10 @@ class SharedState:
         if len(keys) != len(self.keys):
             values = {name: values[name] for name in keys if name in values}
         if self.entries:
-            own = (entries or self.entries).items()
-            values = {**values, **{name: Placeholder(each) for name, each in own if name in keys}}
+            values = values.copy()
+            for name, each in (entries or self.entries).items():
+                if name in keys:
+                    values[name] = Placeholder(each)
         if not (self.entries or self.lent):
             return isolated(values) if schema.cls is None else schema.build(copy_value(values))
         view = self.expose(values, reader)
@@ -270,7 +291,7 @@ class SharedState:
             return isolated(values)
         originals = dict(values)
         handouts = {}
-        for name, entries in (*self.entries.items(), *self.lent.items()):
+        for name, entries in self._visible():
             if has_placeholders(values.get(name)):
                 handout = handouts[name] = self.handouts.give(
                     values[name], entries, reader, self._reports_reads
@@ -282,7 +303,7 @@ class SharedState:
     def fork(self, state: Any) -> Any:
         """A node's input, for one of several readers. Each may hand back the entries that it is given."""
         forked = fork(state)
-        for name, entries in (*self.entries.items(), *self.lent.items()):
+        for name, entries in self._visible():
             given = _value_in(state, name)
             copied = _value_in(forked, name)
             if copied is not given:

@@ -74,7 +74,7 @@ async def start_outermost(run: Run, given: Any) -> dict[str, Any]:
     saved, stale = await load_target(run, newest)
     if saved:
         family.targets.start_replay(saved[0], stale)
-    await prepare(run, saved)
+    await prepare(run, saved, reads_entries=not (saved is None and _reads_entries_later(run, given)))
     early_answer = None
     if is_resume(given):
         early_answer = family.resume.accept(given.resume, session.thread_id, saved, stale, session.on_arrival)
@@ -93,6 +93,17 @@ async def start_outermost(run: Run, given: Any) -> dict[str, Any]:
     if given is not None and (given.update is not None or given.goto):
         await apply_command(run, given, amends=saved[0])
     return await resume_from_checkpoint(run, stale, early_answer)
+
+
+def _reads_entries_later(run: Run, given: Any) -> bool:
+    """A run that gives its thread an owner reads its entries after the step of START, which may need none."""
+    program = run.call.program
+    if not (program.shared and run.committer and run.committer.claims and type(given) is dict):
+        return False
+    for name in given:
+        if name not in program.keys or program.keys[name].shared:
+            return False
+    return not program.nodes[START].routers
 
 
 async def _aim_resume(run: Run) -> None:

@@ -5,13 +5,17 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from sharedgraph.codec import decode, encode
+import orjson
+
+from sharedgraph.codec import decode, encode, is_tagged
 from sharedgraph.codec.fields import is_model
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.messages import BaseMessage
-from sharedgraph.state.marks import fresh_text, mark
+from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.marks import fresh_text, fresh_texts, mark
 from sharedgraph.state.merge import Rejected, Update
 from sharedgraph.state.schema import Key, describe_invalid, names_of_field
+from sharedgraph.storage.items import MANY_ENTRIES
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.store import Change
 
@@ -36,7 +40,7 @@ class Entries:
     The objects carry the marks of `marks.py`, and users' code gets only copies of them.
     """
 
-    __slots__ = ("key", "names", "namespace", "objects", "stored")
+    __slots__ = ("_json", "key", "names", "namespace", "objects", "stored")
 
     def __init__(self, key: Key, namespace: Namespace) -> None:
         self.key = key
@@ -44,6 +48,7 @@ class Entries:
         self.stored: dict[str, bytes] = {}
         self.names: dict[str, str] = {}  # The marked text of each name.
         self.objects: dict[str, Any] = {}
+        self._json = b""  # All the entries as one list, if they were decoded that way.
 
     @staticmethod
     def of(key: Key, namespace: Namespace, stored: dict[str, bytes], earlier: "Entries | None") -> "Entries":
@@ -51,6 +56,10 @@ class Entries:
         entries = Entries(key, namespace)
         if earlier and not earlier.is_read_as(key):
             earlier = None
+        if earlier and list(earlier.stored.items()) == list(stored.items()) and type(earlier) is Entries:
+            return earlier
+        if not (earlier and earlier.stored) and entries._add_plain(stored):
+            return entries
         for name, data in stored.items():
             if earlier and earlier.stored.get(name) == data:
                 marked = entries.names[name] = earlier.names[name]
@@ -59,6 +68,31 @@ class Entries:
             else:
                 entries.add(name, data)
         return entries
+
+    def _add_plain(self, stored: dict[str, bytes]) -> bool:
+        """Decode a few entries in one go, and say whether they are plain enough for that."""
+        if self.key.entry_reducer or self.key.adapter or len(stored) >= MANY_ENTRIES:
+            return False
+        json = b"[%s]" % b",".join(stored.values())
+        try:
+            objects = [] if is_tagged(json) else orjson.loads(json)
+        except orjson.JSONDecodeError:
+            return False  # `add` names the entry that is damaged.
+        if len(objects) != len(stored):
+            return False
+        names = fresh_texts(stored)
+        self.stored = stored
+        self.names = dict(zip(stored, names))  # noqa: B905 - The keyword costs as much as the work.
+        self.objects = dict(zip(names, objects))  # noqa: B905
+        self._json = json
+        return True
+
+    def copies(self) -> dict[str, Any]:
+        """All the entries, for users' code."""
+        if self._json:  # Decoding is several times quicker than copying.
+            return dict(zip(self.objects, orjson.loads(self._json)))  # noqa: B905
+        copied: dict[str, Any] = copy_value(self.objects)
+        return copied
 
     def add(self, name: str, data: bytes) -> None:
         """Decode an entry, while these are being made or loaded."""

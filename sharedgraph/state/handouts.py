@@ -125,9 +125,11 @@ class Handout:
                 copiers = _Copiers(source)
                 self.copies.append(copiers.copies)
                 return view_of(source.objects, copiers)
-        elif self._reader and isinstance(self.entries, LazyEntries):
-            self._reader.note_read(self.entries.namespace, [self._stored(name) for name in self.value])
-        copied = copy_value(fill(self.value, self.entries))
+            copied = source.copies()
+        else:
+            if self._reader and isinstance(self.entries, LazyEntries):
+                self._reader.note_read(self.entries.namespace, [self._stored(name) for name in self.value])
+            copied = copy_value(fill(self.value, self.entries))
         self.copies.append(copied.copy())
         return copied
 
@@ -186,6 +188,10 @@ class Handouts:
         self._given: list[Handout] = []
         self._by_reader: dict[Reader | None, list[Handout]] = {}
         self._passed_on: dict[Reader, set[str]] = {}
+
+    @property
+    def has_given(self) -> bool:
+        return bool(self._given)
 
     def give(self, value: Any, entries: Entries, reader: Reader | None, is_reported: bool) -> Handout:
         handout = Handout(value, entries, reader, is_reported)
@@ -246,7 +252,7 @@ class Handouts:
             )
         handouts = self._of(entries)
         edits: Edits = {}
-        for name, entry in _touched(update, entries).items():
+        for name, entry in (update if type(update) is dict else _touched(update, entries)).items():
             what = _describe(entries, name, writer)
             if type(name) is not str or not name:
                 raise InvalidUpdateError(f"The name of {what}, must be non-empty text. Use str(...).")
@@ -268,9 +274,13 @@ class Handouts:
 
     def _of(self, entries: Entries) -> list[Handout]:
         """The handouts from which an update of these entries may have been made, the newest first."""
-        ours = [each for each in reversed(self._given) if each.entries.namespace == entries.namespace]
+        read: list[Handout] = []
+        unread: list[Handout] = []
+        for each in reversed(self._given):
+            if each.entries.namespace == entries.namespace:
+                (read if each.copies else unread).append(each)
         # A view that was never read matters only if no other was: C code can read a dict unnoticed.
-        return [each for each in ours if each.copies] or ours[:1]
+        return read or unread[:1]
 
 
 def _describe(entries: Entries, name: object, writer: str) -> str:
@@ -297,7 +307,9 @@ def _trace(handouts: list[Handout], name: str, entry: Any, extent: Extent) -> tu
     for handout in handouts:
         if source := handout.source_of(name):
             given = classes.setdefault(source, {type(source.objects[name])})
-            given.update([type(copies[name]) for copies in handout.copies if name in copies])
+            for copies in handout.copies:
+                if name in copies:
+                    given.add(type(copies[name]))
             if not handout.copies:
                 extent = Extent.PART  # Nobody has read the entries, so nobody has copied the state.
     for source, given in classes.items():

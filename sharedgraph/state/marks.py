@@ -14,6 +14,7 @@ be the same in every respect. So `origins.py` refuses a marked update, and never
 import dataclasses
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import Any
 
 from sharedgraph.codec.fields import is_model
@@ -23,6 +24,10 @@ from sharedgraph.codec.types import add_plain_form
 def fresh_text(text: str) -> str:
     """An equal string that is no other's object. Slicing or `str()` could return a cached one."""
     return "".join((text, ""))
+
+
+def fresh_texts(texts: Iterable[str]) -> list[str]:
+    return list(map("".join, zip(texts, repeat(""))))
 
 
 class _Number:

@@ -35,4 +35,4 @@ class SharedValue:
 
     def namespace(self, key: str, scope: Mapping[str, str]) -> Namespace:
         """Where the entries of the state key `key` are kept for this scope."""
-        return ("scoped", *self.scope, key, *[scope[name] for name in self.scope])
+        return ("scoped", *self.scope, key, *map(scope.__getitem__, self.scope))

@@ -217,6 +217,9 @@ def namespace_of(labels: Labels) -> Namespace:
 
 def path_of(namespace: Namespace) -> bytes:
     """Bytes that sort as namespaces do, and start with the path of each whole prefix and of no other."""
+    plain = "".join(namespace)
+    if "\0" not in plain and "\1" not in plain:
+        return "\0".join((*namespace, "")).encode(errors="surrogatepass")
     escaped = [label.replace("\1", "\1\2").replace("\0", "\1\1") + "\0" for label in namespace]
     return "".join(escaped).encode(errors="surrogatepass")
 
@@ -227,6 +230,8 @@ def namespace_at(path: bytes) -> Namespace:
 
 
 def check_size(namespace: Namespace) -> None:
+    if 4 * len("".join(namespace)) + len(namespace) <= MAX_NAMESPACE_BYTES:
+        return  # No character takes more than four bytes.
     if (size := len(path_of(namespace))) > MAX_NAMESPACE_BYTES:
         raise ConfigError(
             f"The namespace {str(namespace)[:80]}... takes {size:,} bytes, and the limit is "

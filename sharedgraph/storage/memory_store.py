@@ -69,7 +69,9 @@ class MemoryStore(BaseStore):
             if items is None:
                 check_size(namespace)
                 return {}
-            return {key: kept.record.value for key, kept in items.items() if not self._mortal or kept.live()}
+            if self._mortal:
+                return {key: kept.record.value for key, kept in items.items() if kept.live()}
+            return {key: kept.record.value for key, kept in items.items()}
 
     def entries_since(self, namespace: Namespace, version: Version | None) -> Changed:
         with self._lock:
