@@ -70,12 +70,13 @@ def _values_of(key: str, configurable: Mapping[str, Any], context: Any) -> list[
 
 def read_user(configurable: Mapping[str, Any], context: Any) -> dict[str, str]:
     """The user that a call names, for a graph that does not require one. An empty value names nobody."""
-    named = [
-        key
+    named = {
+        key: None
         for key in USER_KEYS
-        if any(value is not None and value != "" for value in _values_of(key, configurable, context))
-    ]
-    return read_scope(named, configurable, context)
+        for value in _values_of(key, configurable, context)
+        if value is not None and value != ""
+    }
+    return read_scope(named, configurable, context) if named else {}
 
 
 def user_of(scope: Mapping[str, str]) -> str | None:

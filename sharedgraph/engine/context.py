@@ -78,7 +78,10 @@ class NodeContext:
         call = self.run.call
         config = call.inherited()
         config["configurable"]["checkpoint_ns"] = self.task.ns
-        config.update({"metadata": self.metadata, "store": call.store, "writer": self.writer, CALLER: self})
+        config["metadata"] = task_metadata(self.run, self.task)
+        config["store"] = call.store
+        config["writer"] = self.writer
+        config[CALLER] = self
         config.setdefault("recursion_limit", call.limit)
         return config  # type: ignore[return-value]
 

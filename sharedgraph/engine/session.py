@@ -19,7 +19,9 @@ from sharedgraph.storage.saver import BUSY_TIMEOUT, Lease
 class Session:
     """One caller's hold on one thread. Without a saver it holds nothing, but still has an owner."""
 
-    __slots__ = ("_turn", "call", "on_arrival", "owner", "thread_id", "writing")
+    __slots__ = ("_turn", "call", "lease", "on_arrival", "owner", "thread_id", "writing")
+
+    lease: Lease  # Once it `is_held`.
 
     def __init__(self, call: Call) -> None:
         self.call = call  # That of the outermost graph.
@@ -32,11 +34,6 @@ class Session:
     @property
     def is_held(self) -> bool:
         return self._turn is not None and self._turn.lease is not None
-
-    @property
-    def lease(self) -> Lease:
-        assert self._turn and self._turn.lease
-        return self._turn.lease
 
     def line_up(self, host: Host, stream: Stream | None) -> None:
         """Take a place behind this process's earlier callers. Call `leave` however the run ends."""
@@ -63,7 +60,9 @@ class Session:
                 self.on_arrival = await host.storage(saver.blocking, saver.load, thread_id, "")
             await host.come_back()
             await turn.wait(call.config.get("busy_timeout", BUSY_TIMEOUT))
-        self.owner = self.lease.owner
+        assert turn.lease
+        self.lease = turn.lease
+        self.owner = turn.lease.owner
 
     async def leave(self) -> None:
         if self._turn:

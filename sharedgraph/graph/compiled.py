@@ -104,7 +104,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         if "langchain_core" in sys.modules:
             _load_langchain_bridge()
         handle = RunHandle(self.program, input, config, detached=detached)
-        if config:
+        if config and ("interrupt_before" in config or "interrupt_after" in config):
             check_breakpoints(handle.config, self.program.nodes)
         return handle
 

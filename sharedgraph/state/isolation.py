@@ -79,11 +79,10 @@ def _copy_tuple(items: Any) -> Any:
 
 def copy_message(message: BaseMessage) -> BaseMessage:
     copied = _new(type(message))
-    fields = message.__dict__
-    copied.__dict__ = fields.copy()
+    fields = copied.__dict__ = message.__dict__.copy()
     for name, item in fields.items():
         if type(item) is not str:
-            copied.__dict__[name] = copy_value(item)
+            fields[name] = copy_value(item)
     return copied
 
 
