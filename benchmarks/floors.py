@@ -73,6 +73,7 @@ async def floor(size, via, database, commits, calls_model):
 _COMMITS = {
     "agent": lambda size: 4,
     "chat": lambda size: 2,
+    "balanced_chat": lambda size: 2,
     "rewrite_fact": lambda size: 2,
     "pipeline": lambda size: size + 1,
     "approval": lambda size: 5,

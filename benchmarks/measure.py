@@ -14,7 +14,7 @@ from time import perf_counter, process_time
 from benchmarks import libraries, other_peers, workloads
 
 ROUND_SECONDS = 0.1
-REQUESTS = 5  # In a round of a service. It is fixed, because a thread grows with each.
+REQUESTS = 5  # On each thread of a service. It is fixed, because a thread grows with each.
 LIBRARIES = {
     "sharedgraph": libraries.Sharedgraph,
     "langgraph": libraries.LangGraph,
@@ -61,8 +61,12 @@ def service(library, name, size):
     begin = complete(set_up(size, via, row.database), is_async)
 
     async def one_round():
-        request = await begin()
-        return [await timed(request) for _ in range(REQUESTS)]
+        end = perf_counter() + ROUND_SECONDS
+        times = []
+        while not times or perf_counter() < end:
+            request = await begin()
+            times += [await timed(request) for _ in range(REQUESTS)]
+        return times
 
     return one_round, is_async
 

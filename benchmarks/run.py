@@ -168,7 +168,7 @@ def main():
         chats=[
             compare(name, [1, LONG_CHAT], ["sharedgraph"], 4 * args.rounds)
             for name in names
-            if name.startswith("chat/")
+            if "chat/" in name
         ],
     )
     print(*report.sections(results).values(), sep="\n\n")

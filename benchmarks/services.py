@@ -6,6 +6,7 @@ begins a thread, and that returns the request to be timed. A request checks its 
 
 import operator
 import random
+from itertools import cycle
 from typing import Annotated, NamedTuple, TypedDict
 
 from pydantic import BaseModel
@@ -109,6 +110,33 @@ async def chat(lib, size, via, database):
             assert len(result["messages"]) > size
             assert result["messages"][-1].content == given["messages"][0]["content"][::-1]
 
+        return request
+
+    return begin
+
+
+async def balanced_chat(lib, size, via, database):
+    """A chat behind a load balancer: two savers take turns, and a front end streams each reply."""
+    reply = lib.AIMessage
+
+    async def talk(state):
+        recent = [message.content for message in state["messages"][-10:]]
+        return {"messages": [reply(recent[-1][::-1])]}
+
+    savers = [await lib.open_saver(database, via.is_async) for _ in range(2)]
+    graphs = cycle([line(lib, lib.MessagesState, talk, 1, checkpointer=saver) for saver in savers])
+
+    async def begin():
+        config = new_thread()
+
+        async def request(given=None):
+            given = given or question()
+            chunks = dict(await via.stream(next(graphs), given, config, ["messages", "values"]))
+            assert len(chunks["values"]["messages"]) >= size
+            assert chunks["messages"][0].content == given["messages"][-1]["content"][::-1]
+
+        await request({"messages": conversation(size - 1)})
+        await request()  # Both have now seen the thread.
         return request
 
     return begin
@@ -308,6 +336,7 @@ SERVICES = _named(
     Service(chat, 40, "messages", "invoke", "memory"),
     Service(chat, 40, "messages", "ainvoke", "sqlite"),
     Service(chat, 40, "messages", "astream", "postgres"),
+    Service(balanced_chat, 40, "messages", "astream", "postgres"),
     Service(rewrite_fact, 500, "facts", "invoke", "sqlite"),
     Service(recall, 500, "facts", "ainvoke", "memory"),
     Service(extract, 50, "models", "invoke", "memory"),

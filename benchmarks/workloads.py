@@ -119,8 +119,10 @@ def chat(lib, size, saver):
     return run
 
 
-def agent(lib, size, middleware=()):
+def agent(lib, size, middleware=(), at_once=None):
+    """A model makes `size` tool calls, all in one reply or so many `at_once`, and then answers."""
     message = lib.AIMessage
+    at_once = at_once or size
 
     @lib.tool
     def double(number: int) -> int:
@@ -128,10 +130,12 @@ def agent(lib, size, middleware=()):
         return number * 2
 
     def reply(messages):
-        if messages[-1].type == "tool":
+        done = (len(messages) - 1) // (at_once + 1) * at_once
+        if done == size:
             return message(f"The last is {messages[-1].content}.")
+        numbers = range(done, done + at_once)
         return message(
-            "", tool_calls=[{"name": "double", "args": {"number": i}, "id": f"c{i}"} for i in range(size)]
+            "", tool_calls=[{"name": "double", "args": {"number": i}, "id": f"c{i}"} for i in numbers]
         )
 
     graph = lib.create_agent(
@@ -140,7 +144,8 @@ def agent(lib, size, middleware=()):
 
     def run():
         messages = graph.invoke({"messages": [{"role": "user", "content": "go"}]}, new_thread())["messages"]
-        assert len(messages) == size + 3 and messages[-1].content == f"The last is {2 * size - 2}."
+        assert len(messages) == size + size // at_once + 2
+        assert messages[-1].content == f"The last is {2 * size - 2}."
 
     return run
 
@@ -338,6 +343,7 @@ WORKLOADS = {
     "chat_sqlite": (partial(chat, saver="sqlite"), 20, "turns"),
     "chat_postgres": (partial(chat, saver="postgres"), 20, "turns"),
     "agent": (agent, 5, "tool calls"),
+    "agent_in_a_row": (partial(agent, at_once=1), 5, "tool calls"),
     "agent_middleware": (agent_with_middleware, 5, "tool calls"),
     "tokens": (tokens, 200, "tokens"),
     "events": (events, 12, "nodes"),

@@ -127,18 +127,24 @@ const WORKLOADS = {
     await saver.setup();
     return chat(size, saver);
   },
-  async agent(size, middleware = []) {
+  async agent(size, middleware = [], atOnce = size) {
     const [{ createAgent, tool }, { z }] = await Promise.all([import("langchain"), import("zod")]);
     const schema = z.object({ number: z.number().int() });
     const double = tool(({ number }) => String(number * 2), { name: "double", description: "Double a number.", schema });
-    const model = await scripted((messages) => (messages.at(-1).type === "tool"
-      ? new AIMessage(`The last is ${messages.at(-1).content}.`)
-      : new AIMessage({ content: "", tool_calls: range(size).map((number) => ({ name: "double", args: { number }, id: `c${number}` })) })));
+    const model = await scripted((messages) => {
+      const done = ((messages.length - 1) / (atOnce + 1)) * atOnce;
+      if (done === size) return new AIMessage(`The last is ${messages.at(-1).content}.`);
+      const calls = range(atOnce).map((at) => ({ name: "double", args: { number: done + at }, id: `c${done + at}` }));
+      return new AIMessage({ content: "", tool_calls: calls });
+    });
     const graph = createAgent({ model, tools: [double], middleware, ...saved() });
     return async () => {
       const { messages } = await graph.invoke(user("go"), newThread());
-      assert.equal(messages.at(size + 2).content, `The last is ${2 * size - 2}.`);
+      assert.equal(messages.at(size + size / atOnce + 1).content, `The last is ${2 * size - 2}.`);
     };
+  },
+  async agent_in_a_row(size) {
+    return this.agent(size, [], 1);
   },
   async agent_middleware(size) {
     const { modelCallLimitMiddleware, piiMiddleware, toolRetryMiddleware } = await import("langchain");

@@ -16,7 +16,7 @@ from sharedgraph.state.reducers import new_id
 def note_given_messages(context: NodeContext) -> None:
     """A message that a node was given is not new, even if the node hands it back."""
     for value in _given_values(context.task).values():
-        context.run.family.streamed.update([message.id for message in messages_in([peek_messages(value)])])
+        context.run.family.streamed.add_all(value)
 
 
 def stream_written_messages(context: NodeContext) -> None:
@@ -24,7 +24,7 @@ def stream_written_messages(context: NodeContext) -> None:
     task = context.task
     shown = [value for name, value in task.result.shown if name not in context.run.shared.entries]
     for (name, value, _), returned in zip(task.result.writes, shown, strict=True):
-        messages = _returned_as_messages(value, returned)
+        messages = _returned_as_messages(context.run.family.streamed.without_old_start(value), returned)
         # A message without an id is old if it is part of the list that the node was given and hands back.
         before = messages_in([peek_messages(_given_values(task).get(name))]) if _lack_ids(messages) else []
         if messages[: len(before)] == before:

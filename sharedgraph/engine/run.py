@@ -21,6 +21,7 @@ from sharedgraph.engine.task import Task
 from sharedgraph.engine.trail import describe_step
 from sharedgraph.program.config import combine
 from sharedgraph.program.schedule import due
+from sharedgraph.state.conversations import MessageIds
 from sharedgraph.state.entries import load_entry
 from sharedgraph.state.merge import Rejected, State
 from sharedgraph.storage.addresses import send_key
@@ -50,7 +51,7 @@ class Family:
         self.session = Session(call)
         self.resume = Resume()
         self.targets = Targets()
-        self.streamed: set[object] = set()  # The messages that the `messages` stream need not show again.
+        self.streamed = MessageIds()  # The messages that the `messages` stream need not show again.
         self.lasting_callers: dict[str, Task] = {}  # The latest caller of each subgraph that keeps its state.
         self.unsaved_runs: dict[str, Run] = {}  # Without a saver, the runs that a retry may have to continue.
         self.control: RunControl | None = call.config.get("control")

@@ -22,6 +22,7 @@ from sharedgraph.state.isolation import add_copier, copy_message, copy_value
 from sharedgraph.storage.deltas import Blob, Delta, Edit, Ref, Unread, read
 
 _LONG = 32  # Fewer messages are as quickly decoded and copied.
+_FEW = 8  # Transcripts in a `MessageIds`, each of which a lookup has to ask.
 _KEPT_BYTES = 32 << 20  # As they are encoded.
 
 _get_slot = list.__getitem__
@@ -211,9 +212,45 @@ def peek_messages(messages: Any) -> Any:
 
 def saved_ref(value: Any) -> Ref | None:
     """How a value is saved, if it is a state's conversation or a copy of one, and cannot have been edited."""
-    if type(value) is MessageList and 0 < value._count == len(value) and not value._read:
-        return value._blob[0] if value._blob else value._copy_of
+    if _is_unread(value):
+        return value._blob[0] if value._blob else value._copy_of  # type: ignore[no-any-return]
     return None
+
+
+def _is_unread(value: Any) -> bool:
+    return type(value) is MessageList and 0 < value._count == len(value) and not value._read
+
+
+class MessageIds:
+    """A set of the ids of messages, which takes in a long conversation without looking at each."""
+
+    __slots__ = ("_counts", "_ids")
+
+    def __init__(self) -> None:
+        self._ids: set[str | None] = set()
+        self._counts: dict[_Transcript, int] = {}  # It also has so many of each one's first messages.
+
+    def __contains__(self, id: str | None) -> bool:
+        counts = list(self._counts.items())
+        return id in self._ids or any(each.places.get(id, count) < count for each, count in counts)
+
+    def add(self, id: str | None) -> None:
+        self._ids.add(id)
+
+    def add_all(self, value: Any) -> None:
+        """Add the messages in a value of the state, which may be one or a list."""
+        if _is_unread(value) and (value._transcript in self._counts or len(self._counts) < _FEW):
+            with _lock:
+                self._counts[value._transcript] = max(len(value), self._counts.get(value._transcript, 0))
+            return
+        items = peek_messages(value) if isinstance(value, list) else [value]
+        self._ids.update([item.id for item in items if isinstance(item, BaseMessage)])
+
+    def without_old_start(self, value: Any) -> Any:
+        """A value less the conversation that it continues, if that was added. Do not edit its messages."""
+        if _is_unread(value):
+            return value._transcript.messages[self._counts.get(value._transcript, 0) : len(value)]
+        return value
 
 
 # The functions below take the state's own list, which nobody has edited.

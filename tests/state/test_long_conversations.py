@@ -174,6 +174,18 @@ def test_old_messages_that_a_node_hands_back_are_not_streamed():
     assert [message.content for message, _ in chunks] == ["new"]
 
 
+@pytest.mark.parametrize("subgraphs", [False, True])
+def test_a_subgraph_streams_only_the_messages_that_it_adds(subgraphs):
+    inner = StateGraph(MessagesState).add_sequence(
+        [(name, lambda state, name=name: {"messages": [AIMessage(name)]}) for name in ("one", "two")]
+    )
+    graph = talking(inner.add_edge(START, "one").compile())
+    for _ in range(2):
+        chunks = graph.stream({"messages": ["hi"]}, thread(), stream_mode="messages", subgraphs=subgraphs)
+        sent = [chunk[1] if subgraphs else chunk for chunk in chunks]
+        assert [message.content for message, _ in sent] == ["one", "two"]
+
+
 STEPS = [
     lambda messages, at: setattr(messages[at], "content", "edited"),
     lambda messages, at: [setattr(each, "name", "sliced") for each in messages[at::-7]],
