@@ -106,7 +106,9 @@ class Reference:
         async_forms = {f"a{name}" for name in cls.all_members} & cls.all_members.keys()
         init = cls.all_members.get("__init__")
         attributes = []
-        for name, member in cls.all_members.items():
+        # What only a backend needs comes after what users call.
+        for_backends = {name for base in cls.mro() if base.name == "StoreBackend" for name in base.members}
+        for name, member in sorted(cls.all_members.items(), key=lambda item: item[0] in for_backends):
             if member.is_alias:
                 member = member.final_target
             if name.startswith("_") or name in inherited or name in async_forms:

@@ -199,9 +199,9 @@ if TYPE_CHECKING:
     from sharedgraph.storage.sql.sqlite import SqliteSaver as SqliteSaver
     from sharedgraph.storage.sql.sqlite import SqliteStore as SqliteStore
     from sharedgraph.storage.store import BaseStore as BaseStore
-    from sharedgraph.storage.store import Change as Change
     from sharedgraph.storage.store import Item as Item
-    from sharedgraph.storage.store import Receipt as Receipt
+    from sharedgraph.storage.store_backend import Change as Change
+    from sharedgraph.storage.store_backend import Receipt as Receipt
     from sharedgraph.storage.testing import SaverConformance as SaverConformance
     from sharedgraph.storage.testing import SearchConformance as SearchConformance
     from sharedgraph.storage.testing import StoreConformance as StoreConformance
@@ -368,7 +368,8 @@ _NAMES_BY_MODULE = {
     "storage.serialize": ["PackedRow", "RowSerializer"],
     "storage.sql.postgres": ["PostgresSaver", "PostgresStore"],
     "storage.sql.sqlite": ["SqliteSaver", "SqliteStore"],
-    "storage.store": ["BaseStore", "Change", "Item", "Receipt"],
+    "storage.store": ["BaseStore", "Item"],
+    "storage.store_backend": ["Change", "Receipt"],
     "storage.testing": ["SaverConformance", "SearchConformance", "StoreConformance"],
 }
 _NEED_AN_EXTRA = {

@@ -28,7 +28,7 @@ from sharedgraph.program.model import Frontier
 from sharedgraph.state.merge import State
 from sharedgraph.storage.deltas import Ref, pack
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Source, TaskRow
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 
 
 class Committer:

@@ -18,7 +18,7 @@ from sharedgraph.codec.digests import digest
 from sharedgraph.state.lazy import Read
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 
 _UNKNOWN = ""  # The row was saved before a reducer had made the entry.
 

@@ -31,7 +31,7 @@ from sharedgraph.state.schema import Key, Schema
 from sharedgraph.storage.items import check_size
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.scope_tokens import need_token, token_place
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 
 Latest: TypeAlias = dict[Namespace, Entries]
 """The entries that a run or any of its subgraphs read or wrote last."""

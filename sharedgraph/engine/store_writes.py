@@ -24,7 +24,8 @@ from sharedgraph.storage.addresses import is_pending_write_key, pending_write_ke
 from sharedgraph.storage.copying import shared_receipt
 from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
 from sharedgraph.storage.scope_tokens import guard, read_token, token_place
-from sharedgraph.storage.store import BaseStore, Change, Receipt
+from sharedgraph.storage.store import BaseStore
+from sharedgraph.storage.store_backend import Change, Receipt
 
 
 async def commit_step(run: Run, rows: Sequence[Row], last: bool) -> None:

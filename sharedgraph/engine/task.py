@@ -25,7 +25,7 @@ from sharedgraph.storage.addresses import task_id, task_ns, task_path
 from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import Namespace, TaskRow
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 
 NO_RESULT = TaskResult("nothing")
 _NO_NOTES = Notes()

@@ -17,7 +17,7 @@ from sharedgraph.state.merge import Rejected, Update
 from sharedgraph.state.schema import Key, describe_invalid, names_of_field
 from sharedgraph.storage.items import MANY_ENTRIES
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 
 E = TypeVar("E", bound="Entries")
 Edits: TypeAlias = dict[str, bytes | None]

@@ -13,7 +13,7 @@ from sharedgraph.codec import decode, encode
 from sharedgraph.storage.deltas import read
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import Row, TaskRow
-from sharedgraph.storage.store import Receipt
+from sharedgraph.storage.store_backend import Receipt
 
 _PENDING_TAG = b'{"$":"pending"'
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from sharedgraph.storage.items import moment
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved, TaskRow
 from sharedgraph.storage.saver import BaseSaver, Lease, ThreadInfo, lost, token
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 
 
 @dataclass(slots=True)

@@ -21,7 +21,8 @@ from sharedgraph.storage.items import (
 )
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.scoring import Matrix, pack
-from sharedgraph.storage.store import BaseStore, Change, Place, Receipt, Vectors
+from sharedgraph.storage.store import BaseStore
+from sharedgraph.storage.store_backend import Change, Place, Receipt, Vectors
 
 
 class _Kept(NamedTuple):

@@ -23,7 +23,8 @@ from sharedgraph.storage.copying import needs_receipts, with_receipts
 from sharedgraph.storage.items import name_of
 from sharedgraph.storage.pruning import detached, pruned
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved
-from sharedgraph.storage.store import BaseStore, Change, Receipt, page_end
+from sharedgraph.storage.store import BaseStore, page_end
+from sharedgraph.storage.store_backend import Change, Receipt
 
 BUSY_TIMEOUT = 30.0
 

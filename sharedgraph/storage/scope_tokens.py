@@ -11,7 +11,8 @@ from functools import partial
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.items import SCOPE_TOKEN, with_shared_key
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.store import BaseStore, Change
+from sharedgraph.storage.store import BaseStore
+from sharedgraph.storage.store_backend import Change
 
 _NAME = "token"
 

@@ -13,7 +13,7 @@ from sharedgraph.codec import encode
 from sharedgraph.storage.deltas import extend, pack, read
 from sharedgraph.storage.pruning import with_refs
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, RunRow, TaskRow
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 from tests.backends import BACKENDS, fresh_backend, fresh_place
 
 QUICK = settings(max_examples=12, stateful_step_count=25)

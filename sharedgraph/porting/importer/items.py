@@ -16,7 +16,8 @@ from sharedgraph.state.entries import load_entry
 from sharedgraph.state.schema import Key
 from sharedgraph.storage.items import key_of, microseconds, namespace_of
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.store import BaseStore, Change, Receipt
+from sharedgraph.storage.store import BaseStore
+from sharedgraph.storage.store_backend import Change, Receipt
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 

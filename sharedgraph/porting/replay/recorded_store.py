@@ -10,7 +10,7 @@ from sharedgraph.porting.replay.matching import Matcher, Mismatch
 from sharedgraph.storage.items import Item
 from sharedgraph.storage.memory_store import MemoryStore
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.store import Change, Place
+from sharedgraph.storage.store_backend import Change, Place
 
 
 class RecordedStore(MemoryStore):

@@ -14,7 +14,7 @@ from sharedgraph.porting.replay.recorded_store import RecordedStore
 from sharedgraph.porting.replay.visit import Visit, describe_write
 from sharedgraph.storage.items import Item, Labels, key_of, labels_of
 from sharedgraph.storage.rows import Namespace
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 
 
 class StandInStore(RecordedStore):

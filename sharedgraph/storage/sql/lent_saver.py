@@ -6,7 +6,7 @@ from sharedgraph.storage.rows import Row
 from sharedgraph.storage.saver import Lease
 from sharedgraph.storage.sql.leases import SqlLease
 from sharedgraph.storage.sql.saver import SqlSaver
-from sharedgraph.storage.store import Change
+from sharedgraph.storage.store_backend import Change
 
 
 class LentSaver(SqlSaver):

@@ -21,7 +21,8 @@ from sharedgraph.storage.sql.leases import Heartbeat, SqlLease, lifetime
 from sharedgraph.storage.sql.listings import ListingTable
 from sharedgraph.storage.sql.runs import RESERVED, RunTable
 from sharedgraph.storage.sql.store import SqlStore
-from sharedgraph.storage.store import BaseStore, Change
+from sharedgraph.storage.store import BaseStore
+from sharedgraph.storage.store_backend import Change
 
 Identity: TypeAlias = tuple[str, dict[str, str], int]  # A thread's id, owner and birth.
 

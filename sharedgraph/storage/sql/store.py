@@ -24,7 +24,8 @@ from sharedgraph.storage.items import (
 )
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.sql.database import Client, Rows, Transaction, chunks, marks, slot
-from sharedgraph.storage.store import BaseStore, Change, Place, Receipt, Vectors, Write
+from sharedgraph.storage.store import BaseStore
+from sharedgraph.storage.store_backend import Change, Place, Receipt, Vectors, Write
 
 Ranked: TypeAlias = tuple[Any, ...]  # An item's `seq`, `dims` and score.
 

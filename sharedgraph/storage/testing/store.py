@@ -14,7 +14,7 @@ import pytest
 
 from sharedgraph.errors import ConfigError, SerializationError, StorageError
 from sharedgraph.storage.items import MANY_ENTRIES, GetOp, Item, ListNamespacesOp, PutOp, SearchOp
-from sharedgraph.storage.store import Change, Receipt
+from sharedgraph.storage.store_backend import Change, Receipt
 
 MakeStore: TypeAlias = Callable[..., Any]  # Not `BaseStore`, since these tests also pass it wrong types.
 
