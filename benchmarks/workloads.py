@@ -134,9 +134,8 @@ def agent(lib, size, middleware=(), at_once=None):
         if done == size:
             return message(f"The last is {messages[-1].content}.")
         numbers = range(done, done + at_once)
-        return message(
-            "", tool_calls=[{"name": "double", "args": {"number": i}, "id": f"c{i}"} for i in numbers]
-        )
+        calls = [{"name": "double", "args": {"number": i}, "id": f"c{i}"} for i in numbers]
+        return message("", tool_calls=calls)
 
     graph = lib.create_agent(
         lib.model(reply), [double], middleware=middleware, checkpointer=lib.saver("memory")
