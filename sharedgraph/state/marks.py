@@ -152,7 +152,8 @@ def is_literal(text: str) -> bool:
 
 def looks_parsed(name: str, entry: Any) -> bool:
     """Whether the program spelt neither the entry's name nor a field's, as when all came from JSON."""
-    names = [name, *_field_names(entry)]
+    fields = _field_names(entry)
+    names = [name, *fields] if fields else []
     return any(len(each) > 1 for each in names) and not any(map(is_literal, names))
 
 

@@ -86,8 +86,8 @@ def _may_be_wiped(
 ) -> bool:
     """Whether it may be a copy by way of validation or JSON, which wipe the marks of fields and values."""
     has_other_class = any(cls is not type(entry) for cls in classes)
-    if has_its_name and (has_other_class or extent is Extent.MODEL):
-        return True
+    if has_its_name:
+        return has_other_class or extent is Extent.MODEL
     if extent is Extent.DUMP and has_other_class and not is_literal(name):
         return True
     return extent is not Extent.PART and looks_parsed(name, entry)

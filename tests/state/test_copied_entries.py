@@ -241,6 +241,21 @@ def test_an_increment_that_equals_the_stored_value_counts(how, backend):
     assert stored(backend, "usage") == {"a": {"n": 2}}
 
 
+@pytest.mark.parametrize("name", ["turns", "2027-01-02"])
+@pytest.mark.parametrize(
+    ("schema", "change"), [(AsDict, lambda: {"n": 1}), (counted(Tally), lambda: Tally(1))]
+)
+def test_an_increment_for_each_stored_name_counts_beside_every_key(schema, change, name):
+    def node(state):
+        return {**state, "usage": {each: change() for each in state["usage"] or [name]}}
+
+    backend = {"store": MemoryStore()}
+    graph = chain(schema, node, **backend)
+    for _ in range(3):
+        graph.invoke({"x": 1}, ANN)
+    assert stored(backend, "usage") == {name: {"n": 3}}
+
+
 def with_reducer(reducer, entry, node):
     """The entry after `node` has run with it stored."""
 
