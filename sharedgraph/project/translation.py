@@ -105,9 +105,10 @@ class Translation:
         reverse = {kind: {python: js for js, python in pairs.items()} for kind, pairs in names.items()}
         self.to_python = Translator(names)
         self.to_js = Translator(reverse)
+        self._has_renames = any(names.values())
 
     def __bool__(self) -> bool:
-        return any(self.to_python.names.values())
+        return self._has_renames
 
 
 def is_message(value: Mapping[str, Any]) -> bool:

@@ -27,10 +27,14 @@ class Follower:
         self.after = after
         self.done = False  # The run has ended, `record` says how, and every event has been read.
         self.outcome: bytes | None = None  # Set when it is done, unless it has expired.
+        self._key = record.key
         self._table = table
         self._host = host
         self._wakeup = host.wakeup()
         self._log: Log | None = None
+        self._is_caught_up = (
+            False  # Its last read took all of an open log, which wakes it when there is more.
+        )
         self._subscriptions = ExitStack()
 
     def __enter__(self) -> "Follower":
@@ -48,11 +52,14 @@ class Follower:
         It raises `RunNotFoundError` if the run has been deleted or rolled back.
         """
         deadline = time.monotonic() + timeout
-        if timeout > 0 and self.record.status == "pending" and self.record.key not in self._table.logs.open:
+        if timeout > 0 and self._is_caught_up:
+            await self._wakeup.wait(min(timeout, _LOOK_SECONDS))
+        elif timeout > 0 and self.record.status == "pending" and self._key not in self._table.logs.open:
             # A new run is about to begin, most likely here. Asking the database would only hold it up.
             await self._wakeup.wait(min(timeout, _BEGIN_SECONDS))
         while True:
             events = self._read_from_memory()
+            self._is_caught_up = bool(events) and not self.done
             if events is None:
                 events = await self._host.storage(True, self._read_from_database)
             if events:
@@ -64,8 +71,8 @@ class Follower:
 
     def _read_from_memory(self) -> list[Event] | None:
         """None, unless this process executes the run and still has the events."""
-        open_log = self._table.logs.open.get(self.record.key)
-        if not (self._log and self._log.ending):
+        open_log = self._table.logs.open.get(self._key)
+        if open_log is not self._log and not (self._log and self._log.ending):
             self._attach(open_log)
         if self._log is None:
             return None
@@ -87,7 +94,7 @@ class Follower:
 
     def _read_from_database(self) -> list[Event]:
         # The record comes first: if it has ended, all of the events were there before it.
-        found = self._table.get_with_outcome(self.record.key)
+        found = self._table.get_with_outcome(self._key)
         if found is None:
             raise RunNotFoundError(f'Run "{self.record.submission.id}" has been deleted or has expired.')
         record, outcome = found

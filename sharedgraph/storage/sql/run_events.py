@@ -152,6 +152,8 @@ class Logs:
         log.wake_readers()
 
     def flush_soon(self, log: Log) -> None:
+        if log in self._unwritten:
+            return  # The flush that takes it out reads its events afterwards.
         with self._lock:
             if self.open.get(log.record.key) is log:
                 self._unwritten.add(log)
