@@ -2,7 +2,8 @@
 
 That is the OpenAI SDK's sending of two requests that are written already, the parsing of the replies' JSON,
 and a durable commit of one short row for the input and for each step. Under an async interface, a commit is
-made on a thread.
+made on a thread. For `extract` it is pydantic's own saving of each step's models, and its making of copies
+from those bytes.
 """
 
 import asyncio
@@ -11,8 +12,9 @@ import sqlite3
 from functools import partial
 
 import orjson
+from pydantic import TypeAdapter
 
-from benchmarks.services import SERVICES, always, conversation
+from benchmarks.services import SERVICES, Finding, always, conversation, some_findings
 
 
 def _commit(database):
@@ -69,6 +71,17 @@ async def floor(size, via, database, commits, calls_model):
     return always(request)
 
 
+async def extract_floor(size, via, database):
+    adapter = TypeAdapter(list[Finding])
+    found = some_findings(size)
+
+    async def request():
+        copies = [adapter.validate_json(adapter.dump_json(found)) for _ in range(10)]
+        assert copies[-1][-1] == found[-1]
+
+    return always(request)
+
+
 # By workload, how many commits a request of that size needs.
 _COMMITS = {
     "agent": lambda size: 4,
@@ -84,3 +97,4 @@ FLOORS = {
     for name, service in SERVICES.items()
     if (kind := service.set_up.__name__) == "agent" or service.database != "memory"
 }
+FLOORS["extract/invoke/memory"] = extract_floor

@@ -234,10 +234,14 @@ class Findings(TypedDict):
     findings: Annotated[list[Finding], operator.add]
 
 
+def some_findings(count):
+    source = {"url": "https://example.com/report", "page": 3}
+    return [Finding(claim=text(80), score=0.5, tags=["new", "key"], source=source) for _ in range(count)]
+
+
 async def extract(lib, size, via, database):
     """Each of ten saved steps adds nested pydantic models."""
-    source = {"url": "https://example.com/report", "page": 3}
-    found = [Finding(claim=text(80), score=0.5, tags=["new", "key"], source=source) for _ in range(size)]
+    found = some_findings(size)
     saver = await lib.open_saver(database, via.is_async)
     graph = line(lib, Findings, lambda state: {"findings": found}, 10, checkpointer=saver)
 
