@@ -82,7 +82,6 @@ def compile_program(
     for node in nodes.values():
         for inner in node.subgraphs:
             scope_keys += inner.declared_keys
-    actions = [(node.name, node.action) for node in nodes.values() if node.action]
     return Program(
         name=name,
         nodes=nodes,
@@ -101,7 +100,7 @@ def compile_program(
         store=store,
         cache=cache,
         config=combine({}, config),
-        identity=Identity(name, actions, shared, store, is_built_by_node=current_context() is not None),
+        identity=Identity(name, nodes, shared, store, is_built_by_node=current_context() is not None),
         untracked=frozenset([name for name, key in keys.items() if key.untracked]),
         check_input=InputCheck(plan.input, plan.state) if plan.checks_input and plan.input.cls else None,
     )

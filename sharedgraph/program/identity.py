@@ -6,12 +6,12 @@
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
 from itertools import count
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakSet
 
 from sharedgraph.codec.digests import digest
@@ -36,8 +36,12 @@ class Likeness(Enum):
     OTHER_BUILD = auto()  # A node has built it otherwise than before, on purpose or after a deploy.
 
 
+class _Node(Protocol):
+    action: Action | None
+
+
 class Identity:
-    """What one compiled graph is known by. `actions` has each node's name and function.
+    """What one compiled graph is known by.
 
     It also has the graph's `shared` keys and own `store`, for the pending writes of a saved call.
     """
@@ -45,7 +49,7 @@ class Identity:
     def __init__(
         self,
         name: str,
-        actions: Sequence[tuple[str, Action]],
+        nodes: Mapping[str, _Node],
         shared: Sequence[Key],
         store: BaseStore | None,
         is_built_by_node: bool,
@@ -53,21 +57,24 @@ class Identity:
         self.shared = shared
         self.store = store
         self._name = name
-        self._actions = actions
+        self._nodes = nodes
         self._is_built_by_node = is_built_by_node
         self._compiled_at = next(_ticks)
         self._saved_at: int | None = None  # When a call to it was first saved.
         with _alive_lock:
             _alive.add(self)
 
+    def _sources(self) -> dict[str, Any]:
+        return {name: node.action.source for name, node in self._nodes.items() if node.action}
+
     @cached_property
     def names(self) -> list[str]:
         """A digest for each node."""
-        return [_digest_names(self._name, node, action.source) for node, action in self._actions]
+        return [_digest_names(self._name, node, source) for node, source in self._sources().items()]
 
     @cached_property
     def _definition(self) -> str:
-        traits = [list(_traits(action.source, _DEPTH)) for _, action in self._actions]
+        traits = [list(_traits(source, _DEPTH)) for source in self._sources().values()]
         return digest(ascii(traits).encode())[:16]
 
     def definition_to_save(self) -> str:
