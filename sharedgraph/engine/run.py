@@ -285,15 +285,14 @@ class Run:
     def _row_of(self, task: Task) -> TaskRow:
         if task.status == "done":
             return task.row(self.family.resume, "", "")
-        seen, left = self._entries_read_by(task)
+        seen, left = self._digests_for(task)
         return (
             task.running_row(seen, left) if task.status == "due" else task.row(self.family.resume, seen, left)
         )
 
-    def _entries_read_by(self, task: Task) -> tuple[str, str]:
-        earlier = task.progress.notes if task.progress else None
-        texts = (earlier.entries_seen, earlier.entries_left) if earlier else ()
-        return self.shared.digests_for(task.of_node, texts)
+    def _digests_for(self, task: Task) -> tuple[str, str]:
+        earlier = task.progress.notes.entries_for_calls if task.progress else ""
+        return self.shared.digests_for(task.of_node, earlier)
 
     def rows_of_callers(self) -> list[TaskRow]:
         """The rows of the tasks that this run is nested in, as long as they wait for it."""
@@ -303,5 +302,5 @@ class Run:
             if outer is None or run.caller is None or run.caller.detached:
                 break
             if outer.committer:
-                rows.append(run.caller.running_row(*outer._entries_read_by(run.caller)))
+                rows.append(run.caller.running_row(*outer._digests_for(run.caller)))
         return rows

@@ -50,7 +50,6 @@ class SharedState:
     __slots__ = (
         "_digests",
         "_latest",
-        "_reports_reads",
         "entries",
         "handouts",
         "keys",
@@ -73,7 +72,6 @@ class SharedState:
         self.handouts: Handouts = outer.handouts if outer and (outer.entries or outer.lent) else Handouts()
         self._latest: Latest = outer._latest if outer else {}
         self._digests: dict[Any, str] = {}  # By the arguments of `digest_of`.
-        self._reports_reads = False
         if outer and (outer.entries or outer.lent):
             self._borrow({**outer.lent, **outer.entries})
 
@@ -216,22 +214,24 @@ class SharedState:
     def has_entry(self, name: str) -> bool:
         return any(name in entries.stored for entries in (*self.entries.values(), *self.lent.values()))
 
-    def digests_for(self, reader: Reader, earlier: Iterable[str]) -> tuple[str, str]:
-        """For a task's row: a digest of the entries that it has read, and one with its subgraphs' writes.
+    def digests_for(self, reader: Reader, earlier: str) -> tuple[str, str]:
+        """Two digests for a task's row: one that guards its answers, and one that guards its saved calls.
 
-        A key that its `earlier` digests cover still counts, since this attempt may not have come as far.
+        The first is of all its entries. A read in C goes unnoticed, and asking again does no harm.
+        Calling again may, so the second is only of the keys that it has read, with its subgraphs' writes.
+        A key that the `earlier` one covers still counts, since this attempt may not have come as far.
         """
         if not self.has_entries:
             return "", ""
         names = (*self.entries, *self.lent)
         unread = set(names) - self.handouts.keys_read_by(reader) - self.lazy.keys()
-        for text in filter(None, earlier):
-            unread.intersection_update(_keys_left_out(text))
+        if earlier:
+            unread.intersection_update(_keys_left_out(earlier))
         left_out = tuple(sorted(unread))
-        seen = self.digest_of(names, left_out)
         visible = {**self.entries, **self.lent}
         latest = {name: self._latest.get(each.namespace, each) for name, each in visible.items()}
-        return seen, seen if latest == visible else _digest_entries(latest, left_out)
+        left = self.digest_of(names, left_out) if latest == visible else _digest_entries(latest, left_out)
+        return self.digest_of(names), left
 
     def has_changed(self, saved: str) -> bool:
         """Whether the entries differ from those of which `digests_for` gave this digest."""
@@ -242,10 +242,6 @@ class SharedState:
             visible = {name: entries for name in names if (entries := self.of(name))}
             self._digests[names, left_out] = _digest_entries(visible, left_out)
         return self._digests[names, left_out]
-
-    def report_reads(self) -> None:
-        """Have its tasks report each read of an eager key, as they do for a lazy one."""
-        self._reports_reads = True
 
     # Giving values to users' code, and taking them back
 
@@ -293,9 +289,7 @@ class SharedState:
         handouts = {}
         for name, entries in self._visible():
             if has_placeholders(values.get(name)):
-                handout = handouts[name] = self.handouts.give(
-                    values[name], entries, reader, self._reports_reads
-                )
+                handout = handouts[name] = self.handouts.give(values[name], entries, reader)
                 is_mapping = isinstance(entries, LazyEntries) and type(values[name]) is Placeholder
                 originals[name] = handout() if is_mapping else fill(values[name], entries)
         return view_of(originals, handouts)

@@ -272,5 +272,8 @@ def _count_as_reads_of_callers(run: Run) -> None:
     for each in run.lineage():
         if each.caller is None or each.committer or each.parent is None:
             break
-        each.caller.need_progress().need_reads().include_graphs()
-    run.shared.report_reads()
+        progress = each.caller.need_progress()
+        progress.need_reads().include_graphs()
+        for name, entries in run.shared.entries.items():
+            if name not in run.shared.lazy and not each.parent.shared.of(name):
+                progress.add_read(entries.namespace, list(entries.stored.items()))

@@ -58,7 +58,7 @@ class Progress:
         self.notes = Notes.load(row.notes) if row and row.notes else _NO_NOTES
         self.answers = Answers()
         # What its own graphs wrote is no reason to call them again.
-        left = self.notes.entries_left or self.notes.entries_seen
+        left = self.notes.entries_for_calls
         self.calls = GraphCalls(self.notes.calls, strict=shared is not None and shared.has_changed(left))
         self.rounds: Any = None  # Its sub-tasks, which `rounds.py` keeps.
         self.early_answer: Ref | None = None

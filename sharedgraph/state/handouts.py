@@ -105,18 +105,15 @@ def fill(value: Any, current: Entries) -> Any:
 class Handout:
     """One key of one view of the state. Calling it gives the copy that users' code reads."""
 
-    __slots__ = ("_is_reported", "_reader", "copies", "entries", "value")
+    __slots__ = ("_reader", "copies", "entries", "value")
 
-    def __init__(self, value: Any, entries: Entries, reader: Reader | None, is_reported: bool) -> None:
+    def __init__(self, value: Any, entries: Entries, reader: Reader | None) -> None:
         self.value = value  # With placeholders.
         self.entries = entries
         self.copies: list[dict[str, Any]] = []  # The entries that it gave, for each fork of the view.
         self._reader = reader
-        self._is_reported = is_reported  # The reader is told of an eager key's read too.
 
     def __call__(self) -> Any:
-        if self._is_reported and self._reader and not isinstance(self.entries, LazyEntries):
-            self._reader.note_read(self.entries.namespace, list(self.entries.stored.items()))
         if type(self.value) is Placeholder:
             source = self.value.source or self.entries
             if isinstance(source, LazyEntries):
@@ -193,8 +190,8 @@ class Handouts:
     def has_given(self) -> bool:
         return bool(self._given)
 
-    def give(self, value: Any, entries: Entries, reader: Reader | None, is_reported: bool) -> Handout:
-        handout = Handout(value, entries, reader, is_reported)
+    def give(self, value: Any, entries: Entries, reader: Reader | None) -> Handout:
+        handout = Handout(value, entries, reader)
         self._given.append(handout)
         self._by_reader.setdefault(reader, []).append(handout)
         return handout

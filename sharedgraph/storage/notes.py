@@ -24,8 +24,8 @@ class CallNote:
 class Notes:
     """The notes of one task. `TaskRow.notes` holds them as JSON, without the fields that are empty."""
 
-    entries_seen: str = ""  # A digest of the shared entries that it has read,
-    entries_left: str = ""  # and of the same after the writes of the graphs that it called.
+    entries_seen: str = ""  # A digest of the shared entries that it was given,
+    entries_left: str = ""  # and of those that it read, after the writes of the graphs that it called.
     reads_seen: list[str] = field(default_factory=list)  # A digest of each of its reads of a lazy key,
     reads_left: list[str] = field(default_factory=list)  # and of the same without its graphs' `own_writes`.
     own_writes: dict[str, str] = field(default_factory=dict)  # Digests of those entries' names and values.
@@ -38,6 +38,10 @@ class Notes:
     receipt: str = ""  # Set if a copy of the thread has its shared writes pending too.
     handled: str = ""  # Its node's error, once the error handler has taken over.
     unchanged: list[str] = field(default_factory=list)  # See `TaskResult.unchanged`.
+
+    @property
+    def entries_for_calls(self) -> str:
+        return self.entries_left or self.entries_seen
 
     def dump(self) -> str | None:
         if self == _EMPTY:

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count
 from typing import Annotated, Any
 
+import orjson
 import pytest
 from typing_extensions import TypedDict
 
@@ -298,21 +299,6 @@ def test_a_key_that_the_node_did_not_read_does_not_repeat_its_call(books_read, b
     assert store.get(("scoped", "user_id", "usage", "ann"), "bookings").value == {"n": 1}
 
 
-@pytest.mark.parametrize("unsaved_graph", [False, True])
-def test_a_key_that_the_node_did_not_read_does_not_cost_a_draft_its_answer(unsaved_graph, backend, store):
-    drafts = count()
-    first = chain(State, ("first", lambda state: {"x": min(state["bills"])}), checkpointer=False)
-
-    def ask(state):
-        bill = first.invoke({})["x"] if unsaved_graph else min(state["bills"])
-        return {"x": interrupt([bill, next(drafts)])}
-
-    graph = chain(State, ask, **backend)
-    graph.invoke({}, ANN)
-    count_elsewhere(store)
-    assert graph.invoke(Command(resume="yes"), ANN)["x"] == "yes"
-
-
 class Bills(TypedDict, total=False):
     x: Any
     bills: dict
@@ -323,6 +309,7 @@ READS = {
     "the state itself": lambda state: state,
     "inside a list": lambda state: [state],
     "json": json.dumps,
+    "in C": lambda state: orjson.dumps(state).decode(),
     "a copy": lambda state: state.copy(),
     "a lent key": lambda state: chain(Bills, ("first", lambda s: {"x": min(s["bills"])})).invoke(state)["x"],
     "an unsaved graph": lambda state: chain(
