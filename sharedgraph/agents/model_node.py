@@ -19,7 +19,7 @@ from sharedgraph.models.errors import ModelError
 from sharedgraph.models.providers import init_chat_model
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.program.callables import Native
-from sharedgraph.state.conversations import peek_messages
+from sharedgraph.state.message_list import peek_messages
 
 Prompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
 

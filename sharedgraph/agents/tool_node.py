@@ -29,8 +29,8 @@ from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Action, Native
 from sharedgraph.program.secrets import safe_error
-from sharedgraph.state.conversations import peek_messages
 from sharedgraph.state.isolation import copy_value, peek
+from sharedgraph.state.message_list import peek_messages
 from sharedgraph.state.schema import fields_of
 
 _log = logging.getLogger("sharedgraph")

@@ -8,8 +8,8 @@ from sharedgraph.engine.context import NodeContext
 from sharedgraph.engine.metadata import task_tags
 from sharedgraph.engine.task import Task
 from sharedgraph.messages import BaseMessage
-from sharedgraph.state.conversations import peek_messages
 from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.message_list import peek_messages
 from sharedgraph.state.reducers import new_id
 
 

@@ -21,9 +21,9 @@ from sharedgraph.engine.task import Task
 from sharedgraph.engine.trail import describe_step
 from sharedgraph.program.config import combine
 from sharedgraph.program.schedule import due
-from sharedgraph.state.conversations import MessageIds
 from sharedgraph.state.entries import load_entry
 from sharedgraph.state.merge import Rejected, State
+from sharedgraph.state.message_list import MessageIds
 from sharedgraph.storage.addresses import send_key
 from sharedgraph.storage.rows import Row, TaskRow
 

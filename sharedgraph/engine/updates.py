@@ -15,11 +15,12 @@ from sharedgraph.engine.signals import Handoff
 from sharedgraph.engine.task import Task
 from sharedgraph.errors import InvalidMessageError, InvalidUpdateError, nearest
 from sharedgraph.program.model import Packet
-from sharedgraph.state.conversations import all_have_ids, blob_if_it_continues
+from sharedgraph.state.conversations import all_have_ids
 from sharedgraph.state.entries import Entries, SharedWrite
 from sharedgraph.state.handouts import Pending, fill
 from sharedgraph.state.isolation import ATOMS, StateView, are_equal, copy_value
 from sharedgraph.state.merge import State
+from sharedgraph.state.message_list import blob_if_it_continues
 from sharedgraph.state.origins import Extent
 from sharedgraph.state.reducers import Overwrite, with_ids
 from sharedgraph.state.schema import Key, fields_of, key_with_alias

@@ -33,7 +33,7 @@ from sharedgraph.models.inputs import Config, Prompt
 from sharedgraph.models.pairing import calls_of, new_call_id, paired
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.models.tool_schemas import tool_schema
-from sharedgraph.state.conversations import peek_messages
+from sharedgraph.state.message_list import peek_messages
 from sharedgraph.state.reducers import new_id
 
 if TYPE_CHECKING:

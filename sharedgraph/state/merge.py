@@ -11,8 +11,8 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 from sharedgraph.codec import decode, encode, is_plain_dict
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.state import conversations
-from sharedgraph.state.conversations import MessageList
 from sharedgraph.state.isolation import are_equal, copy_value
+from sharedgraph.state.message_list import MessageList, appended, blob_if_it_continues
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
 from sharedgraph.storage.deltas import Blob, Ref, Unread, extend, pack
@@ -265,7 +265,7 @@ class State:
             return False
         _, first, blob = items[0]
         is_conversation = key.holds_messages and type(first) is MessageList and len(items) == 1
-        if is_conversation and (not left or conversations.blob_if_it_continues(first, left)):
+        if is_conversation and (not left or blob_if_it_continues(first, left)):
             new._set(name, first, blob)
             return True
         added: list[Any] = []
@@ -400,7 +400,7 @@ def _continue_conversation(
 ) -> bool:
     """`State._append`, for a conversation that stays decoded between runs."""
     is_whole = _hands_back(lists, saved)
-    longer = conversations.appended(left, added[len(left) :] if is_whole else added)
+    longer = appended(left, added[len(left) :] if is_whole else added)
     if longer is None:
         return False
     new.values[name] = longer

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from sharedgraph import SqliteSaver, SqliteStore
-from sharedgraph.storage.sql import sqlite
+from sharedgraph.storage.sql import sqlite_database
 from sharedgraph.storage.testing.search import toy
 from tests.storage.graphs import chat, say
 from tests.support import thread
@@ -27,7 +27,7 @@ def on_disk(folder, text):
 
 @pytest.mark.parametrize("call", ["delete_thread", "prune", "forget_scope"])
 def test_housekeeping_beside_a_backup_stalls_nobody_and_clears_the_log_later(call, tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite, "_SCRUB_SECONDS", 0)
+    monkeypatch.setattr(sqlite_database, "_SCRUB_SECONDS", 0)
     path = tmp_path / "app.db"
     with SqliteSaver(path) as saver, SqliteStore(path) as store, ThreadPoolExecutor() as pool:
         graph = chat(checkpointer=saver, store=store)
@@ -70,7 +70,7 @@ def test_a_search_holds_up_no_other_read(tmp_path, monkeypatch):
             go.wait(60)
             return super().best(query, count)
 
-    monkeypatch.setattr(sqlite, "Matrix", SlowMatrix)
+    monkeypatch.setattr(sqlite_database, "Matrix", SlowMatrix)
     with SqliteStore(tmp_path / "app.db", index=toy()) as store, ThreadPoolExecutor() as pool:
         store.put(("notes",), "k", "x")
         search = pool.submit(store.search, ("notes",), query="x")

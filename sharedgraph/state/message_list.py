@@ -1,0 +1,285 @@
+"""Lets a turn on a long conversation pay only for the messages that it reads.
+
+A thread's decoded messages are in a `Transcript`, which `conversations.py` keeps between runs. Invariants:
+
+- A transcript's messages never reach users' code. Everyone, the engine too, holds a `MessageList`, which
+  gives out copies. So no edit can reach history or the next run. Code that only reads may peek.
+- A transcript only grows, so the lists of several checkpoints can share one.
+- C code, such as pydantic's, reads a list's slots without calling its methods. So an unread slot holds
+  a stand-in, which turns into a copy if it is ever touched. Later lists then get new stand-ins.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from sharedgraph.codec.types import add_plain_form
+from sharedgraph.messages import BaseMessage, RemoveMessage
+from sharedgraph.state.isolation import add_copier, copy_message, copy_value
+from sharedgraph.storage.deltas import Blob, Ref
+
+_FEW = 8  # Transcripts in a `MessageIds`, each of which a lookup has to ask.
+
+_get_slot = list.__getitem__
+_get_field = object.__getattribute__
+_set_field = object.__setattr__
+_lock = threading.RLock()
+
+
+def _unlock_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+class _StandIn(BaseMessage):
+    """What fills an unread slot. Any use turns it into a copy of its message."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_touch(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(_touch(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(_touch(self), name)
+
+    def __eq__(self, other: object) -> bool:
+        return _touch(self) == other
+
+    def __repr__(self) -> str:
+        return repr(_touch(self))
+
+
+def _stand_ins(messages: list[BaseMessage], touched: list[bool]) -> list[BaseMessage]:
+    made: list[BaseMessage] = []
+    for message in messages:
+        stand_in = object.__new__(_StandIn)
+        _set_field(stand_in, "_stands_for", (message, touched))
+        made.append(stand_in)
+    return made
+
+
+def _touch(stand_in: BaseMessage) -> BaseMessage:
+    with _lock:
+        if type(stand_in) is _StandIn:
+            message, touched = _get_field(stand_in, "_stands_for")
+            touched[:] = [True]
+            _set_field(stand_in, "__dict__", vars(copy_message(message)))
+            _set_field(stand_in, "__class__", type(message))
+    return stand_in
+
+
+class Transcript:
+    """The messages of one thread, with the place of each id."""
+
+    __slots__ = ("_stand_ins", "_touched", "messages", "places")
+
+    def __init__(self, messages: list[BaseMessage]) -> None:
+        self.messages: list[BaseMessage] = []
+        self.places: dict[str | None, int] = {}
+        self._stand_ins: list[BaseMessage] = []
+        self._touched: list[bool] = []  # The stand-ins share it, and fill it when one has become a message.
+        self._add(messages)
+
+    def _add(self, messages: list[BaseMessage]) -> None:
+        for index, message in enumerate(messages, len(self.messages)):
+            self.places.setdefault(message.id, index)
+        self.messages += messages
+        self._stand_ins += _stand_ins(messages, self._touched)
+
+    def first(self, count: int) -> "MessageList":
+        with _lock:
+            if self._touched:
+                self._touched = []
+                self._stand_ins = _stand_ins(self.messages, self._touched)
+            listed = MessageList(self._stand_ins)
+        list.__delitem__(listed, slice(count, None))
+        listed._transcript = self
+        listed._count = count
+        listed._read = set()
+        return listed
+
+    def continued(self, count: int, added: list[BaseMessage]) -> "MessageList":
+        """The first `count` messages and then `added`. A fork of the thread gets a transcript of its own."""
+        with _lock:
+            transcript = self if count == len(self.messages) else Transcript(self.messages[:count])
+            transcript._add(copy_value(added))
+        return transcript.first(count + len(added))
+
+
+class MessageList(list[Any]):
+    """A list of messages that copies each from a transcript when it is first read.
+
+    Adding to its end is left to `list`. Any method that would move or compare its slots reads them all.
+    """
+
+    _transcript: Transcript
+    _count = 0  # So many of its first slots stand for the transcript's messages,
+    _read: set[int]  # but for these, which have their copies.
+    _blob: Blob | None = None  # How it is saved, if it is a state's own.
+    _copy_of: Ref | None = None  # The saved value that it was at first, if it is a copy.
+
+    def __getitem__(self, where: Any) -> Any:
+        found = _get_slot(self, where)
+        if not self._count:
+            return found
+        places = range(len(self))[where]
+        self._copy_in(places if isinstance(places, range) else [places])
+        return _get_slot(self, where)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._read_all()
+        return list.__iter__(self)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return (self[index] for index in reversed(range(len(self))) if index < len(self))
+
+    def __radd__(self, other: Any) -> Any:
+        self._read_all()
+        return NotImplemented  # The other list can now read the slots itself.
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy or a pickle of it is a plain list."""
+        return list, (), None, iter(self)
+
+    def _copy_in(self, places: Iterable[int]) -> None:
+        with _lock:
+            for index in places:
+                if index < self._count and index not in self._read:
+                    list.__setitem__(self, index, copy_message(self._transcript.messages[index]))
+                    self._read.add(index)
+
+    def _read_all(self) -> None:
+        if self._count:
+            with _lock:
+                originals = self._transcript.messages[: self._count]
+                copies = list(map(copy_message, originals))
+                for index in self._read if copies else ():
+                    copies[index] = _get_slot(self, index)
+                list.__setitem__(self, slice(len(copies)), copies)
+                self._count = 0
+
+
+def _reading_all(method: Callable[..., Any]) -> Callable[..., Any]:
+    def read_and_call(*args: Any, **options: Any) -> Any:
+        for each in args:
+            if type(each) is MessageList:
+                each._read_all()
+        return method(*args, **options)
+
+    return read_and_call
+
+
+for _name in (
+    *("__add__", "__iadd__", "__mul__", "__rmul__", "__imul__", "__setitem__", "__delitem__"),
+    *("__contains__", "__eq__", "__ne__", "__repr__"),
+    *("clear", "copy", "count", "extend", "index", "insert", "pop", "remove", "reverse", "sort"),
+):
+    setattr(MessageList, _name, _reading_all(getattr(list, _name)))
+
+
+def _copy_list(listed: MessageList) -> list[Any]:
+    with _lock:
+        count = listed._count
+        if not count:
+            return list(map(copy_value, listed))
+        copied = listed._transcript.first(count)
+        copied._read.update(listed._read)
+        copied._copy_of = saved_ref(listed)
+    for index in copied._read:
+        list.__setitem__(copied, index, copy_value(_get_slot(listed, index)))
+    list.extend(copied, map(copy_value, _get_slot(listed, slice(count, None))))
+    return copied
+
+
+add_copier(MessageList, _copy_list)
+add_copier(_StandIn, lambda stand_in: copy_message(_touch(stand_in)))
+add_plain_form(MessageList, list)
+add_plain_form(_StandIn, _touch)
+
+
+def peek_messages(messages: Any) -> Any:
+    """A `MessageList` as a plain list, without the cost of copies. Do not edit them or give them out."""
+    if type(messages) is not MessageList:
+        return messages
+    with _lock:
+        count = messages._count
+        peeked = messages._transcript.messages[:count] if count else []
+        for index in messages._read if count else ():
+            peeked[index] = _get_slot(messages, index)
+        peeked += _get_slot(messages, slice(count, None))
+    return peeked
+
+
+def saved_ref(value: Any) -> Ref | None:
+    """How a value is saved, if it is a state's conversation or a copy of one, and cannot have been edited."""
+    if _is_unread(value):
+        return value._blob[0] if value._blob else value._copy_of  # type: ignore[no-any-return]
+    return None
+
+
+def _is_unread(value: Any) -> bool:
+    return type(value) is MessageList and 0 < value._count == len(value) and not value._read
+
+
+class MessageIds:
+    """A set of the ids of messages, which takes in a long conversation without looking at each."""
+
+    __slots__ = ("_counts", "_ids")
+
+    def __init__(self) -> None:
+        self._ids: set[str | None] = set()
+        self._counts: dict[Transcript, int] = {}  # It also has so many of each one's first messages.
+
+    def __contains__(self, id: str | None) -> bool:
+        counts = list(self._counts.items())
+        return id in self._ids or any(each.places.get(id, count) < count for each, count in counts)
+
+    def add(self, id: str | None) -> None:
+        self._ids.add(id)
+
+    def add_all(self, value: Any) -> None:
+        """Add the messages in a value of the state, which may be one or a list."""
+        if _is_unread(value) and (value._transcript in self._counts or len(self._counts) < _FEW):
+            with _lock:
+                self._counts[value._transcript] = max(len(value), self._counts.get(value._transcript, 0))
+            return
+        items = peek_messages(value) if isinstance(value, list) else [value]
+        self._ids.update([item.id for item in items if isinstance(item, BaseMessage)])
+
+    def without_old_start(self, value: Any) -> Any:
+        """A value less the conversation that it continues, if that was added. Do not edit its messages."""
+        if _is_unread(value):
+            return value._transcript.messages[self._counts.get(value._transcript, 0) : len(value)]
+        return value
+
+
+# The functions below take the state's own list, which nobody has edited.
+
+
+def appended(own: MessageList, added: list[BaseMessage]) -> MessageList | None:
+    """`own + added`, unless `add_messages` would do more than that."""
+    places = own._transcript.places
+    count = len(own)
+    ids = {message.id for message in added if not isinstance(message, RemoveMessage)}
+    if len(ids) < len(added) or any(places.get(id, count) < count for id in ids):
+        return None
+    return own._transcript.continued(count, added)
+
+
+def blob_if_it_continues(value: Any, own: Any) -> Blob | None:
+    """How `value` is saved, if it is another state's own list that begins with all of `own`.
+
+    That is so of a conversation on its way into a subgraph, and on its way back.
+    """
+    if not (type(value) is type(own) is MessageList and value._blob and own._blob):
+        return None
+    transcript = own._transcript
+    if len(transcript.places) < len(transcript.messages):
+        return None  # `add_messages` would merge the messages that share an id.
+    return value._blob if value._transcript is transcript and len(value) >= len(own) else None
