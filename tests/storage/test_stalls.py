@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from sharedgraph import SqliteSaver, SqliteStore
-from sharedgraph.storage.sql import sqlite_database
+from sharedgraph.storage.sql import sqlite, sqlite_database
 from sharedgraph.storage.testing.search import toy
 from tests.storage.graphs import chat, say
 from tests.support import thread
@@ -70,7 +70,7 @@ def test_a_search_holds_up_no_other_read(tmp_path, monkeypatch):
             go.wait(60)
             return super().best(query, count)
 
-    monkeypatch.setattr(sqlite_database, "Matrix", SlowMatrix)
+    monkeypatch.setattr(sqlite, "Matrix", SlowMatrix)
     with SqliteStore(tmp_path / "app.db", index=toy()) as store, ThreadPoolExecutor() as pool:
         store.put(("notes",), "k", "x")
         search = pool.submit(store.search, ("notes",), query="x")
