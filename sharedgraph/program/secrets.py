@@ -5,6 +5,7 @@ their text from more than their arguments and attributes. Such an exception gets
 """
 
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -13,13 +14,19 @@ from typing import Any
 
 _STAND_IN = "__sharedgraph_stand_in__"
 _SHORTEST = 6
+_LONGEST = 10_000  # Longer text is a document or an image, and slow to look for.
 _DEPTH = 4
 _WIDTH = 200  # A context may hold a large table, which is no place for a key.
 
 # Patterns, which are compiled when an exception first needs them.
 _SECRET_NAME = r"(?i)(key|token|secret|password|passwd|credential|authorization|cookie|dsn)s?$"
 _ID_NAME = r"(^|_)(id|ns|map)$|Id$"
-_KEY_SHAPE = r"^sk-|(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}"
+_LOOKUP_NAME = (
+    r"(?i)((sort|order|group|cache|input|output|state|memory|messages?|partition|foreign|routing|idempotency"
+    r"|s3|object|file)[_-]?key|page[_-]?token)s?$"
+)
+_FILE_NAME = r"^[^?@=]*\.[A-Za-z][A-Za-z\d]{1,4}$"
+_LONG_WORD = r"[A-Za-z\d]{16,}"
 _URL_PASSWORD = r"://[^/\s:@]*:([^/\s@]+)@"
 
 
@@ -47,7 +54,8 @@ def safe_error(error: BaseException) -> BaseException:
 
 def _secrets_in(value: Any, name: str, is_named: bool, depth: int) -> Iterator[tuple[str, str]]:
     """Each secret with its name. It is known by that name or one above it, by its shape, or by its class."""
-    if hasattr(type(value), "get_secret_value"):
+    pydantic = sys.modules.get("pydantic.types")
+    if pydantic and isinstance(value, (pydantic.SecretStr, pydantic.Secret)):
         value = value.get_secret_value()
         is_named = True
     if isinstance(value, str):
@@ -57,17 +65,28 @@ def _secrets_in(value: Any, name: str, is_named: bool, depth: int) -> Iterator[t
         with suppress(Exception):  # An object of the user's must not raise in the place of the exception.
             parts = _parts(value, name)
         for inner, item in parts:
-            names_secret = is_named or bool(re.search(_SECRET_NAME, inner))
+            names_secret = is_named or _is_secret_name(inner)
             yield from _secrets_in(item, inner, names_secret, depth - 1)
 
 
+def _is_secret_name(name: str) -> bool:
+    return bool(re.search(_SECRET_NAME, name)) and not re.search(_LOOKUP_NAME, name)
+
+
+def _has_key_shape(word: str) -> bool:
+    if word.startswith("sk-"):
+        return True
+    is_random = any(not (each.isalpha() or each.isdigit()) for each in re.findall(_LONG_WORD, word))
+    return is_random and not re.search(_FILE_NAME, word)
+
+
 def _secret_texts(text: str, name: str, is_named: bool) -> list[str]:
-    if re.search(_ID_NAME, name):
+    if len(text) > _LONGEST or re.search(_ID_NAME, name):
         return []
     passwords = re.findall(_URL_PASSWORD, text)
     if is_named:
         return [text, text.removeprefix("Bearer "), *passwords]
-    if len(words := text.removeprefix("Bearer ").split()) == 1 and re.search(_KEY_SHAPE, words[0]):
+    if len(words := text.removeprefix("Bearer ").split()) == 1 and _has_key_shape(words[0]):
         return [words[0], *passwords]
     return passwords
 
@@ -92,7 +111,10 @@ def _chain(error: BaseException) -> list[BaseException]:
     """The exception, and all that a traceback of it shows."""
     found = [error]
     for each in found:
-        for linked in each.__cause__, each.__context__, *getattr(each, "exceptions", ()):
+        members: Any = ()
+        with suppress(Exception):  # Only in a group is it sure to be a sequence.
+            members = [*each.exceptions]  # type: ignore[attr-defined]
+        for linked in each.__cause__, each.__context__, *members:
             if isinstance(linked, BaseException) and not any(linked is other for other in found):
                 found.append(linked)
     return found

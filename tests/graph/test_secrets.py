@@ -113,6 +113,37 @@ def test_other_values_stay_in_the_text():
     assert str(raised.value) == str(given)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [{"sort_key": "created_at"}, {"outputKey": "messages"}, {"upload": f"uploads/{'a1' * 16}.pdf"}],
+    ids=str,
+)
+def test_what_is_looked_up_stays_in_the_exception(given):
+    [value] = given.values()
+    with pytest.raises(KeyError) as raised:
+        failing(lambda: KeyError(value)).invoke({}, {"configurable": given})
+    assert raised.value.args == (value,)
+
+
+def test_a_document_is_not_taken_for_a_key():
+    image = "a1" * 50_000
+    with pytest.raises(ValueError) as raised:
+        failing(lambda: ValueError(image)).invoke({}, context={"image": image})
+    assert raised.value.args == (image,)
+
+
+def test_the_search_for_keys_raises_nothing_of_its_own():
+    class SecretsManager:
+        def get_secret_value(self, *, SecretId):
+            return KEY
+
+    class Batch(Exception):
+        exceptions = None
+
+    with pytest.raises(Batch, match=r"^<api_key>"):
+        failing(lambda: Batch(KEY)).invoke({}, context={"vault": SecretsManager(), "api_key": KEY})
+
+
 def test_an_error_handler_gets_the_safe_text():
     def call(state):
         raise ValueError(f"Bad key {KEY}")
