@@ -10,7 +10,7 @@ It starts afresh in place of the third step if it may be about something else:
 
 - Someone else has changed the shared entries that the node read (`strict`).
 - An edit or the node's own graphs have changed what it sees, and it shows signs of taking another way:
-  it names another entry, or it has passed over an earlier call or answer.
+  it names another entry, it has passed over an earlier call or answer, or it has built other code.
 
 For example, a node calls `pay` for each of a user's bills, and `pay` deletes the bill. After a pause the
 node's first call is for the second bill. That must not get the result of the call for the first.
@@ -38,9 +38,10 @@ class Inputs:
     """What one call is made with. It is only digested if it has to be saved or compared.
 
     `subjects` are the keys whose value is the name of a shared entry. `entries` is as in `CallNote`.
+    `read_changes` says that the caller may have read something else than when it last ran.
     """
 
-    __slots__ = ("_digests", "_graph", "_values", "entries", "subjects")
+    __slots__ = ("_digests", "_graph", "_values", "entries", "read_changes", "subjects")
 
     def __init__(
         self,
@@ -54,6 +55,7 @@ class Inputs:
         self._digests: dict[str, str] | None = None
         self.entries = entries
         self.subjects = subjects
+        self.read_changes = False
 
     @classmethod
     def from_note(cls, note: CallNote) -> "Inputs | None":
@@ -77,7 +79,10 @@ class Inputs:
         assert isinstance(self._graph, Identity)
         if self._graph is earlier._graph:
             return Likeness.SAME
-        return self._graph.compare(*earlier.saved_graph())
+        likeness = self._graph.compare(*earlier.saved_graph())
+        if likeness in (Likeness.OTHER_BUILD, Likeness.OTHER_SETUP) and not self.read_changes:
+            return Likeness.SAME  # It differs by the time of day, say.
+        return likeness
 
     def has_the_subjects_of(self, other: "Inputs") -> bool:
         return all(self.digests()[name] == other.digests().get(name) for name in self.subjects)
@@ -123,6 +128,14 @@ class GraphCall:
         """Whether it is now given other shared entries than it was, or is made for another user."""
         return bool(self._noted and self._given and self._noted.entries != self._given.entries)
 
+    @property
+    def has_other_setup(self) -> bool:
+        """Whether its node has read changes, and has now set its agent up otherwise."""
+        return bool(self._given and self.likeness(self._given) is Likeness.OTHER_SETUP)
+
+    def likeness(self, inputs: Inputs) -> Likeness:
+        return inputs.likeness_to(self._noted) if self._noted else Likeness.SAME
+
     def changed_inputs(self) -> set[str] | None:
         """The keys whose input differs from that of the saved call, or None if that is not recorded."""
         if self._noted is None or self._given is None:
@@ -132,17 +145,17 @@ class GraphCall:
 
     def is_of_the_graph(self, inputs: Inputs, sees_changes: bool) -> bool:
         """Whether it may be a call of the graph that `inputs` are for. Changes may have led to another."""
-        likeness = inputs.likeness_to(self._noted) if self._noted else Likeness.SAME
-        return likeness is Likeness.SAME or not (sees_changes or likeness is Likeness.OTHER)
+        likeness = self.likeness(inputs)
+        if likeness in (Likeness.SAME, Likeness.OTHER_SETUP):
+            return True
+        return not (sees_changes or likeness is Likeness.OTHER)
 
     def had_the_input(self, inputs: Inputs) -> bool:
         return self._noted is not None and self._noted.digests() == inputs.digests()
 
     def check_not_repeated_by(self, inputs: Inputs) -> None:
         """Refuse a new call that may be this one again, and would then repeat its shared writes."""
-        if not (self.wrote_shared and self._noted and self.had_the_input(inputs)):
-            return
-        if inputs.likeness_to(self._noted) is Likeness.OTHER_BUILD:
+        if self.wrote_shared and self.had_the_input(inputs) and self.likeness(inputs) is Likeness.OTHER_BUILD:
             raise ResumeError(
                 "A node has built a graph with the names and the input of a saved call that wrote shared "
                 "values, but with other code or values. It may or may not be the same call. Give different "
@@ -234,7 +247,8 @@ class GraphCalls:
         candidates = [each for each in self._earlier if each.is_of_the_graph(inputs, sees_changes)]
         if len(self._earlier) == 1 and candidates and not (sees_changes or candidates[0].held):
             return candidates[0]  # Steps 2 and 3 agree, so the input need not be digested.
-        if same := next((each for each in candidates if each.had_the_input(inputs)), None):
+        closest = sorted(candidates, key=lambda each: each.likeness(inputs) is Likeness.OTHER_SETUP)
+        if same := next((each for each in closest if each.had_the_input(inputs)), None):
             if sees_changes:
                 self._hold_those_before(same)
             return same

@@ -32,6 +32,7 @@ from sharedgraph.engine.updates import UpdateReader, update_pairs
 from sharedgraph.errors import ConfigError, InvalidUpdateError, ResumeError
 from sharedgraph.program import changes
 from sharedgraph.program.entrypoints import INPUT
+from sharedgraph.program.identity import note_run_start
 from sharedgraph.program.model import Frontier
 from sharedgraph.program.schedule import restart
 from sharedgraph.state.isolation import isolated
@@ -47,6 +48,7 @@ async def start_outermost(run: Run, given: Any) -> dict[str, Any]:
     """Run on the thread, which the session holds by now if there is a saver."""
     family = run.family
     session = family.session
+    note_run_start()
     continues = given is None or is_resume(given)
     if run.call.saver is None:
         if continues:

@@ -53,6 +53,7 @@ def nest(call: Call, given: Any, parent: Run, caller: Task, is_node: bool) -> tu
     ):
         given, values = _recorded_input(program, given, parent)
         inputs = _describe(call, values, parent.shared, caller)
+        inputs.read_changes = _has_read_changes(caller, parent.shared)
     graph_call = caller.need_progress().claim_call(caller.ns, inputs, in_order=program.saver is True)
     return Run(call, parent, caller, graph_call), given
 
@@ -78,6 +79,16 @@ def _describe(call: Call, values: dict[str, Any], outer: SharedState, caller: Ta
     entries = digest_value([call.scope(program.scope_keys), outer.digest_of(lent)])
     subjects = [name for name, value in values.items() if type(value) is str and outer.has_entry(value)]
     return Inputs(values, program.identity, entries, subjects)
+
+
+def _has_read_changes(caller: Task, shared: SharedState) -> bool:
+    """Whether an edit, another thread or its own graphs may have changed what a resumed task has read."""
+    progress = caller.need_progress()
+    if progress.notes.edits or progress.calls.strict:
+        return True
+    if not (progress.entries_changed and any(call.wrote_shared for call in progress.notes.calls)):
+        return False
+    return bool(shared.lazy or shared.handouts.keys_read_by(caller.of_node))
 
 
 async def start_subgraph(run: Run, given: Any) -> dict[str, Any]:
@@ -145,11 +156,15 @@ async def _go_on(run: Run, saved: Saved, stale: bool, given: Any) -> dict[str, A
 
 
 def _is_outdated(run: Run, saved: Checkpoint) -> bool:
-    """Whether a finished call worked its result out from other entries. One that wrote must not run twice."""
+    """Whether a finished call had other entries or another prompt. One that wrote must not run twice."""
     assert run.caller and run.graph_call
     call = run.graph_call
-    is_strict = run.caller.need_progress().calls.strict
-    return is_strict and call.has_other_entries and not (call.wrote_shared or _has_work(run, saved))
+    progress = run.caller.need_progress()
+    if progress.calls.strict:
+        differs = call.has_other_entries or call.has_other_setup
+    else:
+        differs = bool(progress.notes.edits) and call.has_other_setup
+    return differs and not (call.wrote_shared or _has_work(run, saved))
 
 
 def _has_work(run: Run, saved: Checkpoint) -> bool:

@@ -1,12 +1,14 @@
 """Tells whether a graph is the one that a saved call was made to, perhaps by another process.
 
 - A graph has *names*: its own, its nodes' and their functions'. Those of one factory have the same names.
-- It also has a *definition*: its functions' code, and the plain values that are bound to it.
-- A deploy may change either. So a difference proves nothing, unless this process has the saved graph too.
+- It also has a *definition*: its functions' code with the plain values that are bound to it, and the
+  *setup* of its built-in nodes, such as an agent's prompt.
+- A deploy may change either, and so may a request that builds its own graph. So a difference proves nothing,
+  unless this process has the saved graph beside it.
 """
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
 from itertools import count
@@ -25,6 +27,13 @@ _DEPTH = 4  # Of functions that hold functions.
 _alive: "WeakSet[Identity]" = WeakSet()
 _alive_lock = threading.Lock()
 _ticks = count()
+_last_start = -1  # The tick at which a run last began.
+
+
+def note_run_start() -> None:
+    """Graphs that are compiled with no run between them belong together, as those of one module do."""
+    global _last_start
+    _last_start = next(_ticks)
 
 
 class Likeness(Enum):
@@ -34,6 +43,7 @@ class Likeness(Enum):
     OTHER = auto()
     OTHER_NAMES = auto()  # It is another graph, or a deploy has renamed all of it.
     OTHER_BUILD = auto()  # A node has built it otherwise than before, on purpose or after a deploy.
+    OTHER_SETUP = auto()  # A node has built the same agent with another prompt, model or tools.
 
 
 class _Node(Protocol):
@@ -60,6 +70,7 @@ class Identity:
         self._nodes = nodes
         self._is_built_by_node = is_built_by_node
         self._compiled_at = next(_ticks)
+        self._compiled_after = _last_start
         self._saved_at: int | None = None  # When a call to it was first saved.
         with _alive_lock:
             _alive.add(self)
@@ -74,8 +85,13 @@ class Identity:
 
     @cached_property
     def _definition(self) -> str:
-        traits = [list(_traits(source, _DEPTH)) for source in self._sources().values()]
-        return digest(ascii(traits).encode())[:16]
+        """A digest of its code, then a space, then a digest of its setup."""
+        code: list[Any] = []
+        setup: list[Any] = []
+        for source in self._sources().values():
+            part = setup if isinstance(source, Native) else code
+            part.append(list(_traits(source, _DEPTH)))
+        return " ".join(digest(ascii(part).encode())[:12] for part in (code, setup))
 
     def definition_to_save(self) -> str:
         if self._saved_at is None:
@@ -86,18 +102,22 @@ class Identity:
         """Compare it with what a call has saved. An earlier release saved no `definition`."""
         if names == self.names and definition in ("", self._definition):
             return Likeness.SAME
-        for each in graphs_named(names, definition):
-            if each.names == names and each._definition == definition and not self._replaces(each):
+        for each in () if self._is_built_by_node else graphs_named(names, definition):
+            if each.names == names and each._definition == definition and self._stands_beside(each):
                 return Likeness.OTHER
         if set(names).isdisjoint(self.names):
             return Likeness.OTHER_NAMES
-        return Likeness.OTHER_BUILD if self._is_built_by_node and definition else Likeness.SAME
+        if not (self._is_built_by_node and definition):
+            return Likeness.SAME
+        if names == self.names and definition.split()[0] == self._definition.split()[0]:
+            return Likeness.OTHER_SETUP
+        return Likeness.OTHER_BUILD
 
-    def _replaces(self, other: "Identity") -> bool:
-        """Whether it may be `other` compiled again, as for each request, while that is still in memory."""
-        if self._is_built_by_node and other._is_built_by_node:
+    def _stands_beside(self, other: "Identity") -> bool:
+        """Whether the program has both. If not, `other` may be another request's, and not yet freed."""
+        if self._compiled_after == other._compiled_after:
             return True
-        return other._saved_at is not None and other._saved_at < self._compiled_at
+        return other._saved_at is not None and self._compiled_at < other._saved_at
 
 
 def graphs_named(names: list[str], definition: str) -> list[Identity]:
@@ -106,6 +126,14 @@ def graphs_named(names: list[str], definition: str) -> list[Identity]:
         alive = list(_alive) if names else []
     found = [each for each in alive if not set(names).isdisjoint(each.names)]
     return sorted(found, key=lambda each: (each._definition == definition, each._compiled_at))
+
+
+def graphs_with_nodes(nodes: Collection[str]) -> list[Identity]:
+    """As `graphs_named`, for a call that release 0.1.0 saved. Only the nodes that were due tell its graph."""
+    with _alive_lock:
+        alive = list(_alive) if nodes else []
+    found = [each for each in alive if all(node in each._nodes for node in nodes)]
+    return sorted(found, key=lambda each: each._compiled_at)
 
 
 def _digest_names(graph: str, node: str, source: Any) -> str:

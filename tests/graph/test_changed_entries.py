@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 
 from sharedgraph import (
     START,
+    AgentState,
     AIMessage,
     Command,
     MessagesState,
@@ -20,7 +21,9 @@ from sharedgraph import (
     ScriptedModel,
     SharedValue,
     StateGraph,
+    ToolMessage,
     ToolNode,
+    ToolRuntime,
     create_agent,
     interrupt,
     tool,
@@ -444,3 +447,88 @@ def test_a_retry_goes_on_with_a_graph_that_each_attempt_builds_anew(backend):
 
     builder = StateGraph(State).add_node(serve, retry_policy=RetryPolicy(initial_interval=0.001))
     assert builder.add_edge(START, "serve").compile(**backend).invoke({}, ANN)["x"] == "attempt 0"
+
+
+class Assistant(AgentState):
+    bills: Annotated[dict, SharedValue.on("user_id")]
+
+
+def building_an_agent(done, backend, writes, asks):
+    """A node that puts the entries and the time in its agent's prompt."""
+    clock = count()
+
+    @tool
+    def note(runtime: ToolRuntime) -> Command:
+        """Remember."""
+        done.append("note")
+        bills = {"tea": {}} if writes else {}
+        return Command(update={"bills": bills, "messages": [ToolMessage("noted", runtime.tool_call_id)]})
+
+    @tool
+    def send() -> str:
+        """Send."""
+        done.append(interrupt("Send?") if asks == "agent" else "yes")
+        return "sent"
+
+    def reply(messages):
+        left = ["note", "send"][sum(each.type == "tool" for each in messages) :]
+        return AIMessage(tool_calls=[{"name": name, "args": {}, "id": name} for name in left[:1]])
+
+    def serve(state):
+        prompt = f"It is {next(clock)}, and you know {state['bills']}."
+        agent = create_agent(ScriptedModel(reply), [note, send], system_prompt=prompt, state_schema=Assistant)
+        agent.invoke({"messages": "hi"})
+        if asks == "node":
+            interrupt("Happy?")
+
+    return chain(State, serve, **backend)
+
+
+@pytest.mark.parametrize(
+    ("change", "asks"),
+    [
+        ("its own write", "agent"),
+        ("its own write", "node"),
+        ("an unread key", "agent"),
+        ("an unread key", "node"),
+        ("another thread's write", "agent"),
+    ],
+)
+def test_an_agent_that_its_node_builds_goes_on_with_a_new_prompt(change, asks, backend):
+    done = []
+    graph = building_an_agent(done, backend, change == "its own write", asks)
+    graph.invoke({}, ANN)
+    if change == "an unread key":
+        count_elsewhere(backend["store"])
+    if change == "another thread's write":
+        backend["store"].put(BILLS, "plan", {})
+    assert not asked(graph.invoke(Command(resume="yes"), ANN))
+    assert done == ["note", "yes"]
+
+
+def test_such_an_agent_is_called_afresh_if_it_had_finished_on_other_entries(backend):
+    done = []
+    graph = building_an_agent(done, backend, writes=False, asks="node")
+    graph.invoke({}, ANN)
+    backend["store"].put(BILLS, "plan", {})
+    graph.invoke(Command(resume="yes"), ANN)
+    assert done == ["note", "yes"] * 2
+
+
+def test_a_graph_that_holds_the_time_goes_on_if_its_node_read_nothing(backend):
+    clock = count()
+    graph = choosing(lambda state, config: saying(f"at {next(clock)}", writes=True), backend)
+    graph.invoke({}, ANN)
+    assert graph.invoke(Command(resume=True), ANN)["x"] == "at 0"
+
+
+def test_another_requests_graph_does_not_make_a_rebuilt_one_run_again(backend):
+    def for_request(word):
+        inner = saying(word)
+        return choosing(lambda state, config: inner, backend)
+
+    for_request("hello").invoke({}, ANN)
+    unfreed = for_request("hello")
+    chain(State, ("other", lambda state: None), **backend).invoke({}, thread("other", user_id="bob"))
+    assert for_request("hi").invoke(Command(resume=True), ANN)["x"] == "hello"
+    assert unfreed.get_state(ANN).values["x"] == "hello"
