@@ -17,12 +17,13 @@ from sharedgraph.engine.result import TaskResult, load_shared
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.store_writes import apply_by_receipt, has_landed
 from sharedgraph.errors import ConfigError, StorageError
-from sharedgraph.program.identity import Identity, graphs_named
+from sharedgraph.program.identity import Identity, graphs_named, graphs_with_nodes
 from sharedgraph.program.model import Program
 from sharedgraph.program.schedule import list_tasks
 from sharedgraph.scope import scope_of
 from sharedgraph.state.entries import Entries, SharedWrite
 from sharedgraph.state.handouts import Handouts, Pending
+from sharedgraph.state.merge import Rejected
 from sharedgraph.state.origins import Extent
 from sharedgraph.state.schema import Key
 from sharedgraph.storage.addresses import (
@@ -105,12 +106,29 @@ async def land(run: Run, abandoned: Sequence[Abandoned]) -> dict[str, TaskRow]:
         for write in writes:
             result.add_shared(write._replace(receipt=write.receipt or receipt))
         try:
-            await apply_by_receipt(run, store, keys, result)
-        except StorageError:
-            raise
-        except Exception:
-            continue  # Its reducer or `embed` refuses it, which must not hold up the thread for good.
+            await _apply(run, store, keys, result)
+        except Rejected:
+            _warn("A finished task's shared write is dropped, since its reducer refuses it.")
     return {row.key: row for row in changed if not row.ns}
+
+
+async def _apply(run: Run, store: BaseStore, keys: Mapping[str, Key], result: TaskResult) -> None:
+    """`embed` may fail for a while or for good. That must neither lose the write nor hold up the thread."""
+    try:
+        await apply_by_receipt(run, store, keys, result)
+    except (StorageError, Rejected):
+        raise
+    except Exception:
+        if store.index is None:
+            raise
+        await apply_by_receipt(run, store, keys, result, embed=False)
+        _warn("A finished task's shared write could not be embedded, so a query will not find it.")
+
+
+def _warn(text: str) -> None:
+    import logging
+
+    logging.getLogger("sharedgraph").warning(text)
 
 
 def _finished_rows(rows: Mapping[str, TaskRow]) -> list[TaskRow]:
@@ -151,10 +169,12 @@ async def _step_in(run: Run, outer: _Step, call: CallNote) -> list[_Step]:
         if saved := await run.host.storage(saver.blocking, saver.load, thread_id, ns):
             checkpoint, rows = saved
             program = run.call.program.subgraph_at(call.ns)
+            tasks = list_tasks(program, checkpoint)
             graphs = graphs_named(call.graph, call.definition)
             if program and not graphs:
                 graphs = [program.identity]
-            tasks = list_tasks(program, checkpoint)
+            elif not (program or call.graph):
+                graphs = graphs_with_nodes(tasks.values())
             return [
                 _Step(ns, checkpoint.origin or checkpoint.id, tasks, rows, program, [*outer.graphs, *graphs])
             ]

@@ -127,10 +127,14 @@ async def _changes(run: Run, results: Sequence[TaskResult]) -> list[Change]:
     return changes
 
 
-async def apply_by_receipt(run: Run, store: BaseStore, keys: Mapping[str, Key], result: TaskResult) -> None:
+async def apply_by_receipt(
+    run: Run, store: BaseStore, keys: Mapping[str, Key], result: TaskResult, embed: bool = True
+) -> None:
     """Make those of a result's writes that have a receipt of their own."""
     for receipt in dict.fromkeys(write.receipt for write in result.shared if write.receipt):
         changes = await _guarded(run, store, keys, result, receipt)
+        if not embed:
+            changes = [replace(change, index=False) for change in changes]
         await _apply(run, changes, shared_receipt(receipt), follow=bool(run.shared.entries), store=store)
 
 

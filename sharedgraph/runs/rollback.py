@@ -12,6 +12,7 @@ from dataclasses import replace
 from sharedgraph.codec import decode, encode
 from sharedgraph.storage.bodies import dump_task, load_task
 from sharedgraph.storage.deltas import read
+from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.pruning import detached
 from sharedgraph.storage.rows import Checkpoint, Row, RunRow, TaskRow
 from sharedgraph.storage.saver import Lease
@@ -67,6 +68,8 @@ def roll_back(saver: SqlSaver, lease: Lease, run_id: str, base: int, undo: bytes
             after = overwritten.get((ns, checkpoint, before.key))
             if after and after.status == "done" and not after.shared:
                 before = replace(before, shared=())  # They landed when the run completed the step.
+            if after and (receipt := Notes.load(after.notes).receipt):  # Its input may have landed them.
+                before = replace(before, notes=replace(Notes.load(before.notes), receipt=receipt).dump())
             kept.append(before)
     saver.rewrite(lease, detached(kept))
 

@@ -15,6 +15,8 @@ from sharedgraph import (
     Command,
     ConfigError,
     InvalidUpdateError,
+    MemorySaver,
+    MemoryStore,
     MessagesState,
     ScriptedModel,
     Send,
@@ -27,6 +29,7 @@ from sharedgraph import (
     interrupt,
     tool,
 )
+from sharedgraph.engine.graph_calls import GraphCalls
 from tests.support import chain, side_by_side, thread
 
 ANN = thread(user_id="ann")
@@ -183,6 +186,52 @@ def test_a_write_whose_reducer_is_not_at_hand_refuses_the_input(backend):
     with pytest.raises(ConfigError, match='finished write to the shared key "usage"'):
         graph.invoke({"done": True}, ANN)
     graph.invoke(Command(resume=True), ANN)
+    assert charged(backend) == 1
+
+
+def test_a_store_that_is_down_refuses_the_input_and_keeps_the_write(backend, monkeypatch):
+    def down(*args):
+        raise ConnectionError
+
+    graph = GRAPHS["paused"](**backend)
+    graph.invoke({}, ANN)
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError):
+        patch.setattr(backend["store"], "apply", down)
+        graph.invoke({"done": True}, ANN)
+    graph.invoke({"done": True}, ANN)
+    assert charged(backend) == 1
+
+
+def test_a_write_that_cannot_be_embedded_still_lands(caplog):
+    def embed(texts):
+        raise ConnectionError
+
+    backend = {"checkpointer": MemorySaver(), "store": MemoryStore(index={"embed": embed, "dims": 2})}
+    graph = GRAPHS["paused"](**backend)
+    graph.invoke({}, ANN)
+    graph.invoke({"done": True}, ANN)
+    assert charged(backend) == 1
+    assert "could not be embedded" in caplog.text
+
+
+def test_a_write_that_its_reducer_refuses_does_not_hold_up_the_thread(backend, caplog):
+    graph = GRAPHS["paused"](**backend)
+    graph.invoke({}, ANN)
+    backend["store"].put(("scoped", "user_id", "usage", "ann"), "charges", {"n": "many"})
+    assert graph.invoke({"done": True}, ANN)["seen"] == {"n": "many"}
+    assert "its reducer refuses it" in caplog.text
+
+
+def test_a_call_that_was_saved_without_its_graphs_names_keeps_its_write(backend, monkeypatch):
+    def receipt(state):
+        return charge(state)
+
+    inner = {"graph": side_by_side(State, receipt, ask)}
+    graph = chain(Plain, ("call", lambda state: inner["graph"].invoke(state)), **backend)
+    with monkeypatch.context() as patch:
+        patch.setattr(GraphCalls, "save", lambda calls: [])  # As release 0.1.0 saved it.
+        graph.invoke({}, ANN)
+    graph.invoke({"done": True}, ANN)
     assert charged(backend) == 1
 
 

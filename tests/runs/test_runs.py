@@ -536,3 +536,33 @@ def test_a_key_that_an_exception_quotes_is_neither_recorded_nor_logged(make, sta
     assert str(unpack_error(follower.outcome)).endswith("Bad key <api_key>")
     assert "Bad key <api_key>" in caplog.text
     assert "hunter2" not in caplog.text + repr(follower.outcome)
+
+
+def test_a_write_that_rolled_back_input_has_landed_is_not_made_again(start):
+    def ask(state):
+        if state["messages"][-1].text == "hi":
+            return {"messages": interrupt("What?")}
+
+    def count_first(state):
+        return count(state) if state["messages"][-1].text == "hi" else None
+
+    def build(schema, **options):
+        return chain(schema, ("step", side_by_side(schema, count_first, ask)), hang, **options)
+
+    here = start(build=build)
+    here.execute(here.submit("hi"))
+
+    async def main():
+        async with here.working() as worker:
+            dropping = here.submit("hang")
+            worker.wake(dropping)
+            await here.first_events(dropping)
+            await here.runs.acancel(dropping, "rollback")
+            with pytest.raises(RunNotFoundError):
+                await here.follow(dropping)
+            resume = here.submit(Command(resume="fine"))
+            worker.wake(resume)
+            assert (await here.follow(resume))[0].record.status == "success"
+
+    asyncio.run(main())
+    assert (here.history(), here.turns()) == (["hi", "fine"], 1)
