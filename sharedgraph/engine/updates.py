@@ -19,6 +19,7 @@ from sharedgraph.state.conversations import all_have_ids
 from sharedgraph.state.entries import Entries, SharedWrite
 from sharedgraph.state.handouts import Pending, fill
 from sharedgraph.state.isolation import ATOMS, StateView, are_equal, copy_value
+from sharedgraph.state.marks import is_literal
 from sharedgraph.state.merge import State
 from sharedgraph.state.message_list import blob_if_it_continues
 from sharedgraph.state.origins import Extent
@@ -302,7 +303,10 @@ def extent_of(update: Any, task: Task | None, entries: Entries) -> Extent:
         return Extent.PART
     if written is not update:
         return Extent.MODEL
-    return Extent.DUMP if is_model(task.node.schema.cls) else Extent.WHOLE
+    if is_model(task.node.schema.cls):
+        return Extent.DUMP
+    is_spelt = any(name == entries.key.name and is_literal(name) for name in update)
+    return Extent.PART if is_spelt else Extent.PARSED
 
 
 def _is_same(before: Any, after: Any) -> bool:

@@ -14,6 +14,8 @@ be the same in every respect. So `origins.py` refuses a marked update, and never
 import dataclasses
 import sys
 from collections.abc import Iterable, Iterator
+from copy import copy
+from enum import Enum
 from itertools import repeat
 from typing import Any
 
@@ -100,8 +102,11 @@ def _mark_values(value: Any, numbers: bool) -> Any:
         return [_mark_values(item, numbers) for item in value]
     if cls is dict:
         return {name: _mark_values(item, numbers) for name, item in value.items()}
-    for name, item in _attributes(value).items():
-        object.__setattr__(value, name, _mark_values(item, numbers))
+    attributes = _attributes(value)
+    if attributes and not isinstance(value, Enum):
+        value = copy(value)  # A field's default may be an object of the program's own.
+        for name, item in attributes.items():
+            object.__setattr__(value, name, _mark_values(item, numbers))
     return value
 
 

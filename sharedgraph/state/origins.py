@@ -7,15 +7,18 @@
 | The object or a copy, edited | A write | Refused |
 | Anything else, even if it equals the stored entry | A write | A write |
 
-A copy is known by the marks of `marks.py`.
+A copy is known by the marks of `marks.py`. A reducer that merges may also stamp a time or a version, or sort
+a list. It takes an edited copy like any other that does not add.
 """
 
 import dataclasses
 from collections.abc import Collection
+from contextlib import suppress
+from datetime import date
 from enum import Enum, auto
 from typing import Any
 
-from sharedgraph.codec import decode
+from sharedgraph.codec import decode, encode
 from sharedgraph.codec.fields import is_model
 from sharedgraph.errors import InvalidUpdateError, SharedGraphError
 from sharedgraph.state.entries import Entries, dump_entry, load_entry
@@ -32,7 +35,7 @@ class Extent(Enum):
     """How much of the state an update has. One that has all of it may be a copy of the state."""
 
     PART = auto()
-    WHOLE = auto()
+    PARSED = auto()  # All, under a key that the program did not spell, as when it came from JSON.
     MODEL = auto()  # All, as a pydantic model, whose validation may have rebuilt the entries.
     DUMP = auto()  # All of a pydantic state, as a dict.
 
@@ -41,7 +44,8 @@ def refusal(what: str) -> InvalidUpdateError:
     return InvalidUpdateError(
         f"The {what}, looks like the stored entry, copied or edited in place, and its reducer would add it "
         "to itself. To keep the entry as it is, leave it out of the update. To change it, return only the "
-        'change, and spell out its names, as in {"turns": {"count": 1}}.'
+        'change, and spell out its names, as in {"turns": {"count": 1}}. If the change is one of the '
+        "entry's own numbers, pass it through int() or float()."
     )
 
 
@@ -49,7 +53,7 @@ def origin_of_given(source: Entries, name: str, entry: Any) -> Origin:
     """For the very object that users' code was given."""
     if is_unchanged(source, name, entry):
         return Origin.HANDED_BACK
-    if source.key.entry_reducer and _summed_fields(source, name, entry) != []:
+    if source.key.entry_reducer and _summed_fields(source, name, entry, edited=True) != []:
         return Origin.DOUBTFUL
     return Origin.NEW
 
@@ -73,7 +77,7 @@ def origin_of_other(
         return Origin.NEW
 
     unchanged = is_unchanged(source, name, entry)
-    summed = _summed_fields(source, name, entry)
+    summed = _summed_fields(source, name, entry, edited=not unchanged)
     if summed == []:
         return Origin.HANDED_BACK if unchanged else Origin.NEW
     if has_its_fields or (may_be_wiped and unchanged) or not held.isdisjoint(summed or ()):
@@ -113,19 +117,51 @@ def _as_dict(entry: Any) -> Any:
     return entry
 
 
-def _summed_fields(source: Entries, name: str, like: Any) -> list[Any] | None:
+def _summed_fields(source: Entries, name: str, like: Any, edited: bool) -> list[Any] | None:
     """The fields that the reducer changes if the update is the stored entry, in the form of `like`.
 
+    For an `edited` update, only those count whose new value comes from the update's.
     It is None if the reducer takes no such update.
     """
     key = source.key
     data = source.stored[name]
-    assert key.entry_reducer
-    update = load_entry(key, name, data) if type(like) is type(source.objects[name]) else decode(data)
+    is_instance = type(like) is type(source.objects[name])
+
+    def reduce(update: bytes) -> bytes:
+        assert key.entry_reducer
+        given = load_entry(key, name, update) if is_instance else decode(update)
+        return dump_entry(key, key.entry_reducer(load_entry(key, name, data), given), name)
+
     try:
-        twice = key.entry_reducer(load_entry(key, name, data), update)
-        after = fields_in(decode(dump_entry(key, twice, name)))
-        before = fields_in(decode(dump_entry(key, source.objects[name], name)))
-        return [field for field in {**before, **after} if before.get(field) != after.get(field)]
+        twice = reduce(data)
+        changed = _differing_fields(dump_entry(key, source.objects[name], name), twice)
     except Exception:
         return None
+    if changed and edited:
+        with suppress(Exception):
+            from_update = _differing_fields(twice, reduce(_emptied(data, changed)))
+            values = fields_in(decode(twice))
+            stamps = {
+                field
+                for field in _differing_fields(twice, reduce(data))
+                if isinstance(values[field], (str, int, float, date))
+            }
+            changed &= from_update - stamps
+    return list(changed)
+
+
+def _emptied(data: bytes, fields: Collection[Any]) -> bytes:
+    """An encoded entry with zero or nothing in these fields. It raises if one has no such value."""
+    entry = decode(data)
+    if type(entry) is list:
+        return encode([])
+    for field in entry.keys() & fields:
+        if not isinstance(entry[field], date):
+            entry[field] = type(entry[field])()
+    return encode(entry)
+
+
+def _differing_fields(first: bytes, second: bytes) -> set[Any]:
+    before = fields_in(decode(first))
+    after = fields_in(decode(second))
+    return {field for field in {**before, **after} if before.get(field) != after.get(field)}

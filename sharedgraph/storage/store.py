@@ -295,6 +295,6 @@ def fits_pattern(namespace: Namespace, pattern: Namespace) -> bool:
 def page_end(limit: int | None, offset: int) -> int | None:
     """Where a page ends, or None if it has no end."""
     for name, number in ("limit", 0 if limit is None else limit), ("offset", offset):
-        if type(number) is not int or not 0 <= number <= sys.maxsize:
+        if isinstance(number, bool) or not (isinstance(number, int) and 0 <= number <= sys.maxsize):
             raise ConfigError(f"{name} is a whole number, 0 or more, not {number!r}.")
     return None if limit is None or offset + limit > sys.maxsize else offset + limit

@@ -5,6 +5,8 @@ import operator
 import pickle
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
+from datetime import date
+from itertools import count
 from typing import Annotated, Any
 
 import pytest
@@ -305,10 +307,66 @@ def test_a_reducer_that_merges_takes_copies():
     assert with_reducer(operator.or_, {"n": 1}, one(lambda entry: {**entry, "m": 2})) == {"n": 1, "m": 2}
 
 
+TICKS = count()
+MERGES = {
+    "a time": lambda stored, update: {**stored, **update, "stamp": next(TICKS) + 2},
+    "a version": lambda stored, update: {**stored, **update, "stamp": stored["stamp"] + 1},
+    "a union": lambda stored, update: {**update, "tags": sorted({*stored["tags"], *update["tags"]})},
+}
+
+
+@pytest.mark.parametrize("how", MERGES)
+def test_a_reducer_that_merges_and_tidies_takes_an_edited_copy(how):
+    entry = {"city": "Rome", "stamp": 1, "tags": ["tea", "cats"]}
+    merged = with_reducer(MERGES[how], entry, one(lambda entry: {**entry, "city": "Oslo"}))
+    assert (merged["city"], sorted(merged["tags"])) == ("Oslo", ["cats", "tea"])
+
+
+SUMS = {
+    "down to a floor": (lambda a, b: max(0, a - b), 3),
+    "up to a ceiling": (lambda a, b: min(100, a + b), 60),
+    "the last three": (lambda a, b: (a + b)[-3:], ["tea", "cats"]),
+    "items with a time": (lambda a, b: a + [[each, next(TICKS)] for each in b], ["tea"]),
+}
+
+
+@pytest.mark.parametrize("how", SUMS)
+def test_a_reducer_that_stamps_and_adds_refuses_an_edited_copy(how):
+    plus, total = SUMS[how]
+
+    def reducer(stored, update):
+        return {"n": plus(stored["n"], update["n"]), "stamp": next(TICKS)}
+
+    with pytest.raises(InvalidUpdateError, match="add it to itself"):
+        with_reducer(reducer, {"n": total, "stamp": 0}, one(lambda entry: {**entry, "why": "tea"}))
+
+
+def test_an_increment_under_a_computed_name_counts_beside_every_key():
+    backend = {"store": MemoryStore()}
+    graph = chain(AsDict, ("node", lambda s: {**s, "usage": {str(date(2027, 1, 2)): {"n": 1}}}), **backend)
+    for _ in range(3):
+        graph.invoke({"x": 1}, ANN)
+    assert stored(backend, "usage") == {"2027-01-02": {"n": 3}}
+
+
+def test_a_fields_default_is_not_marked():
+    default = Cost(0.5)
+
+    class Plan(BaseModel):
+        n: int
+        price: Cost = default
+
+    backend = {"store": MemoryStore()}
+    seed(backend)
+    chain(counted(Plan), ("read", lambda s: {"x": s["usage"]["a"].price.n}), **backend).invoke({}, ANN)
+    assert type(default.n) is float
+
+
 @pytest.mark.parametrize("cls", [Count, Tally, Cost])
 def test_the_numbers_of_a_typed_entry_behave_as_numbers(cls, backend):
-    def node(state):
+    def node(state, store):
         n = state["usage"]["a"].n
+        assert cls is Cost or len(store.search(("scoped",), limit=n - 2)) == 1
         assert json.loads(json.dumps(n)) == pickle.loads(pickle.dumps(n)) == 3
         return {"x": [n, n + 1, 1 + n, n - 0.5, 4 - n, n - n, f"{n:.1f}"]}
 
@@ -324,6 +382,14 @@ def test_a_copy_by_way_of_json_is_refused_rather_than_added(name, entry, backend
     with pytest.raises(InvalidUpdateError, match="add it to itself"):
         graph.invoke({"x": 1}, ANN)
     assert stored(backend, "usage") == {name: entry}
+
+
+def test_a_dict_state_by_way_of_json_is_refused_rather_than_added():
+    backend = {"store": MemoryStore()}
+    backend["store"].put(("scoped", "user_id", "usage", "ann"), "turns", {"n": 1})
+    graph = chain(AsDict, ("node", lambda s: {**json.loads(json.dumps(s)), "x": 2}), **backend)
+    with pytest.raises(InvalidUpdateError, match="add it to itself"):
+        graph.invoke({"x": 1}, ANN)
 
 
 class Report(BaseModel):
