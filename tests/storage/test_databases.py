@@ -231,22 +231,37 @@ def test_savers_that_take_turns_on_a_long_chat_see_each_others_messages_and_edit
             assert contents(chance.choice(graphs), ANN) == expected
 
 
-def test_a_saver_forgets_the_turns_that_a_restore_from_a_backup_undid(tmp_path):
-    def copy(*names):
-        source, target = [sqlite3.connect(tmp_path / name) for name in names]
-        with closing(source), closing(target):
-            source.backup(target)
+def copy_database(source, target):
+    with closing(sqlite3.connect(source)) as one, closing(sqlite3.connect(target)) as other:
+        one.backup(other)
 
+
+def test_a_saver_forgets_the_turns_that_a_restore_from_a_backup_undid(tmp_path):
     place = Place(str(tmp_path / "app.db"))
     kept, undone, later = "kept " * 20, "undone " * 20, "latest " * 20
     with place.saver() as saver, place.store() as store:
         graph = chat(checkpointer=saver, store=store)
         graph.invoke(say(kept), ANN)
-        copy("app.db", "backup.db")
+        copy_database(tmp_path / "app.db", tmp_path / "backup.db")
         graph.invoke(say(undone), ANN)
-        copy("backup.db", "app.db")
+        copy_database(tmp_path / "backup.db", tmp_path / "app.db")
         talk(place, later, later)  # Another saver gives the numbers of the lost deltas to its own.
         assert contents(graph, ANN)[::2] == [kept, later, later]
+
+
+def test_a_saver_forgets_the_end_of_a_turn_that_a_restore_from_a_backup_undid(tmp_path):
+    place = Place(str(tmp_path / "app.db"))
+    asked, later = "asked " * 20, "latest " * 20
+    with place.saver() as saver, place.store() as store:
+        options = {"checkpointer": saver, "store": store}
+        chat(lambda: copy_database(tmp_path / "app.db", tmp_path / "backup.db"), **options).invoke(
+            say(asked), ANN
+        )
+        copy_database(tmp_path / "backup.db", tmp_path / "app.db")
+        sql(place, "UPDATE {}leases SET expires = 0")
+        chat(**options).invoke(say(later), ANN)
+    with place.saver() as saver, place.store() as store:
+        assert contents(chat(checkpointer=saver, store=store), ANN) == [asked, later, later[::-1]]
 
 
 def test_a_read_only_store_reads_items_that_expire_and_leaves_their_time(place):

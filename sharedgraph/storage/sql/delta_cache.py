@@ -1,8 +1,8 @@
 """Keeps the deltas and newest rows of recent threads in memory, so that a run seldom has to read them.
 
-All of it holds as long as this process was the thread's last writer. Once another has written, the deltas
-still hold, unless the database has lost commits since, as a restore from a backup does. It would then have
-given their numbers to other deltas. A `Landmark` tells the two cases apart.
+A database can lose commits, as a restore from a backup or a failover does, and then gives the numbers of
+their deltas to others. So while this process is the thread's last writer, all of it holds if the thread's row
+shows this process's `Extent`. Once another has written, the deltas hold if the database has the `Landmark`.
 """
 
 import threading
@@ -16,6 +16,7 @@ from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow
 from sharedgraph.storage.serialize import RowSerializer
 
 Heads: TypeAlias = dict[str, Saved | None]  # See `Lease.heads`.
+Extent: TypeAlias = tuple[int, int]  # A thread's count of deltas and greatest checkpoint id, which only grow.
 
 _CACHE_BYTES = 64 << 20
 _THREAD_BYTES = 2048
@@ -38,6 +39,7 @@ class CachedThread:
         self.serializer = RowSerializer()
         self.heads: dict[int, Heads] = {}  # Under the writer whose commit left them so.
         self.landmark = landmark  # From before another process wrote the thread.
+        self.extent: Extent = 0, 0  # As this process's latest commit left it.
 
     def latest_landmark(self) -> Landmark | None:
         for heads in list(self.heads.values()):
@@ -56,10 +58,11 @@ class DeltaCache:
         self._size = 0
         self._lock = threading.RLock()
 
-    def of(self, id: int, writer: int | None) -> CachedThread:
+    def of(self, id: int, writer: int | None, extent: Extent | None = None) -> CachedThread:
+        """What holds of the thread whose row says this. Whoever is going to write gives its `extent`."""
         with self._lock:
             thread = self._all.get(id)
-            if thread is None or writer not in thread.writers:
+            if thread is None or writer not in thread.writers or (extent and extent < thread.extent):
                 earlier, _ = self._recent.get(id, (None, 0))
                 landmark = earlier.latest_landmark() if earlier else None
                 thread = self._all[id] = CachedThread(id, writer, landmark)

@@ -101,12 +101,13 @@ class SqlSaver(Client, BaseSaver):
         if not transaction.rows:
             return None
         [(thread, writer, delta_count, updated, body)] = transaction.rows
-        cached = self._cache.of(thread or token(), writer)
+        extent = delta_count or 0, updated or 0
+        cached = self._cache.of(thread or token(), writer, extent)
         cached.writers = {writer, holder}
         identity: Identity = thread_id, {}, holder
         with suppress(StorageError):  # Any load names the damage, and the thread can still be deleted.
             identity = self._identity(body) if thread else identity
-        lease = SqlLease(*identity, place, holder, cached, delta_count or 0, updated or 0)
+        lease = SqlLease(*identity, place, holder, cached, *extent)
         lease.writer = writer
         lease.heads = cached.heads.pop(writer, {}) if thread else {"": None}
         self._heartbeat.add(lease)
@@ -143,6 +144,7 @@ class SqlSaver(Client, BaseSaver):
                         transaction.add(_FREE, lease.slot, lease.holder)
                 lease.saved_owner = owner
                 lease.writer = lease.holder
+                lease.cached.extent = packed.count, lease.updated
                 packed.confirm()
                 follow(lease.heads, rows, newest)
         except BaseException as error:
