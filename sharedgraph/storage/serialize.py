@@ -57,7 +57,7 @@ class RowSerializer:
     def __init__(self) -> None:
         self._stored: WeakValueDictionary[int, Delta] = WeakValueDictionary()
         self._maps: dict[str, Blob] = {}  # By graph, the latest map of a wide state.
-        self._head: Checkpoint | None = None  # Keeps alive the deltas that the next run will need.
+        self.head: Checkpoint | None = None  # Keeps alive the deltas that the next run will need.
 
     def dump(self, rows: Iterable[Row], count: int) -> "PackedCommit":
         """Pack all but an `OwnerRow`. `count` is the highest number that the thread has given a delta."""
@@ -122,7 +122,7 @@ class PackedCommit:
             serializer._stored[number] = delta
         serializer._maps.update(self._maps)
         if self._head:
-            serializer._head = self._head
+            serializer.head = self._head
 
     def _body(self, row: Row) -> bytes:
         if isinstance(row, TaskRow):

@@ -1,11 +1,13 @@
 """Opening a database, what it costs to keep a thread there, and what happens when it is at fault."""
 
+import gc
 import os
 import random
 import shutil
 import signal
 import sqlite3
 import string
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
 from typing import TypedDict
@@ -23,7 +25,9 @@ from sharedgraph import (
     SqliteStore,
     StateGraph,
     StorageError,
+    interrupt,
 )
+from sharedgraph.storage.sql import delta_cache
 from tests.backends import Place
 from tests.storage.graphs import asking, chat, child, contents, counter, say, sql, succeeds, totals
 from tests.storage.public_values import public_values
@@ -229,6 +233,41 @@ def test_savers_that_take_turns_on_a_long_chat_see_each_others_messages_and_edit
                 expected += [said, said[::-1]]
                 assert [each.content for each in graph.invoke(say(said), ANN)["messages"]] == expected
             assert contents(chance.choice(graphs), ANN) == expected
+
+
+class Document(TypedDict):
+    text: str
+    note: str
+
+
+@pytest.mark.parametrize("how", ["amended", "answered elsewhere"])
+def test_paused_threads_stay_within_the_savers_memory(how, tmp_path, monkeypatch):
+    def ask_twice(state):
+        interrupt("First?")
+        interrupt("Second?")
+
+    monkeypatch.setattr(delta_cache, "_CACHE_BYTES", 500_000)
+    with SqliteSaver(tmp_path / "app.db") as one, SqliteSaver(tmp_path / "app.db") as other:
+        graph, elsewhere = [chain(Document, ask_twice, checkpointer=saver) for saver in (one, other)]
+
+        def pause(config):
+            graph.invoke({"text": "x" * 200_000}, config)
+            if how == "amended":
+                graph.invoke(Command(resume=1, update={"note": "seen"}), config)
+            else:
+                elsewhere.invoke(Command(resume=1), config)
+                graph.invoke(None, config)
+
+        pause(thread("first"))
+        tracemalloc.start()
+        try:
+            for number in range(20):
+                pause(thread(str(number)))
+            gc.collect()
+            kept, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert kept < 2_000_000
 
 
 def copy_database(source, target):

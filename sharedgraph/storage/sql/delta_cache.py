@@ -7,7 +7,7 @@ shows this process's `Extent`. Once another has written, the deltas hold if the 
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -48,6 +48,15 @@ class CachedThread:
                 return Landmark(checkpoint.id, self.serializer.stored_among(checkpoint.values.values()))
         return self.landmark
 
+    def size_without_head(self) -> int:
+        """About how many bytes of values it keeps in memory if the newest checkpoint is not in `heads`."""
+        size = 0
+        if checkpoint := self.serializer.head:
+            size += _size_of([(checkpoint, {})])
+        if landmark := self.landmark:
+            size += sum([delta.cost for delta in landmark.deltas.values()])
+        return size
+
 
 class DeltaCache:
     """The threads that runs are using, and the most recently used of the others."""
@@ -71,7 +80,11 @@ class DeltaCache:
     def keep(self, thread: CachedThread, writer: int, heads: Heads) -> None:
         """A run is done with the thread, and has left it as `writer` wrote it."""
         thread.heads = {writer: heads}
-        size = _THREAD_BYTES + _size_of(heads)
+        size = _THREAD_BYTES + _size_of(list(heads.values()))
+        if heads.get(""):
+            thread.landmark = None  # The head is a later one.
+        else:
+            size += thread.size_without_head()
         with self._lock:
             self.drop(thread.id)
             self._recent[thread.id] = thread, size
@@ -101,10 +114,10 @@ def follow(heads: Heads, rows: Sequence[Row], newest: int) -> None:
             head[1][row.key] = row
 
 
-def _size_of(heads: Mapping[str, Saved | None]) -> int:
+def _size_of(heads: Sequence[Saved | None]) -> int:
     """About how many bytes they keep in memory."""
     size = 0
-    for checkpoint, tasks in filter(None, list(heads.values())):
+    for checkpoint, tasks in filter(None, heads):
         named = [*checkpoint.values.items(), *checkpoint.sends]
         for task in list(tasks.values()):
             named += (*task.update, *task.questions, *task.sends)
