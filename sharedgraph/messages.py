@@ -6,6 +6,7 @@ rebuilt on every turn, so a message must cost little more than the dict it was d
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
@@ -157,11 +158,18 @@ class BaseMessage:
 
         instance = core.is_instance_schema(cls)
         converted = core.no_info_before_validator_function(to_message, instance)
+        either = core.union_schema([instance, converted], mode="left_to_right")
         return core.json_or_python_schema(
             json_schema=core.no_info_after_validator_function(to_message, core.dict_schema()),
-            python_schema=core.union_schema([instance, converted], mode="left_to_right"),
+            python_schema=core.no_info_before_validator_function(_unshared, either),
             serialization=core.plain_serializer_function_ser_schema(BaseMessage.model_dump),
         )
+
+
+def _unshared(value: Any) -> Any:
+    """Several readers share what stands in for a message of a long conversation, so a model gets a copy."""
+    is_stand_in = isinstance(value, BaseMessage) and type(value) is not value.__class__
+    return copy(value) if is_stand_in else value
 
 
 def _is_default(value: object, default: object) -> bool:

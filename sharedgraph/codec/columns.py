@@ -19,21 +19,27 @@ Convert: TypeAlias = Callable[[list[Any]], list[Any]]
 MANY = 32  # Fewer items are as quickly taken one by one.
 
 
-def map_classes(values: list[Any], convert: Convert, skipped: frozenset[type]) -> list[Any]:
-    """Convert the values of each class together, but for those of the `skipped` classes."""
+def map_classes(
+    values: list[Any], convert: Callable[[list[Any], type], list[Any]], skipped: frozenset[type]
+) -> list[Any]:
+    """Convert the values of each class together, but for those of the `skipped` classes.
+
+    The classes are read first, and given to `convert`: what stands in for a message changes class when read.
+    """
     classes = set(map(type, values))
     if classes <= skipped:
         return values
     if len(classes) == 1:
-        return convert(values)
+        return convert(values, classes.pop())
+    order = list(map(type, values))
     groups = defaultdict(list)
-    for value in values:
-        groups[type(value)].append(value)
-    converted = {cls: group if cls in skipped else convert(group) for cls, group in groups.items()}
+    for value, cls in zip(values, order, strict=True):
+        groups[cls].append(value)
+    converted = {cls: group if cls in skipped else convert(group, cls) for cls, group in groups.items()}
     if all(map(is_, converted.values(), groups.values())):
         return values
     rest = {cls: iter(group) for cls, group in converted.items()}
-    return [next(rest[type(value)]) for value in values]
+    return [next(rest[cls]) for cls in order]
 
 
 def table_keys(dicts: list[dict[Any, Any]]) -> set[Any]:

@@ -163,9 +163,8 @@ class _QuickWalk:
     def _flatten_column(self, values: list[Any], room: int) -> list[Any]:
         return map_classes(values, partial(self._flatten_alike, room=room), _SHORT_ATOMS)
 
-    def _flatten_alike(self, values: list[Any], room: int) -> list[Any]:
+    def _flatten_alike(self, values: list[Any], cls: type, room: int) -> list[Any]:
         """Flatten values of one class, together if they have one shape."""
-        cls = type(values[0])
         if cls is str:
             self._count(sum(map(len, values)))
             return values

@@ -37,9 +37,12 @@ if hasattr(os, "register_at_fork"):
 
 
 class _StandIn(BaseMessage):
-    """What fills an unread slot. Any use turns it into a copy of its message."""
+    """What fills an unread slot. Any use of its fields turns it into a copy of its message."""
 
     def __getattribute__(self, name: str) -> Any:
+        if name == "__class__":
+            # `isinstance` asks for this, and ignores the answer if it is the object's type by then.
+            return type(_message_of(self))
         return getattr(_touch(self), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -54,6 +57,9 @@ class _StandIn(BaseMessage):
     def __repr__(self) -> str:
         return repr(_touch(self))
 
+    def __copy__(self) -> BaseMessage:
+        return copy_message(_message_of(self))
+
 
 def _stand_ins(messages: list[BaseMessage], touched: list[bool]) -> list[BaseMessage]:
     made: list[BaseMessage] = []
@@ -62,6 +68,15 @@ def _stand_ins(messages: list[BaseMessage], touched: list[bool]) -> list[BaseMes
         _set_field(stand_in, "_stands_for", (message, touched))
         made.append(stand_in)
     return made
+
+
+def _message_of(stand_in: BaseMessage) -> BaseMessage:
+    """What it stands for, or what another thread has just turned it into. Do not edit it or give it out."""
+    with _lock:
+        if type(stand_in) is not _StandIn:
+            return stand_in
+        message: BaseMessage = _get_field(stand_in, "_stands_for")[0]
+        return message
 
 
 def _touch(stand_in: BaseMessage) -> BaseMessage:

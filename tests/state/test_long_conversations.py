@@ -8,15 +8,17 @@ from typing import Annotated, Any
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from sharedgraph import (
     START,
     AIMessage,
     AnyMessage,
+    BaseMessage,
     Command,
     HumanMessage,
     MemorySaver,
+    MemoryStore,
     MessagesState,
     RemoveMessage,
     SqliteSaver,
@@ -106,6 +108,34 @@ def test_a_state_that_pydantic_reads_gives_no_way_into_the_next_run():
 
 def test_messages_that_pydantic_took_unread_are_equal_from_either_side():
     assert opening() == Untyped(messages=say(talking(), "a")).messages[:LENGTH]
+
+
+def test_messages_that_pydantic_took_unread_are_instances_of_their_classes():
+    messages = Untyped(messages=say(talking(), "a")).messages
+    assert [isinstance(each, AIMessage) for each in messages] == [True] * LENGTH + [False]
+
+
+@pytest.mark.parametrize("hint", [AnyMessage, BaseMessage, AIMessage | HumanMessage])
+def test_messages_that_pydantic_has_validated_have_their_own_types(hint):
+    messages = TypeAdapter(list[hint]).validate_python(say(talking(), "a"))
+    assert [type(each) for each in messages] == [AIMessage] * LENGTH + [HumanMessage]
+
+
+def test_models_that_validate_two_snapshots_share_no_message():
+    graph = talking()
+    say(graph, "a")
+    snapshots = [graph.get_state(thread()) for _ in range(2)]
+    edited, other = [Typed(**snapshot.values) for snapshot in snapshots]
+    spoil(edited.messages[0])
+    assert other.messages[:LENGTH] == opening()
+
+
+def test_messages_that_pydantic_took_unread_can_be_stored_among_others():
+    messages = Untyped(messages=say(talking(), "a")).messages
+    expected = [*opening(), HumanMessage("a", id="a")]
+    store = MemoryStore()
+    store.put(("chats",), "last", {"parts": [{"first": messages[0]}, *messages]})
+    assert store.get(("chats",), "last").value["parts"] == [{"first": expected[0]}, *expected]
 
 
 @pytest.mark.parametrize("hint", [list, list[AnyMessage]])
