@@ -4,7 +4,9 @@ The SDK still makes the request, with its retries and errors. It also reads any 
 data, so a failure that a server reports in the middle of a stream raises what the SDK would raise.
 """
 
+import re
 import sys
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing, suppress
 from typing import Any
@@ -14,6 +16,7 @@ from pydantic_core import from_json  # orjson would turn a very long integer int
 _SECONDS_TO_END = 0.1
 _CR = ord("\r")  # `in` finds a number several times as quickly as it finds bytes.
 _LF = ord("\n")
+_ERROR_LINE = re.compile(rb"^event: ?error$", re.MULTILINE)
 
 
 class EventStream:
@@ -58,7 +61,7 @@ class EventStream:
         self._unfinished.append(data)
         if _LF not in data:
             return  # An image may be one line of megabytes, which must not be searched again and again.
-        events = b"".join(self._unfinished).split(b"\n\n")
+        events = b"".join(self._unfinished).removeprefix(BOM_UTF8).split(b"\n\n")
         self._unfinished = [events.pop()]
         for event in events:
             text = _data_of(event)
@@ -66,12 +69,13 @@ class EventStream:
                 parsed = from_json(text)
             except ValueError:
                 parsed = None
-            if type(parsed) is dict and not parsed.get("error") and event.find(b"event: error") < 0:
+            is_error = event.find(b"error") >= 0 and _ERROR_LINE.search(event)
+            if type(parsed) is dict and not (is_error or parsed.get("error")):
                 yield parsed
             elif text.lstrip().startswith(b"[DONE]"):
                 self._is_done = True
                 return
-            elif text:
+            elif text or is_error:
                 yield from self._read_by_sdk(event)
 
     def _with_plain_newlines(self, data: bytes) -> bytes:

@@ -84,6 +84,19 @@ def test_a_reply_ends_at_its_last_event_although_the_server_stays(through):
     assert body.is_closed
 
 
+@pytest.mark.parametrize("size", [1, 10_000])
+def test_a_byte_order_mark_costs_no_token(size):
+    data = (sse([event("Hi"), event("!", "stop")]) + DONE).encode("utf-8-sig")
+    body = Body([data[start : start + size] for start in range(0, len(data), size)])
+    assert model_that_gets(body).invoke("hi").text == "Hi!"
+
+
+@pytest.mark.parametrize("sent", [b'event:error\ndata:{"message": "Too busy"}\n\n', b"event: error\n\n"])
+def test_an_error_event_needs_no_spaces_and_no_data(sent, through):
+    with pytest.raises(anthropic.APIStatusError):
+        through(model_that_gets(Body([sent]), ChatAnthropic)).invoke("hi")
+
+
 def test_json_that_only_python_reads_is_read(through):
     events = [event("\ud83d"), {**event("", "stop"), "logprob": float("-inf")}]
     assert through(model_that_gets(Body([(sse(events) + DONE).encode()]))).invoke("hi").text == "\ud83d"
