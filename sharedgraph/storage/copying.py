@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sharedgraph.codec import decode, encode
+from sharedgraph.storage.addresses import is_pending_write_key, node_key, send_key
 from sharedgraph.storage.deltas import read
 from sharedgraph.storage.notes import Notes
-from sharedgraph.storage.rows import Row, TaskRow
+from sharedgraph.storage.rows import Checkpoint, Row, TaskRow, group_rows
 from sharedgraph.storage.store_backend import Receipt
 
 _PENDING_TAG = b'{"$":"pending"'
@@ -20,6 +21,27 @@ _PENDING_TAG = b'{"$":"pending"'
 
 def needs_receipts(rows: Sequence[Row]) -> bool:
     return bool(with_receipts(Receipt("", "", 0), rows))
+
+
+def was_cut_short(rows: Sequence[Row]) -> bool:
+    """Whether the thread stopped while it saved a step, so that only the store knows if the writes landed."""
+    by_ns: dict[str, list[Row]] = {}
+    for row in rows:
+        if isinstance(row, (Checkpoint, TaskRow)):
+            by_ns.setdefault(row.ns, []).append(row)
+    heads = {ns: saved[0] for ns, each in by_ns.items() if (saved := group_rows(each))}
+    for checkpoint, tasks in heads.values():
+        is_current = all(ns in heads and heads[ns][0].id == id for ns, id in checkpoint.parents.items())
+        due = {*map(node_key, checkpoint.nodes), *map(send_key, range(len(checkpoint.sends)))}
+        own = [row for row in tasks.values() if not (row.is_subtask or is_pending_write_key(row.key))]
+        is_finished = due <= tasks.keys() and all(row.status == "done" for row in own)
+        if (
+            is_current
+            and is_finished
+            and any(row.shared and not Notes.load(row.notes).receipt for row in own)
+        ):
+            return True
+    return False
 
 
 def with_receipts(own: Receipt, rows: Sequence[Row]) -> list[TaskRow]:

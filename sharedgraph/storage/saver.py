@@ -19,7 +19,7 @@ from sharedgraph.errors import (
 from sharedgraph.scope import read_scope
 from sharedgraph.storage.awaitable import awaitable
 from sharedgraph.storage.closing import Closing
-from sharedgraph.storage.copying import needs_receipts, with_receipts
+from sharedgraph.storage.copying import needs_receipts, was_cut_short, with_receipts
 from sharedgraph.storage.items import name_of
 from sharedgraph.storage.pruning import detached, pruned
 from sharedgraph.storage.rows import Checkpoint, OwnerRow, Row, RunRow, Saved
@@ -149,7 +149,13 @@ class BaseSaver(Closing, ABC):
         rows = self.rows(source)
         if needs_receipts(rows):
             with self.hold(source) as lease:
-                self.commit(lease, with_receipts(lease.receipt("", 0), self.rows(source)))
+                rows = self.rows(source)
+                if was_cut_short(rows):
+                    raise ConfigError(
+                        f'Thread "{source}" stopped while it was saving a step, and a copy could repeat that '
+                        "step's shared writes. Go on with invoke(None, config), and then copy it."
+                    )
+                self.commit(lease, with_receipts(lease.receipt("", 0), rows))
                 rows = self.rows(source)
         rows = [row for row in rows if not isinstance(row, RunRow)]
         if not rows:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sharedgraph import Command, InvalidUpdateError, SqliteStore, StorageError, interrupt
+from sharedgraph import Command, ConfigError, InvalidUpdateError, SqliteStore, StorageError, interrupt
 from tests.backends import BACKENDS, fresh_backend
 from tests.storage.graphs import Count, chat, contents, say, totals
 from tests.support import chain, side_by_side, thread
@@ -63,6 +63,19 @@ def test_each_resume_lands_its_update_once_when_repeated(apart, cut_short):
         result = graph.invoke(*call)
     assert result == {"steps": ["a", "b", "c"], "until": 3}
     assert totals(apart["store"]) == {"all": 3}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_thread_is_copied_only_once_its_step_is_complete(nested, apart, cut_short):
+    graph = chain(Count, ("count", chain(Count, count) if nested else count), **apart)
+    cut_short(graph.invoke, {}, ANN)
+    source = ANN["configurable"]["thread_id"]
+    with pytest.raises(ConfigError, match="stopped while it was saving"):
+        apart["checkpointer"].copy_thread(source, "copy")
+    graph.invoke(None, ANN)
+    apart["checkpointer"].copy_thread(source, "copy")
+    graph.invoke(None, thread("copy", user_id="u"))
+    assert totals(apart["store"]) == {"all": 1}
 
 
 def test_a_run_sees_the_shared_write_of_its_command(apart):
