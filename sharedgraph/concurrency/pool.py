@@ -4,7 +4,6 @@
 would wait for every abandoned node.
 """
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -12,6 +11,8 @@ from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+
+from sharedgraph.concurrency.forks import in_forked_child
 
 T = TypeVar("T")
 Work = Callable[[], object]
@@ -28,8 +29,7 @@ class Pool:
     def __init__(self, limit: float = float("inf")) -> None:
         self._limit = limit
         self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
+        in_forked_child(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()

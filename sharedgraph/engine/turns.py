@@ -4,11 +4,11 @@ Callers in one process stand in line, in the order that they came. The first in 
 saver's lease, which keeps other processes out.
 """
 
-import os
 import threading
 import time
 from collections import deque
 
+from sharedgraph.concurrency.forks import in_forked_child
 from sharedgraph.concurrency.host import Host, Wakeup
 from sharedgraph.concurrency.stream import Stream
 from sharedgraph.errors import ThreadBusyError
@@ -24,8 +24,7 @@ def _forget_the_parents_runs() -> None:
     _lines.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_runs)
+in_forked_child(_forget_the_parents_runs)
 
 
 class Turn:

@@ -3,12 +3,12 @@
 A conversation is found by its stored value, and goes once the saver lets go of that value.
 """
 
-import os
 import threading
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from sharedgraph.codec import decode
+from sharedgraph.concurrency.forks import in_forked_child
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.message_list import MessageList, Transcript
 from sharedgraph.storage.deltas import Blob, Delta, Edit, Ref, Unread, read
@@ -28,8 +28,7 @@ def _unlock_in_child() -> None:
     _recent.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_in_child)
+in_forked_child(_unlock_in_child)
 
 
 def if_recent(ref: Ref) -> MessageList | None:

@@ -4,12 +4,12 @@ A copy is never trusted. Each load asks the store what has changed since the cop
 any process is seen, and only the entries that it changed are read and decoded.
 """
 
-import os
 import threading
 from collections import OrderedDict
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from sharedgraph.concurrency.forks import in_forked_child
 from sharedgraph.concurrency.host import Host
 from sharedgraph.state.entries import Entries
 from sharedgraph.state.schema import Key
@@ -52,8 +52,7 @@ class _Copies:
 
 _by_store: WeakKeyDictionary[BaseStore, _Copies] = WeakKeyDictionary()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_by_store.clear)  # Another thread may have held a lock.
+in_forked_child(_by_store.clear)  # Another thread may have held a lock.
 
 
 async def load_entries(

@@ -9,12 +9,12 @@ A thread's decoded messages are in a `Transcript`, which `conversations.py` keep
   a stand-in, which turns into a copy if it is ever touched. Later lists then get new stand-ins.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from sharedgraph.codec.types import add_plain_form
+from sharedgraph.concurrency.forks import in_forked_child
 from sharedgraph.messages import BaseMessage, RemoveMessage
 from sharedgraph.state.isolation import add_copier, copy_message, copy_value
 from sharedgraph.storage.deltas import Blob, Ref
@@ -32,8 +32,7 @@ def _unlock_in_child() -> None:
     _lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_in_child)
+in_forked_child(_unlock_in_child)
 
 
 class _StandIn(BaseMessage):

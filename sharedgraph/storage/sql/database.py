@@ -4,7 +4,6 @@ Statements name tables and dialect words in braces, and take parameters as `?`. 
 statements back until it needs an answer, so that most reach a server in one message.
 """
 
-import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -13,6 +12,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
+from sharedgraph.concurrency.forks import in_forked_child
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.items import Vector
@@ -207,8 +207,7 @@ def _unlock() -> None:
     _lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock)
+in_forked_child(_unlock)
 
 
 class Client(Closing):

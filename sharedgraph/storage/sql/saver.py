@@ -1,6 +1,5 @@
 """The saver that SQLite and Postgres share."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from sharedgraph.codec import decode, encode, encode_plain
+from sharedgraph.concurrency.forks import in_forked_child
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.bodies import Damaged, seal, unseal
 from sharedgraph.storage.items import moment, name_of
@@ -67,8 +67,7 @@ def _forget_the_parents_leases() -> None:
             saver._start()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_leases)
+in_forked_child(_forget_the_parents_leases)
 
 
 class SqlSaver(Client, BaseSaver):
