@@ -35,7 +35,7 @@ def if_recent(ref: Ref) -> MessageList | None:
     """A stored value for a reader outside any run, if it is a conversation that is decoded already."""
     if isinstance(ref, Delta) and (known := _recent.get(ref)):
         transcript, count, _ = known
-        return transcript.first(count)
+        return transcript.copy_of_first(count)
     return None
 
 

@@ -5,8 +5,8 @@ A thread's decoded messages are in a `Transcript`, which `conversations.py` keep
 - A transcript's messages never reach users' code. Everyone, the engine too, holds a `MessageList`, which
   gives out copies. So no edit can reach history or the next run. Code that only reads may peek.
 - A transcript only grows, so the lists of several checkpoints can share one.
-- C code, such as pydantic's, reads a list's slots without calling its methods. So an unread slot holds
-  a stand-in, which turns into a copy if it is ever touched. Later lists then get new stand-ins.
+- An unread slot holds a stand-in; see `stand_ins.py`. The state's own lists share theirs. A list that
+  users' code may get has a set to itself.
 """
 
 import threading
@@ -17,13 +17,13 @@ from sharedgraph.codec.types import add_plain_form
 from sharedgraph.concurrency.forks import in_forked_child
 from sharedgraph.messages import BaseMessage, RemoveMessage
 from sharedgraph.state.isolation import add_copier, copy_message, copy_value
+from sharedgraph.state.stand_ins import StandIns
 from sharedgraph.storage.deltas import Blob, Ref
 
 _FEW = 8  # Transcripts in a `MessageIds`, each of which a lookup has to ask.
+_SPARE_SETS = 6  # Of stand-ins. A turn's node, chunks and result each hold one at the same time.
 
 _get_slot = list.__getitem__
-_get_field = object.__getattribute__
-_set_field = object.__setattr__
 _lock = threading.RLock()
 
 
@@ -35,87 +35,47 @@ def _unlock_in_child() -> None:
 in_forked_child(_unlock_in_child)
 
 
-class _StandIn(BaseMessage):
-    """What fills an unread slot. Any use of its fields turns it into a copy of its message."""
-
-    def __getattribute__(self, name: str) -> Any:
-        if name == "__class__":
-            # `isinstance` asks for this, and ignores the answer if it is the object's type by then.
-            return type(_message_of(self))
-        return getattr(_touch(self), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(_touch(self), name, value)
-
-    def __delattr__(self, name: str) -> None:
-        delattr(_touch(self), name)
-
-    def __eq__(self, other: object) -> bool:
-        return _touch(self) == other
-
-    def __repr__(self) -> str:
-        return repr(_touch(self))
-
-    def __copy__(self) -> BaseMessage:
-        return copy_message(_message_of(self))
-
-
-def _stand_ins(messages: list[BaseMessage], touched: list[bool]) -> list[BaseMessage]:
-    made: list[BaseMessage] = []
-    for message in messages:
-        stand_in = object.__new__(_StandIn)
-        _set_field(stand_in, "_stands_for", (message, touched))
-        made.append(stand_in)
-    return made
-
-
-def _message_of(stand_in: BaseMessage) -> BaseMessage:
-    """What it stands for, or what another thread has just turned it into. Do not edit it or give it out."""
-    with _lock:
-        if type(stand_in) is not _StandIn:
-            return stand_in
-        message: BaseMessage = _get_field(stand_in, "_stands_for")[0]
-        return message
-
-
-def _touch(stand_in: BaseMessage) -> BaseMessage:
-    with _lock:
-        if type(stand_in) is _StandIn:
-            message, touched = _get_field(stand_in, "_stands_for")
-            touched[:] = [True]
-            _set_field(stand_in, "__dict__", vars(copy_message(message)))
-            _set_field(stand_in, "__class__", type(message))
-    return stand_in
-
-
 class Transcript:
     """The messages of one thread, with the place of each id."""
 
-    __slots__ = ("_stand_ins", "_touched", "messages", "places")
+    __slots__ = ("_own", "_spare", "messages", "places")
 
     def __init__(self, messages: list[BaseMessage]) -> None:
         self.messages: list[BaseMessage] = []
         self.places: dict[str | None, int] = {}
-        self._stand_ins: list[BaseMessage] = []
-        self._touched: list[bool] = []  # The stand-ins share it, and fill it when one has become a message.
+        self._own = StandIns()
+        self._spare: list[StandIns] = []
         self._add(messages)
 
     def _add(self, messages: list[BaseMessage]) -> None:
         for index, message in enumerate(messages, len(self.messages)):
             self.places.setdefault(message.id, index)
         self.messages += messages
-        self._stand_ins += _stand_ins(messages, self._touched)
 
     def first(self, count: int) -> "MessageList":
+        """A list for the state itself."""
         with _lock:
-            if self._touched:
-                self._touched = []
-                self._stand_ins = _stand_ins(self.messages, self._touched)
-            listed = MessageList(self._stand_ins)
+            if self._own.touched:
+                self._own = StandIns()
+            return self._list(count, self._own)
+
+    def copy_of_first(self, count: int) -> "MessageList":
+        """A list for users' code."""
+        with _lock:
+            self._spare = [each for each in self._spare if not each.touched]
+            for each in self._spare:
+                if not (each.are_held() or each.touched):  # Its last holder may have touched it just now.
+                    return self._list(count, each)
+            self._spare = [*self._spare[1 - _SPARE_SETS :], StandIns()]
+            return self._list(count, self._spare[-1])
+
+    def _list(self, count: int, stand_ins: StandIns) -> "MessageList":
+        read: set[int] = set()
+        listed = MessageList(stand_ins.give(self.messages, count, read))
         list.__delitem__(listed, slice(count, None))
         listed._transcript = self
         listed._count = count
-        listed._read = set()
+        listed._read = read
         return listed
 
     def continued(self, count: int, added: list[BaseMessage]) -> "MessageList":
@@ -202,7 +162,7 @@ def _copy_list(listed: MessageList) -> list[Any]:
         count = listed._count
         if not count:
             return list(map(copy_value, listed))
-        copied = listed._transcript.first(count)
+        copied = listed._transcript.copy_of_first(count)
         copied._read.update(listed._read)
         copied._copy_of = saved_ref(listed)
     for index in copied._read:
@@ -212,9 +172,7 @@ def _copy_list(listed: MessageList) -> list[Any]:
 
 
 add_copier(MessageList, _copy_list)
-add_copier(_StandIn, lambda stand_in: copy_message(_touch(stand_in)))
 add_plain_form(MessageList, list)
-add_plain_form(_StandIn, _touch)
 
 
 def peek_messages(messages: Any) -> Any:
@@ -228,6 +186,14 @@ def peek_messages(messages: Any) -> Any:
             peeked[index] = _get_slot(messages, index)
         peeked += _get_slot(messages, slice(count, None))
     return peeked
+
+
+def for_caller(values: dict[str, Any]) -> dict[str, Any]:
+    """A finished run's values. Its caller may have them all, but for a list that shares its stand-ins."""
+    for name, value in values.items():
+        if type(value) is MessageList and value._count:
+            values[name] = _copy_list(value)
+    return values
 
 
 def saved_ref(value: Any) -> Ref | None:

@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import threading
 from typing import Annotated, Any
 
 import pytest
@@ -26,7 +27,7 @@ from sharedgraph import (
     add_messages,
     interrupt,
 )
-from tests.support import thread
+from tests.support import side_by_side, thread
 
 LENGTH = 60
 
@@ -128,6 +129,51 @@ def test_models_that_validate_two_snapshots_share_no_message():
     edited, other = [Typed(**snapshot.values) for snapshot in snapshots]
     spoil(edited.messages[0])
     assert other.messages[:LENGTH] == opening()
+
+
+def last_chunk(graph, input):
+    *_, chunk = graph.stream(input, thread(), stream_mode="values")
+    return chunk
+
+
+SOURCES = {
+    "results": lambda graph, id: say(graph, id),
+    "snapshots": lambda graph, id: graph.get_state(thread()).values["messages"],
+    "chunks": lambda graph, id: last_chunk(graph, {"messages": [id]})["messages"],
+}
+
+
+@pytest.mark.parametrize("kept", [slice(None), slice(5), slice(50, None)], ids=["all", "head", "tail"])
+@pytest.mark.parametrize("source", SOURCES)
+def test_lists_that_pydantic_took_unread_share_no_message(source, kept):
+    graph = talking()
+    say(graph, "first")
+    edited, *others = [Untyped(messages=SOURCES[source](graph, str(n))).messages[kept] for n in range(10)]
+    spoil(edited[0])
+    assert [each[0] for each in others] == [opening()[kept][0]] * 9
+
+
+def test_siblings_whose_lists_pydantic_took_unread_share_no_message():
+    both_have_read = threading.Barrier(2, timeout=20)
+    seen = []
+
+    def edit(state):
+        messages = Untyped.model_validate(state).messages
+        both_have_read.wait()
+        seen.append(messages[0].content)
+        spoil(messages[0])
+        both_have_read.wait()
+
+    def look(state):
+        messages = Untyped.model_validate(state).messages
+        both_have_read.wait()
+        both_have_read.wait()
+        seen.append(messages[0].content)
+
+    graph = side_by_side(MessagesState, edit, look, checkpointer=MemorySaver())
+    graph.update_state(thread(), {"messages": opening()}, START)
+    say(graph, "a")
+    assert seen == ["text 0"] * 2
 
 
 def test_messages_that_pydantic_took_unread_can_be_stored_among_others():
