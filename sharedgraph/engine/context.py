@@ -147,7 +147,7 @@ class NodeContext:
         node = task.parent.need_progress().answers if is_new_subtask and task.parent else None
         place = run.family.session.thread_id, task.ns
         progress = task.need_progress()
-        tracks = bool(run.shared.entries or run.shared.lent or progress.reads)
+        tracks = bool(run.shared.has_entries or progress.reads)
         answers = progress.answers
         if response_schema is None:
             return answers.ask(value, task.node.label, place, tracks, node)

@@ -19,11 +19,7 @@ def map_commands(run: Run, value: Any, change: Callable[[Run, Command[Any]], Com
     if not isinstance(value, Command):
         return value
     target = run.parent if value.graph is not None and run.parent else run
-    return (
-        change(target, value)
-        if target.shared.entries or target.shared.lent or target.call.program.untracked
-        else value
-    )
+    return change(target, value) if target.shared.has_entries or target.call.program.untracked else value
 
 
 def for_saving(subtask: Task, run: Run, command: Command[Any]) -> Command[Any]:

@@ -212,7 +212,7 @@ class SharedState:
         return bool(self.entries or self.lent)
 
     def has_entry(self, name: str) -> bool:
-        return any(name in entries.stored for entries in (*self.entries.values(), *self.lent.values()))
+        return any(name in entries.stored for _, entries in self._visible())
 
     def digests_for(self, reader: Reader, earlier: str) -> tuple[str, str]:
         """Two digests for a task's row: one that guards its answers, and one that guards its saved calls.

@@ -71,7 +71,7 @@ def _recorded_input(program: Program, given: Any, parent: Run) -> tuple[Any, dic
 
 def _describe(call: Call, values: dict[str, Any], outer: SharedState, caller: Task) -> Inputs:
     program = call.program
-    if not (outer.entries or outer.lent or program.scope_keys):
+    if not (outer.has_entries or program.scope_keys):
         return Inputs(values, program.identity)
     lent = tuple(name for name, value in values.items() if has_placeholders(value))
     for name in lent:  # What the graph makes of them comes back to its caller.

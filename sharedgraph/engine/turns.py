@@ -8,23 +8,16 @@ import threading
 import time
 from collections import deque
 
-from sharedgraph.concurrency.forks import in_forked_child
+from sharedgraph.concurrency.forks import ForkSafe, in_forked_child
 from sharedgraph.concurrency.host import Host, Wakeup
 from sharedgraph.concurrency.stream import Stream
 from sharedgraph.errors import ThreadBusyError
 from sharedgraph.storage.saver import BaseSaver, Lease
 
 _lines: dict[tuple[BaseSaver, str], deque["Turn"]] = {}
-_lock = threading.RLock()  # Re-entrant, because collecting a dropped stream can free a thread at any point.
+_guard = ForkSafe()  # Re-entrant, because collecting a dropped stream can free a thread at any point.
 
-
-def _forget_the_parents_runs() -> None:
-    global _lock
-    _lock = threading.RLock()
-    _lines.clear()
-
-
-in_forked_child(_forget_the_parents_runs)
+in_forked_child(_lines.clear)
 
 
 class Turn:
@@ -40,7 +33,7 @@ class Turn:
         self._stream = stream
         self._wakeup: Wakeup | None = None
         self._os_thread = threading.get_ident()
-        with _lock:
+        with _guard.lock:
             self._line = _lines.setdefault((saver, thread_id), deque())
             self._line.append(self)
 
@@ -92,7 +85,7 @@ class Turn:
             if self.lease and not self.lease.released:
                 await self._host.storage(self._saver.blocking, self._saver.release, self.lease)
         finally:
-            with _lock:
+            with _guard.lock:
                 self._line.remove(self)
                 if not self._line:
                     _lines.pop((self._saver, self._thread_id), None)

@@ -160,7 +160,7 @@ def _parts(value: Any) -> Sequence[Any]:
     if isinstance(value, CodeType):
         return value.co_code.hex(), *value.co_names, *value.co_consts
     if isinstance(value, FunctionType):
-        bound = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values(), *_closure(value))
+        bound = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values(), *closure_values(value))
         return value.__module__, value.__qualname__, value.__code__, *bound
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
@@ -177,7 +177,7 @@ def _parts(value: Any) -> Sequence[Any]:
     return type(value), *[each for each in values if isinstance(each, (*_PLAIN, FunctionType))]
 
 
-def _closure(function: FunctionType) -> Iterator[Any]:
+def closure_values(function: FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents

@@ -3,12 +3,11 @@
 A conversation is found by its stored value, and goes once the saver lets go of that value.
 """
 
-import threading
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from sharedgraph.codec import decode
-from sharedgraph.concurrency.forks import in_forked_child
+from sharedgraph.concurrency.forks import ForkSafe, in_forked_child
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.message_list import MessageList, Transcript
 from sharedgraph.storage.deltas import Blob, Delta, Edit, Ref, Unread, read
@@ -19,16 +18,9 @@ _KEPT_BYTES = 32 << 20  # As they are encoded.
 # For the latest value of each recent thread: its transcript, its length, and its size in bytes.
 _recent: WeakKeyDictionary[Delta, tuple[Transcript, int, int]] = WeakKeyDictionary()
 _added_bytes = 0  # Since `_recent` was last cut down to size.
-_lock = threading.RLock()
+_guard = ForkSafe()
 
-
-def _unlock_in_child() -> None:
-    global _lock
-    _lock = threading.RLock()
-    _recent.clear()
-
-
-in_forked_child(_unlock_in_child)
+in_forked_child(_recent.clear)
 
 
 def if_recent(ref: Ref) -> MessageList | None:
@@ -93,7 +85,7 @@ def keep(own: MessageList, blob: Blob, instead_of: Ref) -> None:
     ref, data = own._blob = blob
     if not (isinstance(ref, Delta) and isinstance(instead_of, Delta)):
         return
-    with _lock:
+    with _guard.lock:
         _, _, replaced = _recent.pop(instead_of, (None, 0, 0))
         _added_bytes += len(data) - replaced
         if _added_bytes > _KEPT_BYTES // 8:
@@ -105,7 +97,7 @@ def keep(own: MessageList, blob: Blob, instead_of: Ref) -> None:
 def forget(ref: Ref) -> None:
     """The thread has gone on with a value that does not continue this one."""
     if isinstance(ref, Delta):
-        with _lock:
+        with _guard.lock:
             _recent.pop(ref, None)
 
 

@@ -9,12 +9,11 @@ A thread's decoded messages are in a `Transcript`, which `conversations.py` keep
   users' code may get has a set to itself.
 """
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from sharedgraph.codec.types import add_plain_form
-from sharedgraph.concurrency.forks import in_forked_child
+from sharedgraph.concurrency.forks import ForkSafe
 from sharedgraph.messages import BaseMessage, RemoveMessage
 from sharedgraph.state.isolation import add_copier, copy_message, copy_value
 from sharedgraph.state.stand_ins import StandIns
@@ -24,15 +23,7 @@ _FEW = 8  # Transcripts in a `MessageIds`, each of which a lookup has to ask.
 _SPARE_SETS = 6  # Of stand-ins. A turn's node, chunks and result each hold one at the same time.
 
 _get_slot = list.__getitem__
-_lock = threading.RLock()
-
-
-def _unlock_in_child() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-in_forked_child(_unlock_in_child)
+_guard = ForkSafe()
 
 
 class Transcript:
@@ -54,14 +45,14 @@ class Transcript:
 
     def first(self, count: int) -> "MessageList":
         """A list for the state itself."""
-        with _lock:
+        with _guard.lock:
             if self._own.touched:
                 self._own = StandIns()
             return self._list(count, self._own)
 
     def copy_of_first(self, count: int) -> "MessageList":
         """A list for users' code."""
-        with _lock:
+        with _guard.lock:
             self._spare = [each for each in self._spare if not each.touched]
             for each in self._spare:
                 if not (each.are_held() or each.touched):  # Its last holder may have touched it just now.
@@ -80,7 +71,7 @@ class Transcript:
 
     def continued(self, count: int, added: list[BaseMessage]) -> "MessageList":
         """The first `count` messages and then `added`. A fork of the thread gets a transcript of its own."""
-        with _lock:
+        with _guard.lock:
             transcript = self if count == len(self.messages) else Transcript(self.messages[:count])
             transcript._add(copy_value(added))
         return transcript.first(count + len(added))
@@ -99,7 +90,7 @@ class MessageList(list[Any]):
     _copy_of: Ref | None = None  # The saved value that it was at first, if it is a copy.
 
     def __getitem__(self, where: Any) -> Any:
-        found = _get_slot(self, where)
+        found = _get_slot(self, where)  # First, so that a bad index gets the error that a list gives.
         if not self._count:
             return found
         places = range(len(self))[where]
@@ -122,7 +113,7 @@ class MessageList(list[Any]):
         return list, (), None, iter(self)
 
     def _copy_in(self, places: Iterable[int]) -> None:
-        with _lock:
+        with _guard.lock:
             for index in places:
                 if index < self._count and index not in self._read:
                     list.__setitem__(self, index, copy_message(self._transcript.messages[index]))
@@ -130,7 +121,7 @@ class MessageList(list[Any]):
 
     def _read_all(self) -> None:
         if self._count:
-            with _lock:
+            with _guard.lock:
                 originals = self._transcript.messages[: self._count]
                 copies = list(map(copy_message, originals))
                 for index in self._read if copies else ():
@@ -158,7 +149,7 @@ for _name in (
 
 
 def _copy_list(listed: MessageList) -> list[Any]:
-    with _lock:
+    with _guard.lock:
         count = listed._count
         if not count:
             return list(map(copy_value, listed))
@@ -179,7 +170,7 @@ def peek_messages(messages: Any) -> Any:
     """A `MessageList` as a plain list, without the cost of copies. Do not edit them or give them out."""
     if type(messages) is not MessageList:
         return messages
-    with _lock:
+    with _guard.lock:
         count = messages._count
         peeked = messages._transcript.messages[:count] if count else []
         for index in messages._read if count else ():
@@ -226,7 +217,7 @@ class MessageIds:
     def add_all(self, value: Any) -> None:
         """Add the messages in a value of the state, which may be one or a list."""
         if _is_unread(value) and (value._transcript in self._counts or len(self._counts) < _FEW):
-            with _lock:
+            with _guard.lock:
                 self._counts[value._transcript] = max(len(value), self._counts.get(value._transcript, 0))
             return
         items = peek_messages(value) if isinstance(value, list) else [value]

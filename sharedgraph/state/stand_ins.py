@@ -7,27 +7,18 @@ Making one for each message on each turn would cost what the list is there to sa
 again, but only once nobody holds it, or an edit by one holder would show to another.
 """
 
-import threading
 from collections.abc import Sequence
 from sys import getrefcount
 from typing import Any
 
 from sharedgraph.codec.types import add_plain_form
-from sharedgraph.concurrency.forks import in_forked_child
+from sharedgraph.concurrency.forks import ForkSafe
 from sharedgraph.messages import BaseMessage
 from sharedgraph.state.isolation import add_copier, copy_message
 
 _get_field = object.__getattribute__
 _set_field = object.__setattr__
-_lock = threading.RLock()
-
-
-def _unlock_in_child() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-in_forked_child(_unlock_in_child)
+_guard = ForkSafe()
 
 
 class StandIns:
@@ -100,7 +91,7 @@ class _StandIn(BaseMessage):
 
 def _message_of(stand_in: BaseMessage) -> BaseMessage:
     """What it stands for, or what another thread has just turned it into. Do not edit it or give it out."""
-    with _lock:
+    with _guard.lock:
         if type(stand_in) is not _StandIn:
             return stand_in
         message: BaseMessage = _get_field(stand_in, "_stands_for")[0]
@@ -108,7 +99,7 @@ def _message_of(stand_in: BaseMessage) -> BaseMessage:
 
 
 def _touch(stand_in: BaseMessage) -> BaseMessage:
-    with _lock:
+    with _guard.lock:
         if type(stand_in) is _StandIn:
             message, touched = _get_field(stand_in, "_stands_for")
             touched[:] = [True]

@@ -13,7 +13,7 @@ from sharedgraph.codec import decode, encode
 from sharedgraph.storage.addresses import is_pending_write_key, node_key, send_key
 from sharedgraph.storage.deltas import read
 from sharedgraph.storage.notes import Notes
-from sharedgraph.storage.rows import Checkpoint, Row, TaskRow, group_rows
+from sharedgraph.storage.rows import Row, TaskRow, group_rows_by_ns
 from sharedgraph.storage.store_backend import Receipt
 
 _PENDING_TAG = b'{"$":"pending"'
@@ -25,11 +25,7 @@ def needs_receipts(rows: Sequence[Row]) -> bool:
 
 def was_cut_short(rows: Sequence[Row]) -> bool:
     """Whether the thread stopped while it saved a step, so that only the store knows if the writes landed."""
-    by_ns: dict[str, list[Row]] = {}
-    for row in rows:
-        if isinstance(row, (Checkpoint, TaskRow)):
-            by_ns.setdefault(row.ns, []).append(row)
-    heads = {ns: saved[0] for ns, each in by_ns.items() if (saved := group_rows(each))}
+    heads = {ns: saved[0] for ns, saved in group_rows_by_ns(rows).items() if saved}
     for checkpoint, tasks in heads.values():
         is_current = all(ns in heads and heads[ns][0].id == id for ns, id in checkpoint.parents.items())
         due = {*map(node_key, checkpoint.nodes), *map(send_key, range(len(checkpoint.sends)))}

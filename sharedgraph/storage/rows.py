@@ -113,3 +113,12 @@ def group_rows(rows: Sequence[Row]) -> list[Saved]:
         if isinstance(row, TaskRow) and row.checkpoint in tasks:
             tasks[row.checkpoint][row.key] = row
     return [(checkpoints[id], tasks[id]) for id in sorted(checkpoints, reverse=True)]
+
+
+def group_rows_by_ns(rows: Sequence[Row]) -> dict[str, list[Saved]]:
+    """`group_rows` for each namespace of a whole thread."""
+    by_ns: dict[str, list[Row]] = {}
+    for row in rows:
+        if isinstance(row, (Checkpoint, TaskRow)):
+            by_ns.setdefault(row.ns, []).append(row)
+    return {ns: group_rows(own) for ns, own in by_ns.items()}

@@ -25,7 +25,7 @@ from sharedgraph.storage.addresses import (
     ns_path,
 )
 from sharedgraph.storage.deltas import Ref, read
-from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow, group_rows
+from sharedgraph.storage.rows import Checkpoint, Row, Saved, TaskRow, group_rows_by_ns
 from sharedgraph.view.changes import Change, Comparer
 from sharedgraph.view.diagram import NodePath, Route
 from sharedgraph.view.values import SHORT, Repeats, load
@@ -92,11 +92,7 @@ class Timeline:
         self._program = program
         self._comparer = Comparer()
         self._repeats = Repeats()
-        by_ns = defaultdict(list)
-        for row in rows:
-            if isinstance(row, (Checkpoint, TaskRow)):
-                by_ns[row.ns].append(row)
-        histories = {ns: group_rows(own)[::-1] for ns, own in by_ns.items()}
+        histories = {ns: saved[::-1] for ns, saved in group_rows_by_ns(rows).items()}
         self._saved = {(ns, saved[0].id): saved for ns, history in histories.items() for saved in history}
         self._calls = _calls_by_checkpoint(histories)
         self._completed = {

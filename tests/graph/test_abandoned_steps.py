@@ -1,7 +1,7 @@
 """New input drops an unfinished step, but the shared writes of its finished tasks land, once."""
 
 import gc
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Annotated, Any
 
@@ -117,11 +117,9 @@ class Crash(BaseException):
     pass
 
 
-@pytest.mark.parametrize("then", [{"done": True}, Command(resume=True)], ids=["input", "resume"])
-@pytest.mark.parametrize("how", ["paused", "subgraph"])
-def test_a_crash_before_the_input_is_saved_does_not_repeat_the_write(how, then, backend, monkeypatch):
-    graph = GRAPHS[how](**backend)
-    graph.invoke({}, ANN)
+@contextmanager
+def crash_once_charged(backend, monkeypatch):
+    """Expect a crash at the first commit after the shared write has landed."""
     commit = backend["checkpointer"].commit
 
     def mortal(*args):
@@ -131,6 +129,15 @@ def test_a_crash_before_the_input_is_saved_does_not_repeat_the_write(how, then, 
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(backend["checkpointer"], "commit", mortal)
+        yield
+
+
+@pytest.mark.parametrize("then", [{"done": True}, Command(resume=True)], ids=["input", "resume"])
+@pytest.mark.parametrize("how", ["paused", "subgraph"])
+def test_a_crash_before_the_input_is_saved_does_not_repeat_the_write(how, then, backend, monkeypatch):
+    graph = GRAPHS[how](**backend)
+    graph.invoke({}, ANN)
+    with crash_once_charged(backend, monkeypatch):
         graph.invoke({"done": True}, ANN)
     graph.invoke(then, ANN)
     assert charged(backend) == 1
@@ -141,15 +148,7 @@ def test_a_write_that_a_handoff_has_made_is_not_made_again(backend, monkeypatch)
         return None if state.get("done") else Command(graph=Command.PARENT, goto=END)
 
     graph = chain(Plain, ("inner", side_by_side(State, charge, leave)), **backend)
-    commit = backend["checkpointer"].commit
-
-    def mortal(*args):
-        if charged(backend):
-            raise Crash
-        commit(*args)
-
-    with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(backend["checkpointer"], "commit", mortal)
+    with crash_once_charged(backend, monkeypatch):
         graph.invoke({}, ANN)
     graph.invoke({"done": True}, ANN)
     assert charged(backend) == 1

@@ -6,7 +6,6 @@ JS saves a task's result under a hash of its name. So the importer guesses, and 
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from sharedgraph.graph.functional import TaskFunction
 from sharedgraph.porting.renames import Renames
 from sharedgraph.program.callables import Action
+from sharedgraph.program.identity import closure_values
 from sharedgraph.program.model import Program
 
 _NOT_THE_APPS = {"sharedgraph", *sys.stdlib_module_names}
@@ -62,9 +62,7 @@ def _referred_to(source: Any) -> list[Any]:
         return []
     names = set(_names(source.__code__))
     values += [source.__globals__[name] for name in names & source.__globals__.keys()]
-    for cell in source.__closure__ or ():
-        with suppress(ValueError):  # The cell is empty.
-            values.append(cell.cell_contents)
+    values += closure_values(source)
     items = [item for value in values if type(value) is dict for item in value.values()]
     return [
         *values,

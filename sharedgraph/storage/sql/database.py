@@ -4,7 +4,6 @@ Statements name tables and dialect words in braces, and take parameters as `?`. 
 statements back until it needs an answer, so that most reach a server in one message.
 """
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,7 +11,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from sharedgraph.concurrency.forks import in_forked_child
+from sharedgraph.concurrency.forks import ForkSafe
 from sharedgraph.errors import StorageError
 from sharedgraph.storage.closing import Closing
 from sharedgraph.storage.items import Vector
@@ -199,15 +198,7 @@ class Database(ABC):
 
 
 _open: WeakValueDictionary[Hashable, Database] = WeakValueDictionary()
-_lock = threading.RLock()
-
-
-def _unlock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-in_forked_child(_unlock)
+_guard = ForkSafe()
 
 
 class Client(Closing):
@@ -216,7 +207,7 @@ class Client(Closing):
     _database: Database | None = None
 
     def _connect(self, address: Hashable, connect: Callable[[], Database], read_only: bool) -> None:
-        with _lock:
+        with _guard.lock:
             database = _open.get((address, read_only))
             if not (database and database.users):
                 database = _open[address, read_only] = connect()
@@ -238,7 +229,7 @@ class Client(Closing):
 
     def close(self) -> None:
         """Give up its connections. They close once no other saver or store is using them."""
-        with _lock:
+        with _guard.lock:
             database, self._database = self._database, None
             if database:
                 database.users -= 1
