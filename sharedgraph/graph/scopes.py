@@ -253,7 +253,7 @@ def _export(saver: BaseSaver, info: ThreadInfo, scope: Mapping[str, str]) -> dic
         "thread_id": info.thread_id,
         "owner": info.owner,
         "updated_at": info.updated_at.isoformat(),
-        "values": dict(load(max(own, key=lambda row: row.id).values.items())) if own else {},
+        "values": dict(load(max(own, key=lambda row: row.id).state_values().items())) if own else {},
         "updates": [
             {
                 "checkpoint_ns": row.ns,

@@ -24,7 +24,7 @@ def thread_page(name: str, program: Program, thread_id: str) -> str:
         thread_id=thread_id,
         owner=owner,
         steps=timeline.steps,
-        state={key: load(read(ref)) for key, ref in timeline.newest.values.items()},
+        state={key: load(read(ref)) for key, ref in timeline.newest.state_values().items()},
         diagram=Diagram(program, timeline.route),
         shared=shared_keys(program, owner),
     )

@@ -246,6 +246,21 @@ def test_a_pruned_thread_and_one_whose_graph_has_changed_still_show():
     assert text_of(view_graph(changed)).endswith("Show all 2 b log = ['a', 'b']")
 
 
+@dataclass
+class Order:
+    count: int = 0
+
+
+def test_a_dataclass_state_shows_only_its_own_keys():
+    inner = chain(Order, ("ask", lambda state: {"count": interrupt("?")}))
+    graph = chain(Order, ("inner", inner), checkpointer=MemorySaver())
+    graph.invoke({"count": 1}, thread(user_id="ada"))
+    assert "__types__" not in view_graph(graph)
+    assert "__types__" not in repr(graph.get_state(thread(), subgraphs=True))
+    [exported] = graph.export_scope(user_id="ada")["threads"]
+    assert exported["values"] == {"count": 1}
+
+
 def test_an_entrypoint_shows_its_tasks():
     @task
     def double(number):
