@@ -13,8 +13,13 @@ def digest(data: bytes) -> str:
 
 
 def digest_value(value: Any) -> str:
+    return encode_and_digest(value)[1]
+
+
+def encode_and_digest(value: Any) -> tuple[bytes, str]:
     """All the values that cannot be saved count as one."""
     try:
-        return digest(encode(value))
+        data = encode(value)
     except SerializationError:
-        return ""
+        return b"", ""
+    return data, digest(data)

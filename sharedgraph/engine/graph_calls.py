@@ -20,13 +20,17 @@ import threading
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from sharedgraph.codec.digests import digest_value
+from sharedgraph.codec.digests import digest_value, encode_and_digest
 from sharedgraph.errors import ResumeError
 from sharedgraph.program.identity import Identity, Likeness
 from sharedgraph.storage.addresses import call_ns
 from sharedgraph.storage.notes import CallNote
 
 _CLAIMING = threading.Lock()
+
+# The graphs that may be that of a saved call. Changes to what a node sees may have led it to another.
+_FITS = frozenset(Likeness) - {Likeness.OTHER}
+_FITS_AFTER_CHANGES = frozenset({Likeness.SAME, Likeness.OTHER_SETUP})
 
 
 class _SavedGraph(NamedTuple):
@@ -69,6 +73,16 @@ class Inputs:
         if self._digests is None:
             self._digests = {name: digest_value(value) for name, value in self._values.items()}
         return self._digests
+
+    def texts(self) -> list[bytes]:
+        """All that the caller gives the graph, as JSON or text. The digests are made on the way."""
+        assert isinstance(self._graph, Identity)
+        texts = [each.encode(errors="replace") for each in self._graph.texts_from_node()]
+        self._digests = {}
+        for name, value in self._values.items():
+            data, self._digests[name] = encode_and_digest(value)
+            texts.append(value if type(value) is bytes else b'"%b":%b' % (name.encode(), data))
+        return texts
 
     def saved_graph(self) -> _SavedGraph:
         if isinstance(self._graph, Identity):
@@ -143,19 +157,12 @@ class GraphCall:
         noted = self._noted.digests()
         return {name for name, digest in self._given.digests().items() if digest != noted.get(name)}
 
-    def is_of_the_graph(self, inputs: Inputs, sees_changes: bool) -> bool:
-        """Whether it may be a call of the graph that `inputs` are for. Changes may have led to another."""
-        likeness = self.likeness(inputs)
-        if likeness in (Likeness.SAME, Likeness.OTHER_SETUP):
-            return True
-        return not (sees_changes or likeness is Likeness.OTHER)
-
     def had_the_input(self, inputs: Inputs) -> bool:
         return self._noted is not None and self._noted.digests() == inputs.digests()
 
     def check_not_repeated_by(self, inputs: Inputs) -> None:
-        """Refuse a new call that may be this one again, and would then repeat its shared writes."""
-        if self.wrote_shared and self.had_the_input(inputs) and self.likeness(inputs) is Likeness.OTHER_BUILD:
+        """Refuse a call to another build of its graph that may be this one, and would repeat its writes."""
+        if self.wrote_shared and self.had_the_input(inputs):
             raise ResumeError(
                 "A node has built a graph with the names and the input of a saved call that wrote shared "
                 "values, but with other code or values. It may or may not be the same call. Give different "
@@ -244,17 +251,20 @@ class GraphCalls:
 
     def _find(self, inputs: Inputs, sees_changes: bool) -> GraphCall | None:
         """The saved call that a call with these inputs goes on with, by the steps at the top of this file."""
-        candidates = [each for each in self._earlier if each.is_of_the_graph(inputs, sees_changes)]
+        likenesses = {each: each.likeness(inputs) for each in self._earlier}
+        fitting = _FITS_AFTER_CHANGES if sees_changes else _FITS
+        candidates = [each for each, likeness in likenesses.items() if likeness in fitting]
         if len(self._earlier) == 1 and candidates and not (sees_changes or candidates[0].held):
             return candidates[0]  # Steps 2 and 3 agree, so the input need not be digested.
-        closest = sorted(candidates, key=lambda each: each.likeness(inputs) is Likeness.OTHER_SETUP)
+        closest = sorted(candidates, key=lambda each: likenesses[each] is Likeness.OTHER_SETUP)
         if same := next((each for each in closest if each.had_the_input(inputs)), None):
             if sees_changes:
                 self._hold_those_before(same)
             return same
         if sees_changes:
-            for each in self._earlier:
-                each.check_not_repeated_by(inputs)
+            for each, likeness in likenesses.items():
+                if likeness is Likeness.OTHER_BUILD:
+                    each.check_not_repeated_by(inputs)
         if candidates and self._may_stand_in(candidates[0], inputs, sees_changes):
             return candidates[0]
         return None

@@ -217,14 +217,14 @@ class SharedState:
     def digests_for(self, reader: Reader, earlier: str) -> tuple[str, str]:
         """Two digests for a task's row: one that guards its answers, and one that guards its saved calls.
 
-        The first is of all its entries. A read in C goes unnoticed, and asking again does no harm.
+        The first is of all its entries. A read in C may go unnoticed, and asking again does no harm.
         Calling again may, so the second is only of the keys that it has read, with its subgraphs' writes.
         A key that the `earlier` one covers still counts, since this attempt may not have come as far.
         """
         if not self.has_entries:
             return "", ""
         names = (*self.entries, *self.lent)
-        unread = set(names) - self.handouts.keys_read_by(reader) - self.lazy.keys()
+        unread = self._unread_by(reader)
         if earlier:
             unread.intersection_update(_keys_left_out(earlier))
         left_out = tuple(sorted(unread))
@@ -232,6 +232,20 @@ class SharedState:
         latest = {name: self._latest.get(each.namespace, each) for name, each in visible.items()}
         left = self.digest_of(names, left_out) if latest == visible else _digest_entries(latest, left_out)
         return self.digest_of(names), left
+
+    def note_dumps(self, reader: Reader, get_texts: Callable[[], list[bytes]]) -> None:
+        """Count as read each key whose JSON is in the texts that `reader` gives to a graph.
+
+        A serializer in C, such as `orjson.dumps(state)`, looks no key up. Its output is the only sign.
+        """
+        unread = self._unread_by(reader)
+        texts = get_texts() if unread else []
+        for name, entries in self._visible():
+            if name in unread and any(_has_dump(text, name, entries) for text in texts):
+                self.handouts.note_read(reader, name)
+
+    def _unread_by(self, reader: Reader) -> set[str]:
+        return {*self.entries, *self.lent} - self.handouts.keys_read_by(reader) - self.lazy.keys()
 
     def has_changed(self, saved: str) -> bool:
         """Whether the entries differ from those of which `digests_for` gave this digest."""
@@ -402,6 +416,23 @@ def _digest_entries(visible: Mapping[str, Entries], left_out: tuple[str, ...]) -
         parts += [encode([entries.namespace, list(stored)]), *stored.values()]
     text = digest(b"\0".join(parts))
     return f"{text} {encode(list(left_out)).decode()}" if left_out else text
+
+
+def _has_dump(text: bytes, key: str, entries: Entries) -> bool:
+    """Whether the text has the key followed by its first entry's name, in stored or in sorted order."""
+    if key.encode() not in text:
+        return False
+    if entries.stored:
+        starts = [f'"{key}":{{"{name}":' for name in (next(iter(entries.stored)), min(entries.stored))]
+    else:
+        starts = [f'"{key}":{{}}']
+    text = _without_layout(text)
+    return any(_without_layout(start.encode(errors="replace")) in text for start in starts)
+
+
+def _without_layout(json: bytes) -> bytes:
+    """JSON less its indentation, and less the backslashes that it gains inside other JSON."""
+    return json.replace(b"\\n", b"").translate(None, b"\\ \n")
 
 
 def _keys_left_out(digest_text: str) -> tuple[str, ...]:

@@ -93,6 +93,11 @@ class Identity:
             part.append(list(_traits(source, _DEPTH)))
         return " ".join(digest(ascii(part).encode())[:12] for part in (code, setup))
 
+    def texts_from_node(self) -> list[str]:
+        """The texts in its definition, such as a prompt, if a node has built it."""
+        sources = self._sources().values() if self._is_built_by_node else ()
+        return [each for source in sources for each in _traits(source, _DEPTH) if isinstance(each, str)]
+
     def definition_to_save(self) -> str:
         if self._saved_at is None:
             self._saved_at = next(_ticks)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import orjson
 import pytest
+from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from sharedgraph import (
@@ -248,6 +249,25 @@ def test_in_a_group_chat_a_saved_call_does_not_bring_one_users_entries_to_the_ne
 
 
 @pytest.mark.parametrize("lazy", [False, True])
+def test_in_a_group_chat_a_question_that_names_its_user_is_put_to_each(lazy, backend):
+    class Chat(TypedDict, total=False):
+        x: Any
+        bills: Annotated[dict, SharedValue.on("user_id", lazy=lazy)]
+
+    def close(state, config):
+        user = config["configurable"]["user_id"]
+        return {"x": [interrupt("Which day?"), interrupt(f"Forget {user}?"), interrupt("Sure?")]}
+
+    graph = chain(Chat, close, thread_owner=(), **backend)
+    bob = thread(user_id="bob")
+    graph.invoke({}, ANN)
+    graph.invoke(Command(resume="Monday"), ANN)
+    graph.invoke(Command(resume=True), ANN)
+    assert asked(graph.invoke(Command(resume="sure"), bob)) == ["Forget bob?"]
+    assert graph.invoke(Command(resume=False), bob)["x"] == ["Monday", False, "sure"]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("deleted", [False, True])
 def test_what_an_unsaved_graph_reads_counts_for_its_caller(lazy, deleted, backend, store):
     class Plain(TypedDict, total=False):
@@ -278,6 +298,26 @@ def test_after_an_edit_the_answer_to_a_second_question_does_not_go_to_the_first(
     assert asked(graph.invoke(Command(resume=True), ANN)) == ["Delete the account?"]
     graph.invoke(Command(resume=False), ANN)
     assert graph.invoke(Command(resume=True), ANN)["messages"][-1].text == "False, True"
+
+
+def test_after_an_edit_of_a_tool_call_an_answer_to_the_old_one_is_refused(backend):
+    @tool
+    def pay(amount: int) -> str:
+        """Pay."""
+        return f"paid {amount}" if interrupt(f"Pay {amount}?") else "not paid"
+
+    def reply(amount):
+        call = {"name": "pay", "args": {"amount": amount}, "id": "1"}
+        return {"messages": AIMessage(tool_calls=[call], id="reply")}
+
+    graph = chain(MessagesState, ("model", lambda state: reply(5)), ("tools", ToolNode([pay])), **backend)
+    [question] = graph.invoke({"messages": "pay"}, ANN)["__interrupt__"]
+    graph.update_state(ANN, reply(5000))
+    with pytest.raises(ResumeError):
+        graph.invoke(Command(resume={question.id: True}), ANN)
+    assert asked(graph.invoke(None, ANN)) == ["Pay 5000?"]
+    with pytest.raises(ResumeError):
+        graph.invoke(Command(resume={question.id: True}), ANN)
 
 
 def count_elsewhere(store):
@@ -327,6 +367,77 @@ def test_each_way_of_reading_a_key_counts(how, backend, store):
     graph.invoke({}, ANN)
     store.delete(BILLS, "$5")
     assert asked(graph.invoke(Command(resume=True), ANN))
+
+
+DUMPS = {
+    "bytes": orjson.dumps,
+    "in a message": lambda state: [AIMessage(f"You know {orjson.dumps(state).decode()}", id="1")],
+    "tidied": lambda state: orjson.dumps(state, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS).decode(),
+    "parsed again": lambda state: orjson.loads(orjson.dumps(state)),
+    "pydantic": lambda state: TypeAdapter(State).dump_json(state).decode(),
+}
+
+
+def show(state):
+    return {"x": repr(state["x"])}
+
+
+def calling(call, backend):
+    def serve(state):
+        said = call(state)
+        interrupt("?")
+        return {"x": said}
+
+    return chain(State, serve, **backend)
+
+
+@pytest.mark.parametrize("before", [[], ["the rent", "a café"]])
+@pytest.mark.parametrize("how", DUMPS)
+def test_a_call_is_made_again_if_its_input_is_a_dump_of_entries_that_changed(how, before, backend):
+    for name in before:
+        backend["store"].put(BILLS, name, {})
+    inner = chain(State, show)
+    graph = calling(lambda state: inner.invoke({"x": DUMPS[how](state)})["x"], backend)
+    graph.invoke({}, ANN)
+    backend["store"].put(BILLS, "water", {})
+    assert "water" in graph.invoke(Command(resume=True), ANN)["x"]
+
+
+def test_so_is_one_to_an_agent_with_a_dump_in_its_prompt(backend, store):
+    def ask_agent(state):
+        model = ScriptedModel(lambda messages: AIMessage(messages[0].text))
+        agent = create_agent(model, [], system_prompt=orjson.dumps(state).decode())
+        return agent.invoke({"messages": "hi"})["messages"][-1].text
+
+    graph = calling(ask_agent, backend)
+    graph.invoke({}, ANN)
+    store.put(BILLS, "water", {})
+    assert "water" in graph.invoke(Command(resume=True), ANN)["x"]
+
+
+def test_so_is_one_whose_input_is_the_state_by_way_of_a_dump(backend, store):
+    inner = chain(Bills, ("count", lambda state: {"x": len(state["bills"])}))
+    graph = calling(lambda state: inner.invoke(orjson.loads(orjson.dumps(state)))["x"], backend)
+    graph.invoke({}, ANN)
+    store.put(BILLS, "water", {})
+    assert graph.invoke(Command(resume=True), ANN)["x"] == 3
+
+
+def test_an_input_that_only_has_a_keys_name_is_no_dump_of_it(backend):
+    times = count()
+    inner = chain(State, ("first", lambda state: {"x": state["x"]["at"]}))
+    graph = calling(lambda _: inner.invoke({"x": {"at": next(times), "usage": {"tokens": 9}}})["x"], backend)
+    graph.invoke({}, ANN)
+    count_elsewhere(backend["store"])
+    assert graph.invoke(Command(resume=True), ANN)["x"] == 0
+
+
+def test_a_call_that_is_given_a_dump_is_not_repeated_for_its_own_write(backend):
+    inner = saying("booked", writes=True)
+    graph = calling(lambda state: inner.invoke({"x": orjson.dumps(state)})["x"], backend)
+    graph.invoke({}, ANN)
+    graph.invoke(Command(resume=True), ANN)
+    assert backend["store"].get(("scoped", "user_id", "usage", "ann"), "booked").value == {"n": 1}
 
 
 def test_a_key_stays_read_when_an_attempt_fails_before_it_comes_to_it(backend, store):
