@@ -56,6 +56,14 @@ class Command(Generic[N]):
     graph: str | None = None
 
 
+def targets_of(command: Command[Any]) -> Sequence[Any]:
+    """Its `goto`, which may be one target or several."""
+    goto = command.goto
+    if isinstance(goto, (list, tuple)):
+        return goto
+    return [goto] if goto else []
+
+
 @dataclass(frozen=True, slots=True)
 class Interrupt:
     """A question that a paused run is asking. Answer it with `Command(resume={id: answer})`."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from sharedgraph.control import Command, Send
+from sharedgraph.control import Command, Send, targets_of
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.signals import HandedUp
 from sharedgraph.engine.task import Task
@@ -55,7 +55,7 @@ def as_restored(run: Run, command: Command[Any], receipt: str | None) -> Command
 
 
 def _map_sends(command: Command[Any], change: Callable[[Any], Any]) -> Command[Any]:
-    targets: Any = command.goto if isinstance(command.goto, (list, tuple)) else [command.goto]
+    targets = targets_of(command)
     goto = [
         replace(each, arg=change(each.arg)) if isinstance(each, Send) else each for each in targets if each
     ]

@@ -13,7 +13,7 @@ from dataclasses import replace
 from time import time_ns
 from typing import Any
 
-from sharedgraph.control import START, UNSET, Command, Send
+from sharedgraph.control import START, UNSET, Command, Send, targets_of
 from sharedgraph.engine import chunks, repeats
 from sharedgraph.engine.abandoned import Abandoned, find_abandoned, land
 from sharedgraph.engine.edits import apply_command
@@ -133,8 +133,7 @@ async def _what_input_drops(run: Run, given: Any) -> Sequence[Abandoned]:
         return ()
     if not isinstance(given, Command):
         return await find_abandoned(run, sends_only=False)
-    targets = given.goto if isinstance(given.goto, (list, tuple)) else [given.goto]
-    if any(isinstance(each, Send) for each in targets):
+    if any(isinstance(each, Send) for each in targets_of(given)):
         return await find_abandoned(run, sends_only=True)
     return ()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sharedgraph.codec import encode
 from sharedgraph.codec.fields import is_model
-from sharedgraph.control import END, START, UNSET, Command, Send, TimeoutPolicy
+from sharedgraph.control import END, START, UNSET, Command, Send, TimeoutPolicy, targets_of
 from sharedgraph.engine.handoffs import hand_up
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.run import Run
@@ -75,8 +75,7 @@ class UpdateReader:
                 f"{self.result.label} returned Command(resume=...), which is only for a run's input."
             )
         self._write_all(part.update, in_command=True)
-        targets = part.goto if isinstance(part.goto, (list, tuple)) else [part.goto or END]
-        self.result.add_routes(*self.routes(targets, "goto"))
+        self.result.add_routes(*self.routes(targets_of(part), "goto"))
 
     def _write_all(self, update: Any, in_command: bool = False) -> None:
         # A view that reaches the outermost graph from outside is another run's, and is copied like any input.

@@ -6,6 +6,8 @@ once reading its chain would cost much more than its size, which keeps reads in 
 and the total in line with what changed.
 """
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import NoReturn, TypeAlias
 
 from sharedgraph.codec import check_bytes
@@ -74,15 +76,18 @@ def read(ref: Ref) -> bytes:
         return ref
     if ref.base is None:
         return ref.edits[0][2]
-    chain = []
+    links = []
     delta: Delta | None = ref
     while delta is not None:
-        chain.append(delta.edits)
+        links.append(delta.edits)
         delta = delta.base
-    data = bytearray()
-    for edits in reversed(chain):
-        for start, end, new in edits:
-            data[start:end] = new
+    return apply_edits(b"", chain.from_iterable(reversed(links)))
+
+
+def apply_edits(base: bytes, edits: Iterable[Edit]) -> bytes:
+    data = bytearray(base)
+    for start, end, new in edits:
+        data[start:end] = new
     return bytes(data)
 
 

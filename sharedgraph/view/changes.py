@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from sharedgraph.storage.deltas import Delta, Ref, read
+from sharedgraph.storage.deltas import Delta, Ref, apply_edits, read
 from sharedgraph.view.values import load
 
 _LONG_TEXT = 200  # A shorter text is shown whole, even if it only grew.
@@ -42,10 +42,7 @@ class _Value:
             return self
         if not (isinstance(ref, Delta) and ref.base is self.ref):
             return _Value(ref, read(ref))
-        data = bytearray(self.data)
-        for start, end, new in ref.edits:
-            data[start:end] = new
-        return _Value(ref, bytes(data))
+        return _Value(ref, apply_edits(self.data, ref.edits))
 
 
 class Comparer:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sharedgraph.storage.bodies import seal, unseal
-from sharedgraph.storage.deltas import Blob, Delta, pack
+from sharedgraph.storage.deltas import Blob, Delta, Edit, apply_edits, pack
 
 _LONG_BYTES = 4096
 _BASE = struct.Struct("<Q")  # The id of the base, or 0.
@@ -62,13 +62,15 @@ def unpack(packed: bytes, base: bytes = b"") -> bytes:
     """The data, given that of its base if it has one."""
     if not base_id(packed):
         return packed[_BASE.size :]
-    data = bytearray(base)
+    return apply_edits(base, _edits_in(packed))
+
+
+def _edits_in(packed: bytes) -> Iterator[Edit]:
     at = _BASE.size
     while at < len(packed):
         start, end, size = _EDIT.unpack_from(packed, at)
         at += _EDIT.size + size
-        data[start:end] = packed[at - size : at]
-    return bytes(data)
+        yield start, end, packed[at - size : at]
 
 
 def dump_row(events: Iterable[StoredEvent]) -> bytes:
