@@ -17,7 +17,7 @@ node's first call is for the second bill. That must not get the result of the ca
 """
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sharedgraph.codec.digests import digest_value, encode_and_digest
@@ -45,7 +45,7 @@ class Inputs:
     `read_changes` says that the caller may have read something else than when it last ran.
     """
 
-    __slots__ = ("_digests", "_graph", "_values", "entries", "read_changes", "subjects")
+    __slots__ = ("_digests", "_graph", "_values", "are_texts_taken", "entries", "read_changes", "subjects")
 
     def __init__(
         self,
@@ -60,6 +60,7 @@ class Inputs:
         self.entries = entries
         self.subjects = subjects
         self.read_changes = False
+        self.are_texts_taken = False
 
     @classmethod
     def from_note(cls, note: CallNote) -> "Inputs | None":
@@ -74,14 +75,16 @@ class Inputs:
             self._digests = {name: digest_value(value) for name, value in self._values.items()}
         return self._digests
 
-    def texts(self) -> list[bytes]:
+    def take_texts(self) -> list[bytes]:
         """All that the caller gives the graph, as JSON or text. The digests are made on the way."""
         assert isinstance(self._graph, Identity)
         texts = [each.encode(errors="replace") for each in self._graph.texts_from_node()]
-        self._digests = {}
+        digests = {}
         for name, value in self._values.items():
-            data, self._digests[name] = encode_and_digest(value)
+            data, digests[name] = encode_and_digest(value)
             texts.append(value if type(value) is bytes else b'"%b":%b' % (name.encode(), data))
+        self._digests = digests
+        self.are_texts_taken = True
         return texts
 
     def saved_graph(self) -> _SavedGraph:
@@ -248,6 +251,12 @@ class GraphCalls:
 
     def is_for_other_input(self, call: GraphCall) -> bool:
         return self._strict and bool(call.changed_inputs())
+
+    def new_texts(self) -> Iterator[bytes]:
+        """What the task has given to its graphs since this was last read."""
+        for call in self._made + self._earlier:
+            if call._given and not call._given.are_texts_taken:
+                yield from call._given.take_texts()
 
     def _find(self, inputs: Inputs, sees_changes: bool) -> GraphCall | None:
         """The saved call that a call with these inputs goes on with, by the steps at the top of this file."""

@@ -291,7 +291,10 @@ class Run:
         )
 
     def _digests_for(self, task: Task) -> tuple[str, str]:
-        earlier = task.progress.notes.entries_for_calls if task.progress else ""
+        earlier = ""
+        if task.progress:
+            earlier = task.progress.notes.entries_for_calls
+            self.shared.note_dumps(task.of_node, task.progress.calls.new_texts())
         return self.shared.digests_for(task.of_node, earlier)
 
     def rows_of_callers(self) -> list[TaskRow]:

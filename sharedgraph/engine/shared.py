@@ -233,16 +233,16 @@ class SharedState:
         left = self.digest_of(names, left_out) if latest == visible else _digest_entries(latest, left_out)
         return self.digest_of(names), left
 
-    def note_dumps(self, reader: Reader, get_texts: Callable[[], list[bytes]]) -> None:
-        """Count as read each key whose JSON is in the texts that `reader` gives to a graph.
+    def note_dumps(self, reader: Reader, texts: Iterable[bytes]) -> None:
+        """Count as read each key whose JSON is in the texts that `reader` has given to graphs.
 
         A serializer in C, such as `orjson.dumps(state)`, looks no key up. Its output is the only sign.
         """
         unread = self._unread_by(reader)
-        texts = get_texts() if unread else []
-        for name, entries in self._visible():
-            if name in unread and any(_has_dump(text, name, entries) for text in texts):
-                self.handouts.note_read(reader, name)
+        for text in texts if unread else ():
+            for name, entries in self._visible():
+                if name in unread and _has_dump(text, name, entries):
+                    self.handouts.note_read(reader, name)
 
     def _unread_by(self, reader: Reader) -> set[str]:
         return {*self.entries, *self.lent} - self.handouts.keys_read_by(reader) - self.lazy.keys()

@@ -78,9 +78,7 @@ def _describe(call: Call, values: dict[str, Any], outer: SharedState, caller: Ta
         outer.handouts.note_read(caller.of_node, name)
     entries = digest_value([call.scope(program.scope_keys), outer.digest_of(lent)])
     subjects = [name for name, value in values.items() if type(value) is str and outer.has_entry(value)]
-    inputs = Inputs(values, program.identity, entries, subjects)
-    outer.note_dumps(caller.of_node, inputs.texts)
-    return inputs
+    return Inputs(values, program.identity, entries, subjects)
 
 
 def _has_read_changes(caller: Task, shared: SharedState) -> bool:
