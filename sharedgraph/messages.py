@@ -82,19 +82,25 @@ class BaseMessage:
     __pydantic_serializer__ = _Serializer()
 
     def __init__(self, content: Content = "", **fields: "Unpack[MessageFields]") -> None:
+        self._fill(content, fields)
+
+    def _fill(self, content: object, fields: Mapping[str, Any]) -> None:
         if not isinstance(content, (str, list)):
             raise InvalidMessageError(
                 f"A message's content is text or a list of blocks, not {type(content).__name__}."
             )
-        self.content = content
-        if fields:
-            if unknown := fields.keys() - self._optional:
+        own: dict[str, Any] = self.__dict__
+        own["content"] = content
+        for name, value in fields.items():
+            if name not in self._optional:
                 raise InvalidMessageError(
-                    f"{type(self).__name__} has no field {min(unknown)!r}. Put it in additional_kwargs."
+                    f"{type(self).__name__} has no field {name!r}. Put it in additional_kwargs."
                 )
-            if not isinstance(fields.get("id"), (str, int, type(None))):
-                raise InvalidMessageError(f"A message's id is text, not {fields['id']!r}. Use str(...).")
-            vars(self).update({name: value for name, value in fields.items() if value is not None})
+            if value is None:
+                continue
+            if name == "id" and not isinstance(value, (str, int)):
+                raise InvalidMessageError(f"A message's id is text, not {value!r}. Use str(...).")
+            own[name] = value
 
     @property
     def text(self) -> str:
@@ -111,16 +117,14 @@ class BaseMessage:
         """The fields that differ from their defaults: `type(m)(**m.fields()) == m`."""
         cls = type(self)
         own = self.__dict__
-        if len(own) == 2 and "content" in own and own.get("id"):
-            return own.copy()  # Most of a conversation's messages have no more.
+        fields = own.copy()
         # Testing for truth is the quick way, but an artifact may be an array, which refuses that.
-        return {
-            name: value
-            for name, value in own.items()
-            if name == "content"
-            or (name != "artifact" and value)
-            or not _is_default(value, getattr(cls, name, ...))
-        }
+        if "artifact" in own or not all(own.values()):
+            for name, value in own.items():
+                may_be_default = name == "artifact" or not (value or name == "content")
+                if may_be_default and _is_default(value, getattr(cls, name, ...)):
+                    del fields[name]
+        return fields
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None) -> "Self":
         """A shallow copy, with the fields in `update` replaced."""
@@ -203,21 +207,25 @@ class AIMessage(BaseMessage):
     _optional = BaseMessage._optional | {"tool_calls", "invalid_tool_calls", "usage_metadata"}
 
     def __init__(self, content: Content = "", **fields: "Unpack[AIMessageFields]") -> None:
-        super().__init__(content, **fields)  # type: ignore[misc]  # `_optional` allows the rest.
+        self._fill(content, fields)
         if given := fields.get("tool_calls"):
-            calls = [_read_tool_call(call) for call in given]
-            self.tool_calls = [call for call in calls if "error" not in call]
-            if broken := [call for call in calls if "error" in call]:
-                self.invalid_tool_calls = [*self.invalid_tool_calls, *broken]
+            self.tool_calls = []
+            for call in map(_read_tool_call, given):
+                if "error" in call:
+                    self.invalid_tool_calls = [*self.invalid_tool_calls, call]
+                else:
+                    self.tool_calls.append(call)
 
 
 def _read_tool_call(call: Mapping[str, Any]) -> dict[str, Any]:
     """Accept our own shape, and OpenAI's, where the arguments are JSON text under `function`."""
-    function = call.get("function", call) if isinstance(call, Mapping) else {}
+    function = call.get("function", call) if isinstance(call, (dict, Mapping)) else {}
     if "name" not in function:
         raise InvalidMessageError(f'A tool call is a dict with "name", "args" and "id", not {call!r}.')
     args = function.get("args", function.get("arguments")) or {}
     read = {"name": function["name"], "args": args, "id": call.get("id"), "type": "tool_call"}
+    if isinstance(args, dict):
+        return read
     try:
         # orjson would turn a very long integer into a float.
         parsed = json.loads(args) if isinstance(args, str) else args
@@ -247,7 +255,7 @@ class ToolMessage(BaseMessage):
             del fields["status"]
         if not isinstance(content, (str, list)):
             content = str(content)
-        super().__init__(content, **fields)  # type: ignore[misc]  # `_optional` allows the rest.
+        self._fill(content, fields)
         self.tool_call_id = tool_call_id
 
 
