@@ -13,7 +13,7 @@ from sharedgraph.control import Command
 from sharedgraph.engine import NodeContext
 from sharedgraph.errors import InvalidUpdateError
 from sharedgraph.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage, to_messages
-from sharedgraph.models.base import ChatModel, only_reads
+from sharedgraph.models.base import ChatModel
 from sharedgraph.models.chunks import is_paused
 from sharedgraph.models.errors import ModelError
 from sharedgraph.models.providers import init_chat_model
@@ -77,7 +77,7 @@ class ModelNode(Native):
             )
             outcome = await self._through(0, host, request)
         else:
-            messages = with_prompt(prompt, messages_for(self._bound, state))
+            messages = with_prompt(prompt, conversation_in(state))
             outcome = await _ask(host, self._bound, messages, {}, self._strategy)
         return self._update(outcome)
 
@@ -119,8 +119,7 @@ class ModelNode(Native):
             model = self._bound
         else:
             model = _bind(init_chat_model(request.model), request.tools, request.tool_choice, strategy)
-        history = peek_messages(request.messages) if only_reads(model) else request.messages
-        messages = with_prompt(request.system_prompt, history)
+        messages = with_prompt(request.system_prompt, peek_messages(request.messages))
         return await _ask(host, model, messages, request.model_settings, strategy)
 
 
@@ -192,15 +191,8 @@ async def structured_reply(host: Host, model: StructuredModel[Any], messages: li
 
 
 def copy_of_messages(state: Any) -> Any:
-    """The node's one copy of the conversation, which a prompt function, the hooks and the model share."""
+    """The node's one copy of the conversation, which a prompt function and the hooks share."""
     return state["messages"] if isinstance(state, dict) else state.messages
-
-
-def messages_for(model: ChatModel, state: Any) -> Any:
-    """The conversation for a call of this model. Copying a long one would cost more than sending it."""
-    if only_reads(model):
-        return conversation_in(state)
-    return copy_of_messages(state)
 
 
 def with_prompt(prompt: Any, messages: Sequence[Any]) -> list[Any]:

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from sharedgraph.agents.model_node import (
     copy_of_messages,
-    messages_for,
     structured_reply,
     whole_turn,
     with_prompt,
@@ -172,7 +171,7 @@ class _AgentNode(Native):
         if self._make_input:
             messages = to_messages(await context.call(self._make_input, state))
         else:
-            messages = with_prompt(self._prompt, messages_for(model, state))
+            messages = with_prompt(self._prompt, conversation_in(state))
         replies = await whole_turn(context.host, model, messages, {})
         for reply in replies:
             reply.name = self._name

@@ -33,7 +33,7 @@ from sharedgraph.models.inputs import Config, Prompt
 from sharedgraph.models.pairing import calls_of, new_call_id, paired
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.models.tool_schemas import tool_schema
-from sharedgraph.state.message_list import peek_messages
+from sharedgraph.state.message_list import lazy_copy, peek_messages
 from sharedgraph.state.reducers import new_id
 
 if TYPE_CHECKING:
@@ -160,27 +160,27 @@ class ChatModel(ChainStep, ABC):
         options: Mapping[str, Any],
         stream: Stream | None = None,
     ) -> AIMessage:
-        """The body of every call. `stream` takes the chunks of `stream` and `astream`."""
+        """The body of every call. `stream` takes the chunks of `stream` and `astream`.
+
+        `input` may hold the state's own messages, since whoever might edit them gets copies.
+        """
         options = {name: value for name, value in options.items() if value is not None}
         tools, schema = options.pop("tools", ()), options.pop("output_schema", None)
         output_tools = options.pop("output_tools", ())
         audience = Audience(config or {}, stream)
-        if only_reads(self):
-            input = peek_messages(input)
-        call = ModelCall(self, paired(to_messages(input)), tools, options, schema, audience.listens)
+        instruments = current_instruments()
+        messages = paired(to_messages(peek_messages(input)))
+        if self._runs_users_code or any(each.edits_messages for each in instruments):
+            messages = lazy_copy(messages)
+        call = ModelCall(self, messages, tools, options, schema, audience.listens)
         call.output_tools = output_tools
-        if not (instruments := current_instruments()):
+        if not instruments:
             return await _reply(host, call, audience)
         label_call(call, config or {})
         audience.admit(instruments, call)
         with around(instruments, lambda each: each.model(call)):
             reply = call.reply = await _reply(host, call, audience)
         return reply
-
-
-def only_reads(model: ChatModel) -> bool:
-    """Whether nothing could edit the messages of a call, so that they need not be copies."""
-    return not (model._runs_users_code or any(each.edits_messages for each in current_instruments()))
 
 
 def label_call(call: ModelCall, config: Mapping[str, Any]) -> None:
@@ -249,7 +249,6 @@ class _Bound(ChatModel):
         self._model = model
         self._options = options
         self._config = config
-        self._runs_users_code = model._runs_users_code
         self.provider = model.provider
         self.model_name = model.model_name
         self.structured_method = model.structured_method

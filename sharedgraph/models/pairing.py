@@ -5,6 +5,8 @@ from typing import Any
 from sharedgraph.messages import BaseMessage, ToolMessage
 from sharedgraph.state.reducers import new_id
 
+_NO_ID = object()
+
 
 def calls_of(message: BaseMessage) -> list[dict[str, Any]]:
     """The calls that a message needs answered, the unreadable ones too."""
@@ -18,6 +20,8 @@ def new_call_id() -> str:
 
 def paired(messages: list[BaseMessage]) -> list[BaseMessage]:
     """The conversation with each call's result right after it, and an error for a call that has none."""
+    if _are_paired(messages):
+        return messages
     ordered: list[BaseMessage] = []
     # Some servers use one id in every reply, so a result belongs to the latest call with its id.
     waiting: dict[str, tuple[int, str]] = {}
@@ -31,12 +35,10 @@ def paired(messages: list[BaseMessage]) -> list[BaseMessage]:
             continue
         speaker = len(ordered)
         ordered.append(message)
-        fields = message.__dict__
-        if "tool_calls" in fields or "invalid_tool_calls" in fields:
-            for call in calls_of(message):
-                if call["id"] in waiting:
-                    abandoned.append((call["id"], waiting[call["id"]]))
-                waiting[call["id"]] = speaker, call["name"]
+        for call in calls_of(message):
+            if call["id"] in waiting:
+                abandoned.append((call["id"], waiting[call["id"]]))
+            waiting[call["id"]] = speaker, call["name"]
     for id, (asker, name) in [*abandoned, *waiting.items()]:
         text = "Error: this call was abandoned, and its result is not known. It may have taken effect."
         late.setdefault(asker, []).append(ToolMessage(text, id or "", name=name, status="error"))
@@ -46,3 +48,18 @@ def paired(messages: list[BaseMessage]) -> list[BaseMessage]:
             end += 1
         ordered[end:end] = late[asker]
     return ordered
+
+
+def _are_paired(messages: list[BaseMessage]) -> bool:
+    """Whether the results follow their calls in order, as they mostly do. This reads each message once."""
+    waiting: list[dict[str, Any]] = []  # The calls of the latest reply that have no result yet, last first.
+    for message in messages:
+        fields = message.__dict__
+        if waiting:
+            if fields.get("tool_call_id", _NO_ID) != waiting.pop()["id"]:
+                return False
+        elif "invalid_tool_calls" in fields:
+            waiting = calls_of(message)[::-1]
+        elif "tool_calls" in fields:
+            waiting = [*fields["tool_calls"]][::-1]
+    return not waiting

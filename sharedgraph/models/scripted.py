@@ -3,7 +3,6 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from copy import deepcopy
 from typing import Any
 
 from sharedgraph.concurrency.host import Host
@@ -12,6 +11,7 @@ from sharedgraph.messages import AIMessage, BaseMessage, to_message
 from sharedgraph.models.base import ChatModel
 from sharedgraph.models.chunks import AIMessageChunk
 from sharedgraph.models.errors import ModelError
+from sharedgraph.state.isolation import copy_value
 
 
 class ScriptedModel(ChatModel):
@@ -53,22 +53,9 @@ class ScriptedModel(ChatModel):
         reply = await super().generate_on(call, host) if self._script else self.generate(call)
         if isinstance(reply, BaseException):
             raise reply
-        reply = AIMessage(reply) if isinstance(reply, str) else _copy(reply and to_message(reply))
+        reply = AIMessage(reply) if isinstance(reply, str) else copy_value(reply and to_message(reply))
         streams = call.stream and isinstance(reply, AIMessage) and not reply.invalid_tool_calls
         return _pieces(reply) if streams else reply
-
-
-def _copy(value: Any) -> Any:
-    """`deepcopy`, several times quicker on the JSON data that a reply is made of."""
-    if type(value) is dict:
-        return {name: item if type(item) is str else _copy(item) for name, item in value.items()}
-    if type(value) is list:
-        return [_copy(item) for item in value]
-    if type(value) is AIMessage:
-        message = AIMessage()
-        message.__dict__ = _copy(value.__dict__)
-        return message
-    return deepcopy(value)
 
 
 def _pieces(reply: AIMessage) -> Iterator[AIMessageChunk | str]:

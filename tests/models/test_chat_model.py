@@ -331,3 +331,31 @@ def test_a_structured_answer_keeps_a_big_integer():
     assert ScriptedModel([call]).with_structured_output(Count).invoke("?").n == 2**70 + 1
     unchecked = ScriptedModel([f'{{"n": {2**70 + 1}}}']).with_structured_output(Count.model_json_schema())
     assert unchecked.invoke("?") == {"n": 2**70 + 1}
+
+
+@pytest.mark.parametrize("length", [1, 20, 50])
+def test_a_models_edits_to_its_messages_reach_neither_the_thread_nor_its_next_call(length):
+    seen = []
+
+    def scribble(messages):
+        seen.append([messages[0].text, messages[1].text])
+        messages[0].content += "!"
+        messages[1].content += "!"
+        return "done"
+
+    agent = create_agent(ScriptedModel(scribble), system_prompt="Be brief.", checkpointer=MemorySaver())
+    agent.invoke({"messages": ["hi"] * length}, thread())
+    result = agent.invoke({"messages": "again"}, thread())
+    assert seen == [["Be brief.", "hi"]] * 2
+    assert result["messages"][0].text == "hi"
+
+
+def test_an_event_holds_a_long_prompt_as_it_was_when_the_model_got_it():
+    def talk(state):
+        prompt = [HumanMessage("before") for _ in range(40)]
+        ScriptedModel(["done"]).invoke(prompt)
+        prompt[0].content = "after"
+
+    events = list(chain(MessagesState, talk).stream_events({"messages": "hi"}))
+    [start] = [each for each in events if each["event"] == "on_chat_model_start"]
+    assert start["data"]["input"]["messages"][0][0].text == "before"
