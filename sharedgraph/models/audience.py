@@ -7,9 +7,11 @@ from typing import Any
 from sharedgraph.concurrency.stream import Stream
 from sharedgraph.engine import Instrument, ModelCall, current_context, note_progress
 from sharedgraph.messages import AIMessage
-from sharedgraph.models.chunks import Piece, as_chunk
+from sharedgraph.models.chunks import AIMessageChunk, Piece, as_chunk
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.reducers import new_id
+
+_new = object.__new__
 
 
 class Audience:
@@ -35,9 +37,14 @@ class Audience:
         call.stream = call.stream or any(each.wants_tokens for each in instruments)
 
     def add(self, piece: Any) -> None:
-        """Pass on what the model has yielded, and keep it in `pieces`."""
-        chunk = as_chunk(piece)
-        self.pieces.append(piece if type(piece) is str else copy_value(chunk))
+        """Pass on what the model has yielded, and keep it in `pieces`. This runs for every token."""
+        if type(piece) is str:
+            chunk = _new(AIMessageChunk)  # The constructor would have nothing to check.
+            chunk.content = piece
+            self.pieces.append(piece)
+        else:
+            chunk = as_chunk(piece)
+            self.pieces.append(copy_value(chunk))
         self._tell(chunk)
 
     def add_all(self, pieces: Iterator[Any]) -> None:
@@ -49,13 +56,16 @@ class Audience:
         self._tell(copy_value(reply) if self._context or self._readers else reply)
 
     def _tell(self, message: AIMessage) -> None:
-        note_progress()
-        if self.reply_id is None:
-            self.reply_id = message.id or new_id()
-            if self._context and not self._context.begin_message(self.reply_id):
-                self._context = None  # This model passes on the reply of another, which has streamed it.
-        message.id = self.reply_id
+        message.id = self.reply_id or self._begin(message)
         if self._context:
-            self._context.emit("messages", (message, self._metadata))
+            self._context.emit("messages", (message, self._metadata))  # This counts as progress too.
+        else:
+            note_progress()
         for reader in self._readers:
             reader(message)
+
+    def _begin(self, first: AIMessage) -> str:
+        self.reply_id = first.id or new_id()
+        if self._context and not self._context.begin_message(self.reply_id):
+            self._context = None  # This model passes on the reply of another, which has streamed it.
+        return self.reply_id

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -71,10 +71,7 @@ Piece: TypeAlias = AIMessageChunk | str
 def as_chunk(piece: Any) -> AIMessageChunk:
     """Read what a model has yielded."""
     if isinstance(piece, str):
-        # This runs for every token, and the constructor would have nothing to check.
-        chunk = object.__new__(AIMessageChunk)
-        chunk.content = piece
-        return chunk
+        return AIMessageChunk(piece)
     if isinstance(piece, AIMessageChunk):
         return piece
     if isinstance(piece, AIMessage):
@@ -84,8 +81,17 @@ def as_chunk(piece: Any) -> AIMessageChunk:
 
 def join(pieces: Sequence[Piece], id: str | None = None) -> AIMessage:
     """The message that these pieces make, in time that is linear in their number."""
-    content = _join_content([piece if isinstance(piece, str) else piece.content for piece in pieces])
-    chunks = [piece for piece in pieces if not isinstance(piece, str)]
+    parts: list[Content] = []
+    chunks: list[AIMessageChunk] = []
+    runs: Iterator[tuple[type, Any]] = groupby(pieces, type)
+    for cls, run in runs:
+        if issubclass(cls, str):
+            parts.append("".join(run))
+            continue
+        for chunk in run:
+            parts.append(chunk.content)
+            chunks.append(chunk)
+    content = _join_content(parts)
     id = id or next((chunk.id for chunk in chunks if chunk.id), None)
     chunks = [chunk for chunk in chunks if not chunk.__dict__.keys() <= _ONLY_TEXT]
     calls = _merge_indexed([piece for chunk in chunks for piece in chunk.tool_call_chunks])

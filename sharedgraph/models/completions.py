@@ -14,6 +14,7 @@ from sharedgraph.models.protocol import (
     Exchange,
     Origin,
     arguments_text,
+    attached,
     is_function,
     wire_name,
 )
@@ -70,8 +71,10 @@ class Completions(Exchange):
         """This runs for each message of a thread on every call, so plain text takes the shortest way."""
         sent: list[dict[str, Any]] = []
         media: list[Any] = []
+        turn: dict[str, Any]
         for message in self.call.messages:
-            content = message.content
+            fields = message.__dict__
+            content = fields["content"]
             kind = message.type
             if kind == "tool":
                 sent.append(self._result(message))
@@ -82,37 +85,44 @@ class Completions(Exchange):
                 sent.append({"role": "user", "content": media})
                 media = []
             if kind == "ai":
-                turn = self._assistant(message)
+                turn = {"role": "assistant", "content": content if type(content) is str else message.text}
+                if "tool_calls" in fields or "additional_kwargs" in fields or "invalid_tool_calls" in fields:
+                    self._add_beside_text(turn, message)
             else:
                 role = "system" if kind == "system" else "user"
                 turn = {"role": role, "content": content if type(content) is str else _parts(content)}
             # An agent without a name signs as "model", which says nothing, and some servers refuse the field.
-            if message.name and message.name != "model":
+            if "name" in fields and message.name and message.name != "model":
                 turn["name"] = _REFUSED_IN_NAME.sub("_", message.name)
             sent.append(turn)
         if media:
             sent.append({"role": "user", "content": media})
+        self._add_missing_fields(sent)
         return sent
 
     def _result(self, message: Any) -> dict[str, Any]:
         return {"role": "tool", "tool_call_id": self._call_id(message.tool_call_id), "content": message.text}
 
-    def _assistant(self, message: BaseMessage) -> dict[str, Any]:
-        sent: dict[str, Any] = {"role": "assistant", "content": message.text}
-        fields = message.__dict__
-        own = fields.get("additional_kwargs")
-        if own and self.origin.wrote(message):
-            sent.update({name: own[name] for name in _RETURNED if name in own})
+    def _add_beside_text(self, turn: dict[str, Any], reply: BaseMessage) -> None:
+        """Add a reply's calls, and what its server attached."""
+        own = attached(reply)
+        if own and self.origin.wrote(reply):
+            turn.update({name: own[name] for name in _RETURNED if name in own})
         else:
             own = {}
-        # Gemini and DeepSeek refuse a reply that lacks what they would have attached.
-        if fields.get("tool_calls") or fields.get("invalid_tool_calls"):
-            sent["tool_calls"] = [self._call(call, own.get(CALL_FIELDS, {})) for call in calls_of(message)]
-            if self.origin.provider.startswith("google"):
-                sent["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
-        if self.origin.provider == "deepseek":
-            sent.setdefault("reasoning_content", "")
-        return sent
+        if calls := calls_of(reply):
+            turn["tool_calls"] = [self._call(call, own.get(CALL_FIELDS, {})) for call in calls]
+
+    def _add_missing_fields(self, sent: list[dict[str, Any]]) -> None:
+        """Gemini and DeepSeek refuse a reply that lacks what they would have attached."""
+        if self.origin.provider.startswith("google"):
+            for turn in sent:
+                if "tool_calls" in turn:
+                    turn["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+        elif self.origin.provider == "deepseek":
+            for turn in sent:
+                if turn["role"] == "assistant":
+                    turn.setdefault("reasoning_content", "")
 
     def _call(self, call: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
         return {

@@ -66,7 +66,8 @@ class ChatOpenAI(RemoteModel):
     def _exchange(self, call: ModelCall, origin: Origin) -> Exchange:
         options = dict(call.options)
         responses = options.pop("use_responses_api", None)
-        call = replace(call, options=options)
+        if "use_responses_api" in call.options:
+            call = replace(call, options=options)
         if responses is None:
             responses = self._has_responses() and not self._needs_completions(options)
         if responses:
