@@ -8,7 +8,7 @@ from typing import Any, Generic
 from pydantic_core import PydanticOmit, core_schema
 from typing_extensions import TypeVar
 
-from sharedgraph.engine import StreamWriter, current_context, get_stream_writer
+from sharedgraph.engine import NodeContext, StreamWriter, current_context, get_stream_writer
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.models.signature import Signature
 from sharedgraph.program.config import RunnableConfig
@@ -66,9 +66,8 @@ class ToolRuntime(_Hidden, Generic[ContextT, StateT]):
     stream_writer: StreamWriter
 
 
-def runtime_for(call_id: str | None, given: Mapping[str, Any]) -> ToolRuntime:
+def runtime_for(call_id: str | None, given: Mapping[str, Any], context: NodeContext | None) -> ToolRuntime:
     """What the caller has `given`, and for the rest what the running graph has."""
-    context = current_context()
     config: Any = context.config if context else {"configurable": {}}
     if own := given.get("config"):
         config = {**config, **own, "configurable": {**config["configurable"], **own.get("configurable", {})}}
@@ -79,7 +78,7 @@ def runtime_for(call_id: str | None, given: Mapping[str, Any]) -> ToolRuntime:
         given.get("store", config.get("store")),
         config,
         call_id or given.get("tool_call_id", ""),
-        get_stream_writer(),
+        context.writer if context else get_stream_writer(),
     )
 
 
@@ -87,7 +86,8 @@ def injected(
     tool: str, signature: Signature, call_id: str | None, given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The keywords for a tool's hidden parameters."""
-    runtime, values = runtime_for(call_id, given), {}
+    runtime = runtime_for(call_id, given, current_context())
+    values = {}
     for name, (kind, marker) in signature.hidden.items():
         if name in given and name not in ("state", "context", "store", "config"):
             values[name] = given[name]

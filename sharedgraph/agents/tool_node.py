@@ -1,16 +1,15 @@
 """`ToolNode`: runs the tool calls of the latest reply, side by side."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
-from sharedgraph.agents.injection import runtime_for
 from sharedgraph.agents.middleware.base import AgentMiddleware, ToolWrapper
 from sharedgraph.agents.middleware.hooks import Handler, hooks_named
-from sharedgraph.agents.middleware.requests import ToolCallRequest
+from sharedgraph.agents.middleware.requests import ToolCallRequest, lazy_tool_request
 from sharedgraph.agents.tools import Tool, ToolArgumentsError, ToolServerError, tool
 from sharedgraph.concurrency.host import AsyncHost, Host, run_sync
 from sharedgraph.concurrency.parallel import run_all
@@ -74,7 +73,7 @@ class ToolNode(Native):
         self._hooks = hooks_named("wrap_tool_call", [*middleware, own])
         # The engine gives sync work a thread, and keeps its result if a sibling fails.
         self._on_thread = Action(lambda work: run_sync(work(blocking_host())), name)
-        self._on_loop = Action(_OnHost(), name)
+        self._on_host = Action(_OnHost(), name)
 
     def streaming_each_call(self) -> "ToolNode":
         """The same node, but with an `updates` chunk for each call, as in JS's agents."""
@@ -134,11 +133,12 @@ class ToolNode(Native):
     async def _run(
         self, context: NodeContext | None, host: Host, state: Any, given: Mapping[str, Any]
     ) -> Any:
-        (reply_id, calls), given = self._calls_in(state), {"state": state, **given}
+        reply_id, calls = self._calls_in(state)
+        given = {"state": state, **given}
         work = [partial(self._answer, copy_value(call), given) for call in calls]
         if context:
             parts = [
-                SubtaskSpec(*identity(call, reply_id), self._action(call), each)
+                SubtaskSpec(*identity(call, reply_id), self._action(call, host), each)
                 for call, each in zip(calls, work, strict=True)
             ]
             results = await gather(context, parts)
@@ -170,17 +170,18 @@ class ToolNode(Native):
             raise InvalidUpdateError(f'Node "{self.name}" runs the calls of an AIMessage, but there is none.')
         return reply.id, open_calls(reply, results)
 
-    def _action(self, call: Call) -> Action:
+    def _action(self, call: Call, host: Host) -> Action:
+        if not host.is_async:
+            return self._on_host
         tool = self.tools_by_name.get(call["name"])
-        return self._on_loop if tool is not None and tool.is_async else self._on_thread
+        return self._on_host if tool is not None and tool.is_async else self._on_thread
 
     async def _answer(self, call: Call, given: Mapping[str, Any], host: Host) -> Any:
         tool = self.tools_by_name.get(call["name"])
         raised: list[Exception] = []
         try:
             if self._hooks:
-                runtime = runtime_for(call["id"], given)
-                request = ToolCallRequest(call, tool, runtime.state, runtime)
+                request = lazy_tool_request(call, tool, given)
                 result = await self._wrapped(partial(_handle, raised))(host, request)
             else:
                 result = await _use(host, tool, call, given)
@@ -238,8 +239,8 @@ def as_tool(source: Any) -> Tool:
 
 
 class _OnHost(Native):
-    async def run_in(self, context: NodeContext, state: Any) -> Any:
-        return await state(context.host)
+    def run_in(self, context: NodeContext, state: Any) -> Any:
+        return state(context.host)
 
 
 async def _await_on(work: Any, host: Host) -> Any:
@@ -247,20 +248,21 @@ async def _await_on(work: Any, host: Host) -> Any:
 
 
 async def _handle(raised: list[Exception], host: Host, request: ToolCallRequest) -> Any:
-    given = {**vars(request.runtime), "state": request.state}
     try:
-        return await _use(host, request.tool and as_tool(request.tool), request.tool_call, given)
+        tool = request.tool and as_tool(request.tool)
+        given = {**vars(request.runtime), "state": request.state} if tool and tool._signature.hidden else {}
+        return await _use(host, tool, request.tool_call, given)
     except Exception as error:
         raised.append(error)
         raise
 
 
-async def _use(host: Host, tool: Tool | None, call: Call, given: Mapping[str, Any]) -> Any:
+def _use(host: Host, tool: Tool | None, call: Call, given: Mapping[str, Any]) -> Awaitable[Any]:
     if "error" in call:
         raise ToolArgumentsError(call["error"] or "The arguments are not valid JSON.")
     if tool is None:
         raise ToolArgumentsError(f'Tool "{call["name"]}" not found.')
-    return await tool.use(host, call["args"], call["id"] or "", given)
+    return tool.use(host, call["args"], call["id"] or "", given)
 
 
 def for_caller(error: Exception) -> None:
@@ -349,7 +351,10 @@ def identity(call: Call, reply_id: str | None) -> tuple[object, object, object]:
 def sent_calls(arg: Any) -> Sequence[Call]:
     """Instead of a state, a `Send` may bring one tool call or a list of them."""
     sent = arg if isinstance(arg, list) else [arg]
-    return sent if all(isinstance(each, dict) and each.get("type") == "tool_call" for each in sent) else ()
+    for each in sent:
+        if not (isinstance(each, dict) and peek(each, "type") == "tool_call"):
+            return ()
+    return sent
 
 
 def latest_turn(messages: Sequence[Any]) -> tuple[BaseMessage | None, list[ToolMessage]]:
@@ -364,12 +369,15 @@ def latest_turn(messages: Sequence[Any]) -> tuple[BaseMessage | None, list[ToolM
 
 
 def open_calls(reply: BaseMessage, results: Sequence[ToolMessage]) -> list[Call]:
-    answered = {result.tool_call_id for result in results}
-    calls, fields = calls_of(reply), vars(reply)
+    calls: list[Call] = [*calls_of(reply)]
+    fields = vars(reply)
     # Our adapters set a cut call aside, but LangChain's repair its JSON and pass it on.
-    error = cut_short(fields.get("response_metadata", {}))
+    error = "response_metadata" in fields and cut_short(fields["response_metadata"])
     if error and calls and not fields.get("invalid_tool_calls"):
         calls[-1] = {**calls[-1], "error": error}
+    if not results:
+        return calls
+    answered = {result.tool_call_id for result in results}
     return [call for call in calls if call["id"] not in answered]
 
 

@@ -121,13 +121,14 @@ class Signature:
             listed = self.schema["properties"]
             takes_any = self.schema.get("additionalProperties", not listed)
             return {key: value for key, value in self._shown(args).items() if takes_any or key in listed}
-        valid = _validated(self._model, self._shown(args))
-        given, values = valid.model_fields_set, vars(valid)
-        return {
-            key: values[field]
-            for field, key in self._names.items()
-            if field in given or field in self._passes_default
-        }
+        valid = _validated(self._model, self._shown(args) if self.hidden or self._bound else dict(args))
+        given = valid.model_fields_set
+        values = valid.__dict__
+        keywords = {}
+        for field, key in self._names.items():
+            if field in given or field in self._passes_default:
+                keywords[key] = values[field]
+        return keywords
 
 
 def langchain_function(tool: Any) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Middleware's decorators, private keys and responses; structured answers; and `create_react_agent`."""
 
 import operator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -37,6 +38,7 @@ from sharedgraph import (
     dynamic_prompt,
     tool,
     wrap_model_call,
+    wrap_tool_call,
 )
 from tests.agents.support import HI, calling, calls, results
 from tests.agents.test_agent import ADD, Total, add
@@ -252,3 +254,25 @@ def test_a_react_agent_keeps_the_tool_choice_of_its_model():
     model = ScriptedModel(["a"])
     create_react_agent(model.bind_tools([add], tool_choice="add"), [add]).invoke(HI)
     assert model.calls[0].options == {"tool_choice": "add"}
+
+
+@pytest.mark.parametrize("reads_runtime", [False, True])
+def test_a_wrapper_may_use_its_request_and_handler_on_a_thread_of_its_own(reads_runtime):
+    store = MemoryStore()
+
+    @tool
+    def look(runtime: ToolRuntime) -> str:
+        """Says what it was given."""
+        return f"{runtime.store is store} {runtime.context} {len(runtime.state['messages'])}"
+
+    def wrapper(request, handler):
+        def work():
+            if reads_runtime:
+                assert request.state is request.runtime.state
+            return handler(request)
+
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work).result()
+
+    agent = create_agent(calling(("look", {})), [look], middleware=[wrap_tool_call(wrapper)], store=store)
+    assert results(agent.invoke(HI, context="ann")) == ["True ann 2"]

@@ -144,7 +144,7 @@ class HumanInTheLoopMiddleware(AgentMiddleware):
             return rule is not None
         # A sub-task's result is saved. If `when` were asked again on the resume and said no, a call that
         # the person has just rejected would run.
-        runtime = runtime_for(call["id"], {"state": state})
+        runtime = runtime_for(call["id"], {"state": state}, context)
         request = ToolCallRequest(copy_value(call), None, runtime.state, runtime)
         action = Action(_When(rule["when"]), self.name)
         needed = start_subtask(context, SubtaskSpec("when", call["id"], call["args"], action, request))

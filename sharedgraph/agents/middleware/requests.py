@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typing_extensions import TypedDict, Unpack
 
-from sharedgraph.agents.injection import ToolRuntime
+from sharedgraph.agents.injection import ToolRuntime, runtime_for
 from sharedgraph.agents.tools import Tool
 from sharedgraph.control import Command
-from sharedgraph.engine import Runtime
+from sharedgraph.engine import Runtime, current_context
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage
 
@@ -77,6 +77,26 @@ class ToolCallRequest:
     def override(self, **changes: Unpack[ToolChanges]) -> "ToolCallRequest":
         """A copy with these fields changed."""
         return replace(self, **changes)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Finish a lazy request when its `state` or `runtime` is first read."""
+            if name not in ("state", "runtime"):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            fields = vars(self)
+            runtime = fields.setdefault("runtime", runtime_for(*fields["_sources"]))
+            fields.setdefault("state", runtime.state)
+            return fields[name]
+
+
+def lazy_tool_request(
+    call: Mapping[str, Any], tool: Tool | None, given: Mapping[str, Any]
+) -> ToolCallRequest:
+    """A request with no `state` or `runtime` as yet. They cost as much as a call, and few hooks read them."""
+    request = object.__new__(ToolCallRequest)
+    vars(request).update(tool_call=call, tool=tool, _sources=(call["id"], given, current_context()))
+    return request
 
 
 @dataclass(frozen=True)
