@@ -14,7 +14,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sharedgraph.concurrency.host import AsyncHost, Host, drive, run_sync, running_loop
+from sharedgraph.concurrency.host import AsyncHost, Host, drive, run_sync_in, running_loop
 from sharedgraph.concurrency.parallel import MAX_THREADS
 from sharedgraph.concurrency.pool import USER_THREADS
 from sharedgraph.errors import AsyncNodeError
@@ -29,16 +29,32 @@ Work = Callable[[Host], Coroutine[Any, Any, None]]
 class TaskFuture(Future[T]):
     """The result of a task that is under way. Sync code calls `result()`, and async code awaits it."""
 
+    # A `Future`'s own lock and lists cost a fifth of a quick task, and a piece that its asker runs needs none
+    # of them. So they are made only once one of that class's methods, or a function such as `wait`, asks.
+
     def __init__(self, label: str, work: Work | None, read: Callable[[], T], workers: "Workers") -> None:
         """`read` gives the result once `work` has ended."""
-        super().__init__()
         self.was_read = False
         self._label = label
         self._work = work
         self._read = read
         self._workers = workers
         self._context = copy_context()
-        self._succeeded = False  # Unlike `done()`, this needs no lock.
+        self._started = self._succeeded = work is None
+        self._is_whole = False  # It has the fields of a `Future`, which must be kept up from then on.
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            with self._workers._lock:
+                if not self._is_whole:
+                    whole = Future()
+                    if self._started:
+                        whole.set_running_or_notify_cancel()
+                    if self._succeeded:
+                        whole.set_result(None)
+                    vars(self).update(vars(whole), _is_whole=True)
+            return super().__getattribute__(name)
 
     def result(self, timeout: float | None = None) -> T:
         """Wait, and return or raise what the task did. If it has paused, so does the caller."""
@@ -78,17 +94,21 @@ class TaskFuture(Future[T]):
         return ended
 
     async def _run(self, host: Host) -> None:
-        if self._work and self.set_running_or_notify_cancel():
-            try:
-                await self._work(host)
-            except BaseException as error:
-                self.set_exception(error)
-            else:
-                self._succeed()
-
-    def _succeed(self) -> None:
-        self._succeeded = True
-        self.set_result(None)  # type: ignore[arg-type]
+        with self._workers._lock:
+            self._started = True
+            is_whole = self._is_whole
+        if self._work is None or (is_whole and not self.set_running_or_notify_cancel()):
+            return
+        try:
+            await self._work(host)
+        except BaseException as error:
+            self.set_exception(error)
+            return
+        with self._workers._lock:
+            self._succeeded = True
+            is_whole = self._is_whole
+        if is_whole:
+            self.set_result(None)  # type: ignore[arg-type]
 
 
 class Workers:
@@ -105,7 +125,7 @@ class Workers:
         self._host = Host(loop)
         self._limit = limit
         self._caller_works = caller_works
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._queue: deque[TaskFuture[Any]] = deque()
         self._free = limit or MAX_THREADS  # How many more sync pieces may run now.
         self._is_calling = False  # A worker has been called for, and has not yet looked at the queue.
@@ -116,8 +136,8 @@ class Workers:
         future = TaskFuture(label, work, read, self)
         self.futures.append(future)
         if work is None:
-            future._succeed()
-        elif is_async and (loop := running_loop()):
+            return future
+        if is_async and (loop := running_loop()):
             if not (self._on_loop and self._on_loop.host.loop is loop):
                 self._on_loop = _LoopWorkers(self._limit)
             self._on_loop.start(future)
@@ -144,7 +164,7 @@ class Workers:
     async def wait_on_loop(self, future: TaskFuture[Any]) -> None:
         if self._caller_works and self._on_loop and self._on_loop.take(future):
             await self._on_loop.run(future)
-        elif not future.done():
+        elif not (future._succeeded or future.done()):
             import asyncio
 
             await asyncio.wrap_future(future._ended())
@@ -186,7 +206,7 @@ class Workers:
         return future
 
     def _run_taken(self, future: TaskFuture[Any]) -> None:
-        future._context.run(run_sync, future._run(self._host))
+        run_sync_in(future._context, future._run(self._host))
         with self._lock:
             self._free += 1
             self._call_worker()

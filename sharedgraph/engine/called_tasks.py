@@ -16,7 +16,7 @@ from sharedgraph.concurrency.host import Host
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.engine import chunks
 from sharedgraph.engine.context import NodeContext
-from sharedgraph.engine.labels import describe_arguments
+from sharedgraph.engine.labels import CallName
 from sharedgraph.engine.rounds import CalledTask, Subtask, SubtaskSpec, rounds_of
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.subtasks import perform_subtask
@@ -38,8 +38,8 @@ def start_task(
     assert node.action
     arguments = list(map(fork, args)), kwargs and {name: fork(each) for name, each in kwargs.items()}
     may_run_again = context.run.committer or any(each.may_be_retried for each in context.task.lineage())
-    described = describe_arguments(*arguments) if may_run_again else ""
-    return start_subtask(context, SubtaskSpec(node.name, described, None, node.action, arguments, node))
+    name = CallName(*arguments) if may_run_again else ""
+    return start_subtask(context, SubtaskSpec(node.name, name, None, node.action, arguments, node))
 
 
 def start_subtask(context: NodeContext, spec: SubtaskSpec) -> "TaskFuture[Any]":

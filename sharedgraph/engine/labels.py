@@ -14,7 +14,7 @@ from sharedgraph.codec import encode
 from sharedgraph.codec.digests import digest_value
 from sharedgraph.codec.fields import is_model
 from sharedgraph.messages import BaseMessage
-from sharedgraph.state.isolation import ATOMS
+from sharedgraph.state.isolation import ATOMS, copy_value
 from sharedgraph.storage.addresses import is_called_key
 from sharedgraph.storage.deltas import Ref, pack
 from sharedgraph.storage.rows import TaskRow
@@ -53,9 +53,26 @@ def _canonical(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-def describe_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    """What tells one call of a task from another."""
-    return ascii((_comparable(args), kwargs and _comparable(kwargs)))
+class CallName:
+    """What tells one call of a task from another: its arguments, as they were when it was called.
+
+    Most calls are never compared or saved, and a copy costs far less than a description.
+    """
+
+    __slots__ = ("_arguments", "_text")
+
+    def __init__(self, args: list[Any], kwargs: Mapping[str, Any]) -> None:
+        self._arguments = copy_value(args), kwargs and copy_value(kwargs)
+        self._text = ""
+
+    def __repr__(self) -> str:
+        """What a label has the digest of."""
+        if not self._text:
+            self._text = repr(ascii(tuple(map(_comparable, self._arguments))))
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CallName) and repr(self) == repr(other)
 
 
 def _comparable(value: Any) -> Any:

@@ -510,3 +510,53 @@ def test_a_tasks_result_is_freed_without_the_garbage_collector():
         assert not made
     finally:
         gc.enable()
+
+
+def test_a_future_says_how_far_its_task_is_whenever_it_is_first_asked():
+    started = threading.Event()
+    release = threading.Event()
+    double = task(lambda number: number * 2, name="double")
+
+    @task
+    def hold():
+        started.set()
+        return release.wait(WAIT)
+
+    @entrypoint()
+    def flow(_):
+        ended = double(1)
+        assert ended.result() == 2
+        called = []
+        ended.add_done_callback(called.append)
+        assert called == [ended] and ended.done() and not ended.cancel()
+
+        running = hold()
+        assert started.wait(WAIT)
+        assert running.running() and not running.cancel()
+        waiting = double(2)
+        assert waiting.cancel()
+        release.set()
+        assert concurrent.futures.wait([ended, running], WAIT).done == {ended, running}
+        return running.result()
+
+    assert flow.invoke(0, {"max_concurrency": 1}) is True
+
+
+def test_a_task_that_edits_its_arguments_still_finds_its_saved_result():
+    ran = []
+
+    @task
+    def take_last(items):
+        ran.append(items.pop())
+        return ran[-1]
+
+    @entrypoint(checkpointer=MemorySaver())
+    def flow(_):
+        items = [1, 2]
+        last = take_last(items).result()
+        items.append(3)
+        return last, interrupt("Go on?")
+
+    flow.invoke(0, thread())
+    assert flow.invoke(Command(resume="yes"), thread()) == (2, "yes")
+    assert ran == [2]
