@@ -44,6 +44,7 @@ async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryP
         if PROCESS_INSTRUMENTS or "instruments" in config:
             view = TaskView(context.run, task)
             context = _WatchedContext(context.run, task, context.host)
+            CURRENT.set(context)
             with around(instruments_of(config), lambda each: each.task(view)):
                 await _with_retries(context, attempt, retry)
         elif retry:

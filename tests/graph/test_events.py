@@ -17,6 +17,7 @@ from sharedgraph import (
     StateGraph,
     ToolNode,
     dispatch_custom_event,
+    get_runtime,
     interrupt,
     push_message,
     tool,
@@ -149,3 +150,18 @@ def test_a_langchain_model_that_a_node_calls_has_events(use_async):
     start, *tokens, end = graph.stream_events({"messages": "Hi"}, include_tags=["final"])
     assert (start["name"], start["metadata"]["langgraph_node"]) == ("GenericFakeChatModel", "talk")
     assert "".join(each["data"]["chunk"].text for each in tokens) == end["data"]["output"].text == "One two"
+
+
+def test_a_node_that_is_watched_knows_which_attempt_it_is():
+    attempts = []
+
+    def flaky(state):
+        attempts.append(get_runtime().execution_info.node_attempt)
+        if len(attempts) == 1:
+            raise OSError
+
+    builder = StateGraph(MessagesState).add_node(
+        flaky, retry_policy=RetryPolicy(initial_interval=0, jitter=False)
+    )
+    list(builder.add_edge(START, "flaky").compile().stream_events({}))
+    assert attempts == [1, 2]
