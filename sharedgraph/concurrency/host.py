@@ -148,16 +148,14 @@ BLOCKING = Host()
 
 class _LoopWakeup(Wakeup):
     def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
-        from asyncio import _get_running_loop
-
-        self._loop, self._running_loop = loop, _get_running_loop
+        self._loop = loop
         self._is_set = False
         self._waiter: asyncio.Future[None] | None = None
 
     def set(self) -> None:
         if not self._is_set:
             self._is_set = True
-            if self._running_loop() is self._loop:
+            if running_loop() is self._loop:
                 self._wake()
             else:
                 with suppress(RuntimeError):  # The loop closed after abandoning this thread.

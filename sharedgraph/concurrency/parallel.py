@@ -12,8 +12,9 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from sharedgraph.concurrency.host import Host, Wakeup, drive, run_sync_in
+from sharedgraph.concurrency.host import Host, Wakeup, drive, hand_over, run_sync_in
 from sharedgraph.concurrency.pool import USER_THREADS
+from sharedgraph.concurrency.stream import Stream
 from sharedgraph.errors import ResumeError
 
 if TYPE_CHECKING:
@@ -50,6 +51,35 @@ def perform_alone(perform: Perform[T], item: T, host: Host) -> Awaitable[Any]:
 
 def _perform_blocking(perform: Perform[T], item: T, host: Host) -> None:
     run_sync_in(copy_context(), perform(item, host))
+
+
+async def perform_beside(perform: Perform[T], item: T, host: Host, stream: Stream) -> None:
+    """Perform one awaitable item in an asyncio task, and hand over the chunks that come meanwhile."""
+    wakeup = host.wakeup()
+
+    async def work() -> None:
+        try:
+            await perform(item, host)
+        finally:
+            wakeup.set()
+
+    assert host.loop
+    worker = host.loop.create_task(work())
+    stream.wake(wakeup)
+    try:
+        await host.sleep(0)  # The worker goes first. Being woken by it would take a second turn of the loop.
+        while not worker.done():
+            await (hand_over() if stream.ready else wakeup.wait())
+    except BaseException:
+        import asyncio
+
+        if not worker.done():
+            item.cancel()
+            worker.cancel()
+            await asyncio.wait([worker])
+        raise
+    finally:
+        stream.wake(None)
 
 
 class WorkGroup(Generic[T]):

@@ -96,7 +96,8 @@ class Stream:
     async def _aiterate(self, body: Body, context: Context) -> AsyncGenerator[Any, None]:
         from asyncio import current_task
 
-        running = body(AsyncHost())
+        host = AsyncHost()
+        running = body(host)
         ready = self.ready
         while True:
             try:
@@ -108,7 +109,7 @@ class Stream:
                 raise
             try:
                 while ready:
-                    self._reader = current_task()
+                    self._reader = current_task(host.loop)
                     yield ready.popleft()
                 self._reader = None
             except BaseException:

@@ -23,7 +23,7 @@ from sharedgraph.engine.signals import HandedUp, Paused
 from sharedgraph.engine.views import RunView, TaskView
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage
-from sharedgraph.state.isolation import copy_value, fork
+from sharedgraph.state.isolation import copy_message, copy_value, fork
 from sharedgraph.state.reducers import new_id
 
 
@@ -113,18 +113,18 @@ class Events(Instrument):
         if span is self._root:
             self._send(span, "on_chain_end", {"output": _copy(run.output())})
         else:
-            self._end(span, run.output())
+            self._end(span, _copy(run.output()))
 
     @contextmanager
     def task(self, task: TaskView) -> Iterator[None]:
         if task.node.name == START:
-            self._start_node(task, dict(task.update())).output = dict(task.update())
+            self._start_node(task, dict(task.update()))
         try:
             yield
         finally:
             span = self._nodes.pop(task, None)
         if span and type(span.output) is not HandedUp:  # In JS a handoff ends its node as an error does.
-            self._end(span, _as_taken(task, span.output))
+            self._end(span, _output_of(task, span.output))
 
     @contextmanager
     def function(self, call: FunctionCall) -> Iterator[None]:
@@ -135,7 +135,7 @@ class Events(Instrument):
             self._start(span, _copy(call.input))
             with _Inside(self, span):
                 yield
-            self._end(span, call.result)
+            self._end(span, _copy(call.result))
         elif task.is_subtask and not task.is_called:
             yield  # It is a tool call, which has events of its own.
         else:
@@ -156,13 +156,13 @@ class Events(Instrument):
             yield
         finally:
             del self._models[id(call)]
-        self._end(span, call.reply)
+        self._end(span, copy_value(call.reply))
 
     def token(self, call: ModelCall, chunk: AIMessage) -> None:
         context = CURRENT.get()
         if context and context.is_abandoned:
             raise Stopped
-        self._send(self._models[id(call)], "on_chat_model_stream", {"chunk": copy_value(chunk)})
+        self._send(self._models[id(call)], "on_chat_model_stream", {"chunk": copy_message(chunk)})
 
     @contextmanager
     def tool(self, call: ToolCall) -> Iterator[None]:
@@ -175,7 +175,7 @@ class Events(Instrument):
             text = "GraphInterrupt" if isinstance(error, Paused) else str(without_secrets(error))
             self._send(span, "on_tool_error", {"input": span.input, "error": text})
             raise
-        self._end(span, call.result)
+        self._end(span, _copy(call.result))
 
     def custom_event(self, name: str, data: Any) -> None:
         if span := self._innermost() or self._root:
@@ -205,7 +205,7 @@ class Events(Instrument):
         self._send(span, f"on_{span.kind}_start", {"input": input})
 
     def _end(self, span: _Span, output: Any) -> None:
-        self._send(span, f"on_{span.kind}_end", {"output": _copy(output), "input": span.input})
+        self._send(span, f"on_{span.kind}_end", {"output": output, "input": span.input})
 
     def _send(self, span: _Span, event: str, data: Any, name: str = "") -> None:
         if self._filters and not self._passes(span, name):
@@ -235,14 +235,16 @@ def _copy(value: Any) -> Any:
     return hide_lazy_keys(fork(value))
 
 
-def _as_taken(task: TaskView, output: Any) -> Any:
-    """A node's output, whose messages have the ids that they have been given in the state."""
-    if type(output) is not dict and isawaitable(output):
-        output = output.result()  # type: ignore[attr-defined]  # The future of a task that it called.
-    if type(output) is not dict or task.is_subtask or task.run.program.is_entrypoint:
-        return output
+def _output_of(task: TaskView, returned: Any) -> Any:
+    """A copy of a node's output, whose messages have the ids that they have been given in the state."""
+    if task.node.name == START:
+        return dict(task.update())
+    if type(returned) is not dict and isawaitable(returned):
+        returned = returned.result()  # type: ignore[attr-defined]  # The future of a task that it called.
+    if type(returned) is not dict or task.is_subtask or task.run.program.is_entrypoint:
+        return _copy(returned)
     taken = dict(task.update())  # Of several writes to a key, the last is the one that was returned.
-    return {name: taken.get(name, value) for name, value in output.items()}
+    return {name: taken[name] if name in taken else copy_value(value) for name, value in returned.items()}
 
 
 class EventListener(Listener):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sharedgraph.concurrency.host import Host, hand_over, run_sync, run_sync_in
-from sharedgraph.concurrency.parallel import WorkGroup, perform_alone
+from sharedgraph.concurrency.parallel import WorkGroup, perform_alone, perform_beside
 from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.control import INTERRUPT
 from sharedgraph.engine import chunks
@@ -153,10 +153,12 @@ async def _run_tasks(run: Run) -> None:
     if listener and listener.ready:
         await hand_over()
     deep = run.parent is not None and _needs_a_new_stack(run)
-    if len(tasks) == 1 and not (deep or (listener and listener.live)):
+    live = listener if listener and listener.live else None
+    if len(tasks) == 1 and not deep and (not live or (host.is_async and tasks[0].awaitable)):
         task = tasks[0]
         if task.status != "done":
-            await perform_alone(partial(perform_node, run), task, host)
+            perform = partial(perform_node, run)
+            await (perform_beside(perform, task, host, live) if live else perform_alone(perform, task, host))
             if run.listeners.modes:
                 chunks.task_ended(run, task)
         if task.status == "done":

@@ -13,7 +13,7 @@ from sharedgraph.state.isolation import copy_value
 from sharedgraph.storage.rows import Namespace
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class RunView:
     """A run, as it is at each moment. Two views of one run are equal."""
 
@@ -69,7 +69,7 @@ class RunView:
         return tuple([TaskView(self._run, task) for task in self._run.tasks])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class TaskView:
     """A node's task or a sub-task, as it is at each moment. Two views of one task are equal."""
 
@@ -138,8 +138,11 @@ class TaskView:
 
     def update(self) -> list[tuple[str, Any]]:
         """A copy of its update as it was returned."""
-        expose = self._run.shared.expose
-        return [(name, copy_value(expose({name: value})[name])) for name, value in self._task.result.shown]
+        shared = self._run.shared
+        pairs = self._task.result.shown
+        if shared.has_entries:
+            pairs = [(name, shared.expose({name: value})[name]) for name, value in pairs]
+        return [(name, copy_value(value)) for name, value in pairs]
 
     @property
     def goto(self) -> Sequence[str]:
