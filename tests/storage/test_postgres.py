@@ -178,3 +178,30 @@ def test_a_connection_error_never_shows_the_password(url, error, message):
         with pytest.raises(error, match=message) as caught:
             sharedgraph.PostgresSaver(url.format(closed.getsockname()[1]))
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("name", ["postgres", "pgbouncer"])
+@pytest.mark.parametrize(("count", "length"), [(1, 300_000), (600, 400), (3, 4_000_000)])
+def test_a_large_step_is_saved_whole_or_not_at_all(name, count, length):
+    texts = {f"text{index}": f"{index} '\\ %s $1 é".ljust(length, "x") for index in range(count)}
+    state = sharedgraph.Annotation.Root(
+        {"texts": sharedgraph.Annotation(), "info": sharedgraph.SharedValue.on("user_id")}
+    )
+
+    def write(_, config):
+        if config["configurable"]["user_id"] == "stalled":
+            sql(place, "DELETE FROM {}leases")
+        return {"texts": texts, "info": {key: {"text": text} for key, text in texts.items()}}
+
+    with fresh_place(name) as place, place.saver() as saver, place.store() as store:
+        builder = sharedgraph.StateGraph(state).add_node(write).add_edge(sharedgraph.START, "write")
+        graph = builder.compile(checkpointer=saver, store=store)
+        graph.invoke({"texts": {}}, ANN)
+        with pytest.raises(sharedgraph.LeaseLostError):
+            graph.invoke({"texts": {}}, thread("other", user_id="stalled"))
+        with place.saver(read_only=True) as reader:
+            reading = graph.with_storage(checkpointer=reader)
+            assert reading.get_state(ANN).values["texts"] == texts
+            assert reading.get_state(thread("other")).values["texts"] == {}
+        saved = store.search(("scoped",), limit=2 * count)
+        assert {item.key: item.value["text"] for item in saved} == texts and len(saved) == count

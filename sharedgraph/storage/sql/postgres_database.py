@@ -1,16 +1,10 @@
-"""Postgres's connections and dialect, through psycopg 3.
-
-Parameters are bound on the client, so that a whole transaction is one message. Nothing is prepared
-and nothing is set for a session, which is what PgBouncer's transaction mode requires.
-"""
+"""Postgres's connections and dialect, through psycopg 3."""
 
 import os
 import select
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import chain
-from operator import length_hint
 from typing import Any
 from zlib import crc32
 
@@ -20,7 +14,6 @@ from sharedgraph.storage.sql.database import (
     Connection,
     Database,
     Fenced,
-    Insert,
     Receive,
     Rows,
     Statement,
@@ -34,12 +27,14 @@ try:
     from psycopg.rows import tuple_row
     from psycopg.sql import Identifier, Literal
     from psycopg_pool import ConnectionPool
+
+    from sharedgraph.storage.sql.postgres_messages import Sender
 except ImportError as error:
     raise MissingExtraError('Postgres needs psycopg. Run: pip install "sharedgraph[postgres]"') from error
 
+_IDLE = psycopg.pq.TransactionStatus.IDLE
 _POOL_SIZE = 10
 _WAIT_SECONDS = 15
-_MESSAGE_BYTES = 8 << 20  # Of parameters.
 _MAX_LOCKS = 32  # A server's table of locks is small, so a larger batch takes the lock on all items.
 # Unless the URL says otherwise, a server that has vanished is noticed within half a minute.
 _DEFAULTS = {
@@ -76,9 +71,14 @@ class PostgresDatabase(Database):
         self._pid = os.getpid()
         within = [schema] if schema else []
         self._tables = {table: Identifier(*within, f"sharedgraph_{table}").as_string() for table in TABLES}
-        self._words = {**_WORDS, **self._tables, "schema": Identifier(schema or "public").as_string()}
-        self._words["within"] = f"{Identifier(schema).as_string()}." if schema else ""
-        self._words["items_table"] = f"{Literal(self._tables['items']).as_string()}::regclass"
+        names = {
+            **self._tables,
+            "schema": Identifier(schema or "public").as_string(),
+            "within": f"{Identifier(schema).as_string()}." if schema else "",
+            "items_table": f"{Literal(self._tables['items']).as_string()}::regclass",
+        }
+        self._words = {word: _with_marks(sql) for word, sql in _WORDS.items()}
+        self._words.update({word: _without_marks(name) for word, name in names.items()})
         self.spell = lru_cache(256)(self._spelling)
         self._all_items = crc32(f"sharedgraph {schema}".encode()) >> 1
         self._options: dict[str, Any] | None = None
@@ -130,11 +130,7 @@ class PostgresDatabase(Database):
         return _Borrowed(self, pool, connection)
 
     def _spelling(self, sql: str) -> str:
-        # In this order, because a schema's name may itself hold `?` or `%`.
-        words = {word: text.replace("%", "%%") for word, text in self._words.items()}
-        for word in "holds_label", "value_holds":
-            words[word] = words[word].replace("?", "%s")
-        return sql.replace("?", "%s").format_map(words)
+        return _with_marks(sql).format_map(self._words)
 
     def failure(self, error: psycopg.Error) -> StorageError:
         """Only the first part of the server's message, since the rest can quote users' data."""
@@ -173,7 +169,8 @@ class PostgresDatabase(Database):
 
     def find_pgvector(self) -> None:
         if "pgvector" not in self._words:
-            self._words["pgvector"] = (self.read(_PGVECTOR) or self._install_pgvector())[0][0]
+            [(schema,)] = self.read(_PGVECTOR) or self._install_pgvector()
+            self._words["pgvector"] = _without_marks(schema)
 
     def _install_pgvector(self) -> Rows:
         try:
@@ -242,58 +239,19 @@ class _Borrowed(Connection):
         return [(f"{sql}; SET LOCAL {setting}", ())]
 
     def execute(self, statements: Sequence[Statement], selects: bool = True) -> Rows:
-        rows: Rows = []
         try:
             if not self._connection.autocommit:
                 self._connection.autocommit = True
-            cursor = psycopg.ClientCursor(self._connection, row_factory=tuple_row)
-            for message in self._messages(statements):
-                cursor.execute(message)
-                more: bool | None = selects
-                while more:
-                    if cursor.pgresult and cursor.pgresult.nfields:
-                        rows = cursor.fetchall()
-                    more = cursor.nextset()
+            sender = Sender(self._connection, self._database.spell)
+            sender.send(statements)
+            return sender.rows() if selects else []
         except psycopg.Error as error:
             raise self._database.failure(error) from None
-        return rows
-
-    def _messages(self, statements: Sequence[Statement]) -> Iterable[str]:
-        """The statements with their parameters written in: one message, unless that would be too large."""
-        spell = self._database.spell
-        texts = []
-        params: list[Any] = []
-        for statement in statements:
-            if type(statement) is Insert:
-                into, form, on_conflict, rows = statement
-                more = spell(f",({form})") * (len(rows) - 1)
-                texts.append(f"{spell(f'INSERT INTO {into} VALUES ({form})')}{more} {spell(on_conflict)}")
-                params += chain.from_iterable(rows)
-            else:
-                texts.append(spell(statement[0]))
-                params += statement[1]
-        if sum(map(length_hint, params)) > _MESSAGE_BYTES and (halves := _halves(statements)):
-            return chain.from_iterable(map(self._messages, halves))
-        return [";".join(texts) % self._literals(params)]
-
-    def _literals(self, params: list[Any]) -> tuple[str, ...]:
-        """Nearly all are integers or bytes, which psycopg takes several times as long to write."""
-        literals = []
-        for param in params:
-            if type(param) is int:
-                literals.append(f" {param}")  # After a minus sign, a negative number must not make a comment.
-            elif type(param) is bytes:
-                literals.append(rf"E'\\x{param.hex()}'::bytea")
-            elif param is None:
-                literals.append("NULL")
-            else:
-                literals.append(Literal(param).as_string(self._connection))
-        return tuple(literals)
 
     def give_back(self) -> None:
         connection = self._connection
         try:
-            if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            if connection.pgconn.transaction_status != _IDLE:
                 connection.rollback()
             if not self._had_autocommit:
                 connection.autocommit = False
@@ -303,14 +261,14 @@ class _Borrowed(Connection):
             self._pool.putconn(connection)
 
 
-def _halves(statements: Sequence[Statement]) -> list[Sequence[Statement]]:
-    """The same work in two parts, or in none if it cannot be divided."""
-    if middle := len(statements) // 2:
-        return [statements[:middle], statements[middle:]]
-    [insert] = statements
-    if type(insert) is Insert and (middle := len(insert.rows) // 2):
-        return [[insert._replace(rows=rows)] for rows in (insert.rows[:middle], insert.rows[middle:])]
-    return []
+def _with_marks(sql: str) -> str:
+    """SQL for the `%` operator to fill in. The space keeps a negative number from making a `--`."""
+    return sql.replace("?", " %s")
+
+
+def _without_marks(name: str) -> str:
+    """A name, which may itself hold `?` or `%`, as a part of such SQL."""
+    return name.replace("%", "%%")
 
 
 def _parse(url: object) -> dict[str, Any]:
