@@ -65,9 +65,12 @@ class _Line(Connection):
         self.lock = threading.RLock()
         self._database: SqliteDatabase = proxy(database)  # A cycle would keep the file open.
         self._writes = writes
+        self._durable = True  # What its borrower wants,
+        self._is_durable: bool | None = None  # and what the connection was last told.
 
     def begin(self, durable: bool) -> list[Statement]:
-        return [(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ()), ("BEGIN IMMEDIATE", ())]
+        self._durable = durable
+        return [("BEGIN IMMEDIATE", ())]
 
     def execute(self, statements: Sequence[Statement], selects: bool = True) -> Rows:
         database = self._database
@@ -76,8 +79,13 @@ class _Line(Connection):
         rows: Rows = []
         try:
             if self.connection is None:
+                self._is_durable = None
                 self.connection = database.open(self._writes)
             cursor = self.connection.cursor()
+            if self._is_durable is not self._durable:
+                self._is_durable = None  # Unknown, if this is interrupted.
+                cursor.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+                self._is_durable = self._durable
             for statement in statements:
                 if type(statement) is Insert:
                     cursor.executemany(_spell_insert(*statement[:3]), statement.rows)
@@ -94,6 +102,7 @@ class _Line(Connection):
                 with suppress(sqlite3.Error):
                     self.connection.rollback()
         finally:
+            self._durable = True
             self.lock.release()
 
     def close(self) -> None:
@@ -224,17 +233,12 @@ class SqliteDatabase(Database):
         # statement reaches. Only a rebuild clears those, so do one while it is too quick to notice.
         [(size,)] = self.read("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
         if size <= _SMALL_FILE_BYTES:
-            self._rebuild()
+            self._on_writer("VACUUM")
         self._await_clear_log()
 
     def vacuum(self) -> None:
-        self._rebuild()
+        self._on_writer("VACUUM")
         self._await_clear_log()
-
-    def _rebuild(self) -> None:
-        with self._writer.lock:
-            self._on_writer("PRAGMA synchronous = FULL")
-            self._on_writer("VACUUM")
 
     def _await_clear_log(self) -> None:
         """Outwait ordinary reads, but not a backup."""
