@@ -4,8 +4,9 @@ import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from inspect import isawaitable, iscoroutinefunction
-from itertools import islice
+from itertools import islice, repeat
 from math import hypot, isfinite
+from operator import truediv
 from typing import Any
 
 from sharedgraph.codec import encode
@@ -85,7 +86,7 @@ class Index:
         if not isfinite(length):
             raise ConfigError('"embed" returned a vector that holds NaN or infinity.')
         # In single precision, as a database keeps it.
-        return tuple(array("f", [number / (length or 1) for number in vector]))
+        return tuple(array("f", list(map(truediv, vector, repeat(length or 1)))))
 
 
 def _is_positive(number: object) -> bool:

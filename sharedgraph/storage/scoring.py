@@ -47,7 +47,10 @@ class Matrix:
         products = numpy.einsum("ij,j->i", self._rows, numpy.array(query, "f4"))
         if len(products) > len(self._items):
             products = numpy.maximum.reduceat(products, self._first_rows)
-        order = numpy.argsort(-products, kind="stable")[:count]
+        order = numpy.arange(len(products))
+        if count and count < len(products):  # Sort only those that can be among the best.
+            order = numpy.flatnonzero(products >= numpy.partition(products, -count)[-count])
+        order = order[numpy.argsort(-products[order], kind="stable")[:count]]
         return list(zip(order.tolist(), products[order].tolist(), strict=True))
 
 
