@@ -30,6 +30,7 @@ class Call:
     store: BaseStore | None
     cache: MemoryCache | None
     nested: bool  # It is a subgraph of its caller, on the same thread.
+    is_node: bool  # It is itself the calling node, rather than called by that node's code.
 
     def scope(self, keys: Iterable[str]) -> dict[str, str]:
         """The values that the call gives to those of these scope keys that it names."""
@@ -49,7 +50,9 @@ class Call:
         return config
 
 
-def make_call(program: Program, given: Mapping[str, Any] | None, outer: Call | None) -> Call:
+def make_call(
+    program: Program, given: Mapping[str, Any] | None, outer: Call | None, is_node: bool = False
+) -> Call:
     """Check a config. `outer` is the call whose node is calling this graph, if there is one."""
     nested = False
     if outer is None:
@@ -79,4 +82,5 @@ def make_call(program: Program, given: Mapping[str, Any] | None, outer: Call | N
         config.get("store", program.store),
         cache,
         nested,
+        is_node,
     )

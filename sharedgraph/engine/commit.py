@@ -5,6 +5,7 @@
 - A task that has finished while its siblings run is saved at once, if the saver outlives the process.
 - A subgraph's commit also brings the rows of the tasks that called it up to date, where a crash would
   otherwise lose track of it.
+- A subgraph that is itself the node has its last rows saved with that node's, which follow at once.
 
 For example, a turn of a one-node graph holds the input's checkpoint, commits that with the step of START,
 and then commits the node's step, which releases the lease.
@@ -68,6 +69,10 @@ class Committer:
     def eager(self) -> bool:
         """Whether to save a task while its siblings run. That only helps after a crash."""
         return self.saver.durable and not self.at_exit
+
+    @property
+    def has_rows_of_callers(self) -> bool:
+        return self._rows_of_callers is not None
 
     def saw_newest(self, id: int) -> None:
         self.newest = max(self.newest, id)
@@ -141,8 +146,18 @@ class Committer:
         changes: Sequence[Change] = (),
         last: bool = False,
     ) -> None:
-        """Commit `rows`, which say how far `tasks` have come. The `last` commit releases the lease."""
-        if self.saver.blocking:
+        """Commit `rows`, which say how far `tasks` have come.
+
+        The `last` commit releases the lease or, in a subgraph, is left to the calling task.
+        """
+        for task in tasks:
+            if task.progress and task.progress.subgraph_rows:
+                rows = _after_subgraph_rows(tasks, rows)
+                break
+        if last and self._caller:
+            self._caller.take_subgraph_rows(self._with_held(rows))
+            self._note_saved(tasks, last)
+        elif self.saver.blocking:
             await host.storage(True, self._write, rows, tasks, changes, last)
         else:
             self._write(rows, tasks, changes, last)
@@ -166,13 +181,16 @@ class Committer:
                 rows = [*rows, *self._rows_of_callers()]
             if rows:
                 self._send(rows, changes, last)
+        self._note_saved(tasks, last)
+        if self.at_exit:
+            self._saved_id = next((row.id for row in rows if isinstance(row, Checkpoint)), self._saved_id)
+
+    def _note_saved(self, tasks: Sequence[Task], last: bool) -> None:
         self._held = []
         self._rows_of_callers = None
         self.closed = last
         for task in tasks:
             task.mark_saved()
-        if self.at_exit:
-            self._saved_id = next((row.id for row in rows if isinstance(row, Checkpoint)), self._saved_id)
 
     def _send(self, rows: Sequence[Row], changes: Sequence[Change], last: bool) -> None:
         try:
@@ -187,6 +205,10 @@ class Committer:
     def ending(self, **outcome: Any) -> list[Row]:
         """The row that tells a repeat of this call how it ended."""
         return [replace(self.run_row, **outcome)] if self.run_row else []
+
+
+def _after_subgraph_rows(tasks: Sequence[Task], rows: Sequence[Row]) -> list[Row]:
+    return [*[row for task in tasks if task.progress for row in task.progress.subgraph_rows], *rows]
 
 
 def _is_skipped(row: Row, newest: Checkpoint) -> bool:

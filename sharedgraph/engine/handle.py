@@ -52,7 +52,7 @@ class RunHandle:
             raise Stopped
         if caller and not caller.task.running:
             caller = None
-        call = make_call(program, config, caller.run.call if caller else None)
+        call = make_call(program, config, caller.run.call if caller else None, as_node is not None)
         if call.config.get("debug"):
             call = replace(call, config=combine(call.config, {"instruments": [PRINTER]}))
         for instrument in instruments_of(call.config):
@@ -60,7 +60,7 @@ class RunHandle:
         if caller:
             caller.task.report_call(program.keys, has_scope=bool(program.scope_keys))
         if caller and call.nested:
-            self._run, self._input = nest(call, input, caller.run, caller.task, is_node=as_node is not None)
+            self._run, self._input = nest(call, input, caller.run, caller.task)
         else:
             self._run = Run(call)
 

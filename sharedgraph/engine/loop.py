@@ -260,7 +260,8 @@ async def _pause(run: Run, pause: Paused) -> dict[str, Any]:
     wrote = run.note_output([task for task in run.tasks if task.status == "done"])
     if run.committer and not run.committer.closed:
         await _save_finished_subgraphs(run)
-        await run.save_tasks(run.host, run.tasks, ending(run, state, pause), last=not run.parent)
+        last = run.parent is None or run.is_saved_with_caller
+        await run.save_tasks(run.host, run.tasks, ending(run, state, pause), last)
     if run.parent:
         raise pause
     if wrote:

@@ -119,6 +119,18 @@ class Run:
         """Whether it is an unsaved subgraph of a saved thread, which runs again whenever its caller does."""
         return self.committer is None and self.family.session.is_held
 
+    @property
+    def is_saved_with_caller(self) -> bool:
+        """Whether it is a subgraph after which its calling task is saved, with no user's code in between."""
+        caller = self.caller
+        committer = self.committer
+        if not (self.call.is_node and caller and committer and committer.eager):
+            return False
+        node = caller.node
+        has_more_to_do = node.routers or node.retry or node.error_handler or node.timeout or caller.is_subtask
+        # Whoever gets a chunk of its steps may read them at once.
+        return not (has_more_to_do or self.listeners.modes or committer.has_rows_of_callers)
+
     # Setting it up, and ending it
 
     def run_on(self, host: Host) -> None:

@@ -38,7 +38,7 @@ from sharedgraph.storage.rows import Checkpoint, Saved
 MAX_NESTING = 500
 
 
-def nest(call: Call, given: Any, parent: Run, caller: Task, is_node: bool) -> tuple[Run, Any]:
+def nest(call: Call, given: Any, parent: Run, caller: Task) -> tuple[Run, Any]:
     """Make the run of a subgraph, and its input. This fixes its place among the calls of its task."""
     program = call.program
     inputs = None
@@ -48,7 +48,7 @@ def nest(call: Call, given: Any, parent: Run, caller: Task, is_node: bool) -> tu
     # The input of a subgraph that is the node follows from the state. That of any other call is recorded.
     if (
         parent.committer
-        and (caller.sent or not is_node)
+        and (caller.sent or not call.is_node)
         and not (given is None or isinstance(given, Command))
     ):
         given, values = _recorded_input(program, given, parent)

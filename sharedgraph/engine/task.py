@@ -24,7 +24,7 @@ from sharedgraph.state.lazy import Read
 from sharedgraph.storage.addresses import task_id, task_ns, task_path
 from sharedgraph.storage.deltas import Ref
 from sharedgraph.storage.notes import Notes
-from sharedgraph.storage.rows import Namespace, TaskRow
+from sharedgraph.storage.rows import Namespace, Row, TaskRow
 from sharedgraph.storage.store_backend import Change
 
 NO_RESULT = TaskResult("nothing")
@@ -48,6 +48,7 @@ class Progress:
         "reads",
         "rounds",
         "row",
+        "subgraph_rows",
         "used_scope",
         "wrote_shared",
     )
@@ -67,6 +68,7 @@ class Progress:
         self.wrote_shared = False  # A graph that it called has changed the store.
         self.from_edit = False  # An edit brought it, so no graph that it calls has been called by it before.
         self.pause: Paused | None = None
+        self.subgraph_rows: Sequence[Row] = ()  # The last of a subgraph that is its node, until it is saved.
         self.reads: Reads | None = None  # Those of lazy shared keys, and of graphs that save nothing.
 
     @property
@@ -308,6 +310,8 @@ class Task:
 
     def mark_saved(self) -> None:
         self.unsaved = False
+        if self.progress:
+            self.progress.subgraph_rows = ()
 
     def mark_unsaved(self) -> None:
         self.unsaved = True
@@ -327,6 +331,10 @@ class Task:
                 progress.passed_keys = progress.passed_keys.union(keys)
             if has_scope:
                 task.need_progress().used_scope = True
+
+    def take_subgraph_rows(self, rows: Sequence[Row]) -> None:
+        self.need_progress().subgraph_rows = rows
+        self.unsaved = True
 
     def report_shared_write(self) -> None:
         for task in self.lineage():
