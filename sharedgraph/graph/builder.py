@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from types import GenericAlias
+from types import FunctionType, GenericAlias
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -22,7 +22,7 @@ from typing import (
 from sharedgraph.control import END, START, CachePolicy, Command, RetryPolicy, TimeoutPolicy
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.graph.compiled import CompiledStateGraph, OutputT
-from sharedgraph.graph.compiler import Blueprint, Branch, NodeDefaults, compile_program
+from sharedgraph.graph.compiler import Blueprint, Branch, compile_program
 from sharedgraph.program.callables import Action, Native
 from sharedgraph.program.model import Node
 from sharedgraph.state.annotation import Root
@@ -123,9 +123,8 @@ class StateGraph(Generic[StateT, OutputT]):
         output_schema: Any = None,
     ) -> None:
         state = read_schema(state_schema)
-        given, shown = (
-            state if each is None else read_schema(each) for each in (input_schema, output_schema)
-        )
+        given = state if input_schema is None else read_schema(input_schema)
+        shown = state if output_schema is None else read_schema(output_schema)
         self._plan = Blueprint(state, given, shown, context_schema, checks_input=input_schema is not None)
 
     @overload
@@ -158,8 +157,10 @@ class StateGraph(Generic[StateT, OutputT]):
         node waits until nothing else is due. `subgraphs` are the graphs that it calls.
         `error_handler(state, error)` runs in the node's place once its retries are used up.
         """
-        name, action = (node, action) if isinstance(node, str) else (_name_of(node), node)
-        name = str.__str__(name)  # A member of a string enum would be saved as one.
+        name = node
+        if type(name) is not str:
+            name, action = (node, action) if isinstance(node, str) else (_name_of(node), node)
+            name = str.__str__(name)  # A member of a string enum would be saved as one.
         if not name or name in (START, END) or not RESERVED_CHARACTERS.isdisjoint(name):
             raise InvalidGraphError(
                 f'{name!r} cannot name a node: a name is not empty, START or END, and has no "|" or ":".'
@@ -169,29 +170,29 @@ class StateGraph(Generic[StateT, OutputT]):
         if isinstance(action, StateGraph):
             raise InvalidGraphError(f'Node "{name}" is a StateGraph. Call its compile() first.')
         wrapped = Action(action, f'Node "{name}"')
-        if wrapped.native and isinstance(wrapped.native, CompiledStateGraph):
-            subgraphs = [action]
+        schema = read_schema(input_schema) if input_schema else _hinted_schema(wrapped) or self._plan.state
+        options: dict[str, Any] = {}
+        if retry_policy is not None:
+            options["retry"] = retry_policies(retry_policy)
+        if cache_policy is not None:
+            options["cache"] = cache_policy or None
+        if timeout is not None:
+            options["timeout"] = TimeoutPolicy.coerce(timeout)
+        if error_handler:
+            options["error_handler"] = self._handler(f"__error_handler__{name}", error_handler, schema)
+        if defer:
+            options["defer"] = defer
         if destinations is None:
             destinations = _declared_destinations(action)
-        schema = read_schema(input_schema) if input_schema else _hinted_schema(wrapped) or self._plan.state
-        self._plan.nodes[name] = Node(
-            name,
-            wrapped,
-            schema,
-            len(self._plan.nodes),
-            retry_policies(retry_policy) if retry_policy else (),
-            cache_policy or None,
-            defer,
-            dict(destinations) if isinstance(destinations, dict) else dict.fromkeys(destinations),
-            metadata,
-            [graph.program for graph in subgraphs] if subgraphs else (),
-            None if timeout is None else TimeoutPolicy.coerce(timeout),
-            error_handler and self._handler(f"__error_handler__{name}", error_handler, schema),
-        )
-        if retry_policy is not None:
-            self._plan.own_retry.add(name)
-        if cache_policy is not None:
-            self._plan.own_cache.add(name)
+        if destinations:
+            options["destinations"] = _labelled(destinations)
+        if metadata is not None:
+            options["metadata"] = metadata
+        if wrapped.native and isinstance(wrapped.native, CompiledStateGraph):
+            subgraphs = [action]
+        if subgraphs:
+            options["subgraphs"] = [graph.program for graph in subgraphs]
+        self._plan.nodes[name] = wrapped, schema, options
         return self
 
     def set_node_defaults(
@@ -203,21 +204,20 @@ class StateGraph(Generic[StateT, OutputT]):
         error_handler: Callable[..., Any] | None = None,
     ) -> Self:
         """Set options for each node that lacks its own, whenever it is added. Subgraphs keep theirs."""
-        before = self._plan.defaults
-        self._plan.defaults = NodeDefaults(
-            retry_policies(retry_policy) or before.retry,
-            cache_policy or before.cache,
-            TimeoutPolicy.coerce(timeout) or before.timeout,
-            self._handler("__default_error_handler__", error_handler, self._plan.state)
-            or before.error_handler,
-        )
+        given = {
+            "retry": retry_policies(retry_policy),
+            "cache": cache_policy,
+            "timeout": TimeoutPolicy.coerce(timeout),
+            "error_handler": self._handler("__default_error_handler__", error_handler, self._plan.state),
+        }
+        self._plan.defaults.update({name: value for name, value in given.items() if value})
         return self
 
     def _handler(self, name: str, function: Callable[..., Any] | None, schema: Schema) -> Node | None:
         if function is None:
             return None
         action = Action(function, f'The error handler "{name}"', handles_errors=True)
-        destinations: dict[str, str | None] = dict.fromkeys(_declared_destinations(function))
+        destinations = _labelled(_declared_destinations(function))
         return Node(name, action, _hinted_schema(action) or schema, destinations=destinations)
 
     def add_sequence(self, nodes: Sequence[NodeLike[StateT] | tuple[str, NodeLike[StateT]]]) -> Self:
@@ -319,6 +319,10 @@ def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> Sequenc
     return (given,) if isinstance(given, RetryPolicy) else given or ()
 
 
+def _labelled(destinations: Sequence[str] | Mapping[str, str]) -> dict[str, str | None]:
+    return dict(destinations) if isinstance(destinations, dict) else dict.fromkeys(destinations)
+
+
 def _name_of(action: Any) -> str:
     name = getattr(action, "name", None) or getattr(action, "__name__", None)
     if name is None and callable(action) and not isinstance(action, partial):
@@ -348,12 +352,13 @@ def _hinted_schema(action: Action) -> Schema | None:
 
 def _declared_destinations(action: Any) -> Sequence[str]:
     """The names in a return annotation such as `Command[Literal["a", "b"]]`."""
-    while isinstance(action, partial):
-        action = action.func
-    if callable(action) and not hasattr(action, "__code__"):
-        action = action.__call__
+    if type(action) is not FunctionType:
+        while isinstance(action, partial):
+            action = action.func
+        if callable(action) and not hasattr(action, "__code__"):
+            action = action.__call__
     hint = getattr(action, "__annotations__", {}).get("return")
-    if hint is None or (isinstance(hint, str) and "Command" not in hint):
+    if hint is None or type(hint) is type or (isinstance(hint, str) and "Command" not in hint):
         return ()
     hint = resolve_hint(hint, action)
     commands = [each for each in (hint, *get_args(hint)) if get_origin(each) is Command]

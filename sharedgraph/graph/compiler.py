@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sharedgraph.control import END, START, CachePolicy, RetryPolicy, TimeoutPolicy
+from sharedgraph.control import END, START
 from sharedgraph.engine import current_context
 from sharedgraph.errors import InvalidGraphError, nearest
 from sharedgraph.program.callables import Action
@@ -29,13 +29,8 @@ class Branch(NamedTuple):
     schema: Schema | None
 
 
-class NodeDefaults(NamedTuple):
-    """What `set_node_defaults` was given."""
-
-    retry: Sequence[RetryPolicy] = ()
-    cache: CachePolicy | None = None
-    timeout: TimeoutPolicy | None = None
-    error_handler: Node | None = None
+NodePlan = tuple[Action, Schema, Mapping[str, Any]]
+"""A node's function, what it reads, and those other fields of `Node` that it was given."""
 
 
 @dataclass(eq=False, repr=False)
@@ -46,14 +41,12 @@ class Blueprint:
     input: Schema
     output: Schema
     context_schema: Any
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: dict[str, NodePlan] = field(default_factory=dict)
     edges: list[tuple[str, str]] = field(default_factory=list)
     joins: list[tuple[tuple[str, ...], str]] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
     checks_input: bool = False  # It was given an `input_schema`.
-    defaults: NodeDefaults = field(default_factory=NodeDefaults)
-    own_retry: set[str] = field(default_factory=set)  # The nodes that chose a policy, if only to have none.
-    own_cache: set[str] = field(default_factory=set)
+    defaults: dict[str, Any] = field(default_factory=dict)  # Fields of `Node`, for each that lacks its own.
 
 
 def compile_program(
@@ -67,15 +60,15 @@ def compile_program(
     config: Mapping[str, Any],
 ) -> Program:
     _check_options(saver, store, thread_owner, unknown_keys)
-    plan = replace(plan, nodes={name: _with_defaults(plan, node) for name, node in plan.nodes.items()})
-    handlers = [node.error_handler for node in plan.nodes.values() if node.error_handler]
-    _check_edges(plan, handlers)
-    check_breakpoints(config, plan.nodes)
+    added = _make_nodes(plan)
+    handlers = [node.error_handler for node in added.values() if node.error_handler]
+    _check_edges(plan, added, handlers)
+    check_breakpoints(config, added)
     schemas = dict.fromkeys(
-        [plan.state, plan.input, plan.output, *[node.schema for node in (*plan.nodes.values(), *handlers)]]
+        [plan.state, plan.input, plan.output, *[node.schema for node in (*added.values(), *handlers)]]
     )
     keys = schema.combine([*schemas, *[branch.schema for branch in plan.branches if branch.schema]])
-    nodes = {START: Node(START, None, plan.input), **plan.nodes}
+    nodes = {START: Node(START, None, plan.input), **added}
     gates = _wire(plan, nodes, plan.state if plan.state.cls else Schema(keys))
     shared = [key for key in keys.values() if key.shared]
     scope_keys = [name for key in shared if key.shared for name in key.shared.scope]
@@ -106,23 +99,22 @@ def compile_program(
     )
 
 
-def _with_defaults(plan: Blueprint, described: Node) -> Node:
-    """The program's own copy of a node. As in JS, a handler has the default retries and timeout."""
-    node = Node(*vars(described).values())
+def _make_nodes(plan: Blueprint) -> dict[str, Node]:
+    """As in JS, an error handler has the default retries and timeout, and not those of its node."""
     defaults = plan.defaults
-    if node.name not in plan.own_retry:
-        node.retry = defaults.retry
-    if node.name not in plan.own_cache:
-        node.cache = defaults.cache
-    node.timeout = node.timeout or defaults.timeout
-    if handler := node.error_handler or defaults.error_handler:
-        node.error_handler = replace(
-            handler,
-            retry=defaults.retry,
-            timeout=defaults.timeout,
-            handles=node.name,
-        )
-    return node
+    nodes = {}
+    for place, (name, (action, reads, options)) in enumerate(plan.nodes.items()):
+        if defaults:
+            options = {**defaults, **options}
+        node = nodes[name] = Node(name, action, reads, place, **options)
+        if node.error_handler:
+            node.error_handler = replace(
+                node.error_handler,
+                retry=defaults.get("retry", ()),
+                timeout=defaults.get("timeout"),
+                handles=name,
+            )
+    return nodes
 
 
 def _check_options(saver: object, store: object, thread_owner: object, unknown_keys: str) -> None:
@@ -150,8 +142,7 @@ def check_breakpoints(config: Mapping[str, Any], nodes: Mapping[str, Node]) -> N
                 )
 
 
-def _check_edges(plan: Blueprint, handlers: Sequence[Node]) -> None:
-    nodes = plan.nodes
+def _check_edges(plan: Blueprint, nodes: Mapping[str, Node], handlers: Sequence[Node]) -> None:
     sources = [source for source, _ in plan.edges] + [branch.source for branch in plan.branches]
     sources += [source for several, _ in plan.joins for source in several]
     targets = [target for _, target in (*plan.edges, *plan.joins)]
@@ -177,10 +168,9 @@ def _check_edges(plan: Blueprint, handlers: Sequence[Node]) -> None:
 def _wire(plan: Blueprint, nodes: dict[str, Node], everything: Schema) -> dict[str, Gate]:
     """Tell each node where it leads, and return the gates of joins and deferred nodes."""
     gates = {gate_name((), name): Gate(name, frozenset(), True) for name, node in nodes.items() if node.defer}
-    targets: dict[str, set[str]] = {}
-    for source, target in plan.edges:
+    for source, target in sorted(dict.fromkeys(plan.edges)):
         if target != END:
-            targets.setdefault(source, set()).add(nodes[target].name)
+            nodes[source].edges += (nodes[target].name,)
     for sources, target in plan.joins:
         if target != END:
             name = gate_name(sources, nodes[target].name)
@@ -191,6 +181,4 @@ def _wire(plan: Blueprint, nodes: dict[str, Node], everything: Schema) -> dict[s
         # As in JS, a router sees private keys too, unless it asks for a class.
         sees = branch.schema if branch.schema and (branch.schema.cls or everything.cls) else everything
         nodes[branch.source].routers += (Router(branch.action, branch.paths, sees),)
-    for name, ends in targets.items():
-        nodes[name].edges = tuple(sorted(ends))
     return gates

@@ -77,13 +77,12 @@ class entrypoint:
             raise InvalidGraphError("entrypoint needs its brackets: write @entrypoint().")
         self._name = name
         self._context_schema = context_schema
-        self._node = partial(
-            Node,
-            retry=retry_policies(retry_policy),
-            cache=cache_policy,
-            timeout=TimeoutPolicy.coerce(timeout),
-            subgraphs=[each.program for each in subgraphs],
-        )
+        self._options = {
+            "retry": retry_policies(retry_policy),
+            "cache": cache_policy,
+            "timeout": TimeoutPolicy.coerce(timeout),
+            "subgraphs": [each.program for each in subgraphs],
+        }
         self._compile = partial(
             compile_program, saver=checkpointer, store=store, cache=cache, thread_owner=thread_owner
         )
@@ -96,9 +95,7 @@ class entrypoint:
         result = Key(RESULT, hint=result_hint)
         state = Schema({INPUT: given, RESULT: result, PREVIOUS: Key(PREVIOUS, hint=saved_hint)})
         plan = Blueprint(state, Schema({INPUT: given}), Schema({RESULT: result}), self._context_schema)
-        plan.nodes[name] = self._node(name, action, InputSchema(given))
-        plan.own_retry.add(name)
-        plan.own_cache.add(name)
+        plan.nodes[name] = action, InputSchema(given), self._options
         plan.edges += [(START, name), (name, END)]
         program = self._compile(plan, name, unknown_keys="raise", config={})
         return CompiledStateGraph(replace(program, is_entrypoint=True))

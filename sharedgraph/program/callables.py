@@ -47,18 +47,26 @@ class Action:
         self.source = source
         self.fn: Callable[..., Any] | None = None
         self.afn: Callable[..., Any] | None = None
-        self.native = source if type(source) is not FunctionType and isinstance(source, Native) else None
+        self.native: Native | None = None
         self.wants: tuple[str, ...] = ()
         self.hint: Any = None  # The annotation of its first parameter.
         self.error_name = ""  # The parameter in which an error handler takes the `NodeError`.
-        if self.native:
+        code = source.__code__ if type(source) is FunctionType else None
+        if code and code.co_argcount == 1 and not (code.co_kwonlyargcount or source.__dict__):
+            # Most nodes are such, and `signature` takes longer than all else that adding one needs.
+            if hints := source.__annotations__:
+                self.hint = hints.get(code.co_varnames[0])
+        elif isinstance(source, Native):
+            self.native = source
             return
-        if type(source) is not FunctionType and hasattr(source, "invoke"):
-            self.fn, self.afn = source.invoke, getattr(source, "ainvoke", None)
+        elif not code and hasattr(source, "invoke"):
+            self.fn = source.invoke
+            self.afn = getattr(source, "ainvoke", None)
             return
-        if not callable(source):
+        elif callable(source):
+            self._read_parameters(source, label, injected, handles_errors)
+        else:
             raise InvalidGraphError(f"{label} must be a function or a compiled graph, not {source!r}.")
-        self._read_parameters(source, label, injected, handles_errors)
         if is_async(source):
             self.afn = source
         else:
@@ -76,11 +84,6 @@ class Action:
     def _read_parameters(
         self, source: Any, label: str, injected: tuple[str, ...], handles_errors: bool
     ) -> None:
-        code = source.__code__ if type(source) is FunctionType and not source.__dict__ else None
-        if code and code.co_argcount == 1 and not code.co_kwonlyargcount:
-            # `signature` takes longer than all else that adding a node needs.
-            self.hint = source.__annotations__.get(code.co_varnames[0])
-            return
         try:
             parameters = list(inspect.signature(source).parameters.values())
         except ValueError:  # A builtin that does not publish its signature.
