@@ -9,6 +9,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, is_dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
@@ -53,7 +54,7 @@ def fields_of(value: Any) -> Mapping[Any, Any]:
 
 
 def compile_filter(filter: object, room: int = MAX_DEPTH) -> Test:
-    if not isinstance(filter, Mapping):
+    if not isinstance(filter, (dict, Mapping)):
         raise ConfigError(f'A filter is a dict, such as {{"score": {{"$gt": 9}}}}, not {filter!r}.')
     if room < 0:
         raise ConfigError(f"The filter is nested more than {MAX_DEPTH} levels deep.")
@@ -76,7 +77,7 @@ def _conditions(filter: Mapping[str, Any], paths: list[Path]) -> Iterator[Condit
                 yield Condition(paths, ranges)
         elif type(name) is str and _PLAIN_NAME.fullmatch(name):
             # A name with dots means a field of that very name, or else a nested one.
-            spellings = dict.fromkeys([(name,), tuple(name.split("."))])
+            spellings = [(name,), tuple(name.split("."))] if "." in name else [(name,)]
             inner = [path + spelling for path in paths for spelling in spellings]
             if len(inner) <= 2 and len(inner[-1]) <= _MOST_DEPTH:
                 yield from _conditions(wanted if isinstance(wanted, Mapping) else {"$eq": wanted}, inner)
@@ -127,6 +128,8 @@ def _field(name: Any, wanted: Any, room: int) -> Test:
 
 
 def _operator(name: str, wanted: Any) -> Test:
+    if name == "$eq" and type(wanted) is str:
+        return partial(operator.eq, wanted)  # Most filters ask no more.
     if name in ("$eq", "$ne"):
         return lambda value: _same(value, wanted) == (name == "$eq")
     if name in ("$in", "$nin"):

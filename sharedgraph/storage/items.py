@@ -17,6 +17,7 @@ MANY_ENTRIES = 100  # From here on a shared key's namespace has a `Version`, whi
 SCOPE_TOKEN = "__scope__"  # In the place of a shared key's name; see `scope_tokens.py`.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 class Default(Enum):
@@ -152,11 +153,11 @@ def now() -> int:
 
 
 def moment(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(0, 0, microseconds)
+    return _EPOCH + _MICROSECOND * microseconds
 
 
 def microseconds(time: datetime) -> int:
-    return (time - _EPOCH) // timedelta(microseconds=1)
+    return (time - _EPOCH) // _MICROSECOND
 
 
 def is_shared(namespace: Namespace) -> bool:

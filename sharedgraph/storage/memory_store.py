@@ -197,16 +197,24 @@ class MemoryStore(BaseStore):
         found: list[_Kept] = []
         with self._lock:
             for namespace in self.namespaces(prefix, None, expired=True):
-                items, fields = self._items[namespace], self._by_text.setdefault(namespace, {})
-                if (keys := fields.get(field)) is None:
-                    keys = fields[field] = {}
-                    for key, kept in items.items():
-                        if is_tagged(kept.record.value):
-                            keys.setdefault(None, []).append(key)
-                        elif type(own := fields_of(kept.record.decoded()).get(field)) is str:
-                            keys.setdefault(own, []).append(key)
-                found += [items[key] for key in (*keys.get(text, ()), *keys.get(None, ()))]
+                try:
+                    by_text = self._by_text[namespace][field]
+                except KeyError:
+                    by_text = self._index_by_text(namespace, field)
+                if text in by_text or None in by_text:
+                    items = self._items[namespace]
+                    found += [items[key] for key in (*by_text.get(text, ()), *by_text.get(None, ()))]
         return [kept.record for kept in sorted(found) if kept.live()]
+
+    def _index_by_text(self, namespace: Namespace, field: str) -> dict[str | None, list[str]]:
+        by_text: dict[str | None, list[str]] = {}
+        for key, kept in self._items[namespace].items():
+            if is_tagged(kept.record.value):
+                by_text.setdefault(None, []).append(key)
+            elif type(own := fields_of(kept.record.decoded()).get(field)) is str:
+                by_text.setdefault(own, []).append(key)
+        self._by_text.setdefault(namespace, {})[field] = by_text
+        return by_text
 
     def rank(
         self, prefix: Namespace, query: Vector, start: int, end: int | None, conditions: list[Condition]

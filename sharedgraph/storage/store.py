@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from inspect import iscoroutinefunction
-from itertools import groupby, islice, takewhile
+from itertools import groupby, islice, repeat, takewhile
 from typing import Any, TypeAlias
 
 from sharedgraph.codec import decode, encode
@@ -125,17 +125,17 @@ class BaseStore(StoreBackend):
         found: Iterable[tuple[Record, float | None]]
         if not query:
             records = self.candidates(prefix, conditions) if conditions else self.scan(prefix, *window)
-            found = ((record, None) for record in records)
+            found = zip(records, repeat(None))
         elif not isinstance(query, str):
             raise ConfigError(f"A query is text, not {query!r}.")
         else:
             vector = self._need_index("query=").embed_query(query)
             self._embed_missing(prefix)
             found = self.rank(prefix, vector, *window, conditions)
-        hits = ((record, record.decoded(), score) for record, score in found)
-        if test:
-            return islice((hit for hit in hits if test(hit[1])), start, end)
-        return hits
+        if test is None:
+            return ((record, record.decoded(), score) for record, score in found)
+        hits = ((record, value, score) for record, score in found if test(value := record.decoded()))
+        return islice(hits, start, end)
 
     def find_entries(
         self, namespace: Namespace, query: str | None, filter: Mapping[str, Any] | None, limit: int | None
