@@ -70,6 +70,8 @@ def _values_of(key: str, configurable: Mapping[str, Any], context: Any) -> list[
 
 def read_user(configurable: Mapping[str, Any], context: Any) -> dict[str, str]:
     """The user that a call names, for a graph that does not require one. An empty value names nobody."""
+    if context is None and configurable.keys().isdisjoint(USER_KEYS):
+        return {}
     named = {
         key: None
         for key in USER_KEYS

@@ -1,5 +1,7 @@
 """Puts a run at a saved checkpoint, or at an empty one."""
 
+from typing import Any
+
 from sharedgraph.codec import decode
 from sharedgraph.engine.result import load_packet
 from sharedgraph.engine.run import Run
@@ -15,6 +17,7 @@ from sharedgraph.storage.rows import Saved
 
 _LENT = "__lent__:"  # Format 1 saved lent entries in a subgraph's state, and under this key what was lent.
 _STEPS_TO_LOOK_BACK = 1000
+_UNKNOWN: Any = object()
 
 
 async def load_newest(run: Run) -> Saved | None:
@@ -24,11 +27,11 @@ async def load_newest(run: Run) -> Saved | None:
     saver = committer.saver
     session = run.family.session
     ns = run.position.ns
-    try:
-        head = session.lease.heads[ns]
-        newest = head and (head[0], dict(head[1]))  # The saver goes on adding rows to its own dict.
-    except KeyError:
+    head = session.lease.heads.get(ns, _UNKNOWN)
+    if head is _UNKNOWN:
         newest = await run.host.storage(saver.blocking, saver.load, session.thread_id, ns)
+    else:
+        newest = head and (head[0], dict(head[1]))  # The saver goes on adding rows to its own dict.
     if newest:
         checkpoint, rows = newest
         committer.saw_newest(checkpoint.id)

@@ -30,7 +30,7 @@ def owner_after(
     required = program.required_keys
     gained = read_scope(required, configurable, context) if required else {}
     named = check_owner(thread_id, owner, configurable, context) if owner else {}
-    if is_run or not has_history:
+    if (required or owner) and (is_run or not has_history):
         require_scope(required, gained)
         require_scope([key for key in owner if key not in USER_KEYS], named)
     if has_history and gained:

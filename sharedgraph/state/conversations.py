@@ -42,7 +42,7 @@ def load(ref: Delta, what: str) -> tuple[Any, Blob]:
         return caught_up
     data = read(ref)
     value = decode(data, what)
-    if not (all_have_ids(value) and len(value) >= _LONG):
+    if not (type(value) is list and len(value) >= _LONG and all_have_ids(value)):
         return value, (ref, data)
     own = Transcript(value).first(len(value))
     blob = ref, Unread(ref, len(data))

@@ -72,6 +72,9 @@ class MemorySaver(BaseSaver):
                     thread.runs[row.id] = row
                 else:
                     thread.owner = row.owner
+            if last:
+                del self._leases[lease.thread_id]
+                lease.released = True
 
     def owner(self, thread_id: str) -> Mapping[str, str]:
         with self._lock:
