@@ -36,7 +36,8 @@ class StandIns:
         """Those of the first `count` messages and perhaps more, for a list that notes what it has `read`."""
         for message in messages[len(self._slots) : count]:
             stand_in = object.__new__(_StandIn)
-            _set_field(stand_in, "_stands_for", (message, self.touched))
+            _set_field(stand_in, "_stands_for", message)
+            _set_field(stand_in, "_touched", self.touched)
             self._slots.append(stand_in)
         self._count = count
         self._read = read
@@ -94,15 +95,15 @@ def _message_of(stand_in: BaseMessage) -> BaseMessage:
     with _guard.lock:
         if type(stand_in) is not _StandIn:
             return stand_in
-        message: BaseMessage = _get_field(stand_in, "_stands_for")[0]
+        message: BaseMessage = _get_field(stand_in, "_stands_for")
         return message
 
 
 def _touch(stand_in: BaseMessage) -> BaseMessage:
     with _guard.lock:
         if type(stand_in) is _StandIn:
-            message, touched = _get_field(stand_in, "_stands_for")
-            touched[:] = [True]
+            message = _get_field(stand_in, "_stands_for")
+            _get_field(stand_in, "_touched")[:] = [True]
             _set_field(stand_in, "__dict__", vars(copy_message(message)))
             _set_field(stand_in, "__class__", type(message))
     return stand_in
