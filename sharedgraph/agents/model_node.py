@@ -177,12 +177,12 @@ async def _ask(
 async def whole_turn(
     host: Host, model: ChatModel, messages: list[Any], options: Mapping[str, Any]
 ) -> list[AIMessage]:
-    """The model's reply, after those with which its provider paused the turn."""
-    replies = [await model.run_on(host, messages, None, options)]
+    """The model's reply, after those with which its provider paused the turn. `messages` stay as they are."""
+    replies = [await model.run_on(host, messages, None, options, borrowed=True)]
     while is_paused(replies[-1]):
         if len(replies) > _MOST_PAUSES:
             raise ModelError(f"The provider paused one turn {len(replies)} times without finishing it.")
-        replies.append(await model.run_on(host, [*messages, *replies], None, options))
+        replies.append(await model.run_on(host, [*messages, *replies], None, options, borrowed=True))
     return replies
 
 

@@ -159,18 +159,21 @@ class ChatModel(ChainStep, ABC):
         config: Config,
         options: Mapping[str, Any],
         stream: Stream | None = None,
+        borrowed: bool = False,
     ) -> AIMessage:
         """The body of every call. `stream` takes the chunks of `stream` and `astream`.
 
-        `input` may hold the state's own messages, since whoever might edit them gets copies.
+        A `borrowed` input may hold the state's own messages, so whoever might edit them gets copies.
         """
         options = {name: value for name, value in options.items() if value is not None}
         tools, schema = options.pop("tools", ()), options.pop("output_schema", None)
         output_tools = options.pop("output_tools", ())
         audience = Audience(config or {}, stream)
         instruments = current_instruments()
-        messages = paired(to_messages(peek_messages(input)))
-        if self._runs_users_code or any(each.edits_messages for each in instruments):
+        peeked = peek_messages(input)
+        messages = paired(to_messages(peeked))
+        may_be_edited = self._runs_users_code or any(each.edits_messages for each in instruments)
+        if may_be_edited and (borrowed or peeked is not input):
             messages = lazy_copy(messages)
         call = ModelCall(self, messages, tools, options, schema, audience.listens)
         call.output_tools = output_tools
@@ -266,13 +269,14 @@ class _Bound(ChatModel):
         config: Config,
         options: Mapping[str, Any],
         stream: Stream | None = None,
+        borrowed: bool = False,
     ) -> AIMessage:
         if self._config:
             config = config or {}
             tags = [*self._config.get("tags", ()), *config.get("tags", ())]
             metadata = {**self._config.get("metadata", {}), **config.get("metadata", {})}
             config = {**self._config, **config, "tags": tags, "metadata": metadata}
-        return await self._model.run_on(host, input, config, {**self._options, **options}, stream)
+        return await self._model.run_on(host, input, config, {**self._options, **options}, stream, borrowed)
 
 
 def _identified(reply: AIMessage) -> AIMessage:

@@ -102,7 +102,7 @@ def join(pieces: Sequence[Piece], id: str | None = None) -> AIMessage:
         [{"name": "", **call} for call in calls],
         {name: value for chunk in chunks for name, value in chunk.response_metadata.items()},
         id=id,
-        additional_kwargs=_merge([chunk.additional_kwargs for chunk in chunks]),
+        additional_kwargs=_merge([chunk.additional_kwargs for chunk in chunks]) or None,
         usage_metadata=reduce(add_usage, counts) if counts else None,
     )
 
@@ -119,7 +119,7 @@ def finished(content: Content, calls: list[Any], metadata: dict[str, Any], **fie
         calls = calls[:sound]
     if isinstance(content, list) and all(_is_plain_text(block) for block in content):
         content = "".join([block["text"] for block in content])
-    return AIMessage(content, tool_calls=calls, response_metadata=metadata, **fields)
+    return AIMessage(content, tool_calls=calls or None, response_metadata=metadata or None, **fields)
 
 
 def cut_short(metadata: Mapping[str, Any]) -> str | None:

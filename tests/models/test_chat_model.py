@@ -352,10 +352,12 @@ def test_a_models_edits_to_its_messages_reach_neither_the_thread_nor_its_next_ca
 
 def test_an_event_holds_a_long_prompt_as_it_was_when_the_model_got_it():
     def talk(state):
-        prompt = [HumanMessage("before") for _ in range(40)]
-        ScriptedModel(["done"]).invoke(prompt)
-        prompt[0].content = "after"
+        first = state["messages"][0]
+        ScriptedModel(["done"]).invoke(state["messages"])
+        first.content = "after"
 
-    events = list(chain(MessagesState, talk).stream_events({"messages": "hi"}))
+    graph = chain(MessagesState, talk, checkpointer=MemorySaver())
+    graph.invoke({"messages": ["before"] * 40}, thread())
+    events = list(graph.stream_events({"messages": "hi"}, thread()))
     [start] = [each for each in events if each["event"] == "on_chat_model_start"]
     assert start["data"]["input"]["messages"][0][0].text == "before"
