@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -71,34 +70,8 @@ class TaskSnapshot(NamedTuple):
     result: Any = None
 
 
-class _Deferring:
-    """Lets a dataclass leave fields unset, for `_work_out` to supply when each is first read.
-
-    It has slots, since C code such as orjson's would take an instance's own `__dict__` for all its fields.
-    """
-
-    __slots__ = ("_work_out",)
-    _work_out: Callable[[str], Any]
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name not in self.__dataclass_fields__:
-                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            value = self._work_out(name)
-            setattr(self, name, value)
-            return value
-
-        @property
-        def __dict__(self) -> dict[str, Any]:
-            return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
-    def __reduce__(self) -> Any:
-        return type(self), tuple(vars(self).values())
-
-
-@dataclass(slots=True)
-class StateSnapshot(_Deferring, Generic[ValuesT]):
+@dataclass
+class StateSnapshot(Generic[ValuesT]):
     """A thread at one checkpoint. Its `config` addresses that checkpoint and carries the scope."""
 
     values: ValuesT
@@ -202,56 +175,41 @@ class Reader:
 
     def _snapshot(self, ns: str, saved: Saved | None, current: bool, subgraphs: bool) -> StateSnapshot[Any]:
         """A `current` snapshot shows what the step's finished tasks wrote, and only the open interrupts."""
+        address = self._address
         if saved is None:
-            return StateSnapshot({}, (), {"configurable": {**self._address, "checkpoint_ns": ns}})
+            return StateSnapshot({}, (), {"configurable": {**address, "checkpoint_ns": ns}})
         checkpoint, rows = saved
         program = self._program.subgraph_at(ns) if ns else self._program
         merges = current and any(row.status == "done" for row in rows.values())
         state = _load_state(program, checkpoint, _decode if merges else self._load_value)
-        due = listed = _list_tasks(program, checkpoint)
+        listed = _list_tasks(program, checkpoint)
+        origin = checkpoint.origin or checkpoint.id
+        tasks = []
+        for key, name in listed.items():
+            row = rows.get(key)
+            task = describe_task(program, address, ns, origin, name, key, row, self._load_value)
+            if current and row and row.status != "paused":
+                task = task._replace(interrupts=())
+            if subgraphs and isinstance(task.state, dict):
+                task = task._replace(state=self._inner(task.state["configurable"]["checkpoint_ns"]))
+            tasks.append(task)
         if merges and program:
             state, finished = _with_finished_tasks(
                 program, state, [rows[key] for key in listed if key in rows]
             )
             # If every task has finished, the step itself is still to be completed.
-            due = {key: name for key, name in listed.items() if key not in finished} or listed
+            listed = {key: name for key, name in listed.items() if key not in finished} or listed
+        parent = checkpoint.parent
         values = without_placeholders(state.values) if ns else state.values
-        snapshot: StateSnapshot[Any] = object.__new__(StateSnapshot)
-        snapshot.values = program.shown(values) if program else values
-        snapshot.next = tuple(due.values())
-        snapshot.config = locate(self._address, ns, checkpoint.id, checkpoint.parents)
-        snapshot._work_out = partial(self._detail, program, saved, listed, current)
-        if subgraphs:
-            snapshot.tasks = tuple(map(self._with_inner_state, snapshot.tasks))
-        return snapshot
-
-    def _detail(
-        self, program: Program | None, saved: Saved, listed: Mapping[str, str], current: bool, field: str
-    ) -> Any:
-        """One of a snapshot's other fields. They cost half of it, are seldom all read, and need no saver."""
-        checkpoint, rows = saved
-        ns = checkpoint.ns
-        if field == "metadata":
-            return self._metadata(checkpoint)
-        if field == "created_at":
-            return checkpoint_time(checkpoint.id)
-        if field == "parent_config":
-            parent = checkpoint.parent
-            return locate(self._address, ns, parent, checkpoint.parents) if parent else None
-        origin = checkpoint.origin or checkpoint.id
-        tasks = []
-        for key, name in listed.items():
-            row = rows.get(key)
-            task = describe_task(program, self._address, ns, origin, name, key, row, self._load_value)
-            if current and row and row.status != "paused":
-                task = task._replace(interrupts=())
-            tasks.append(task)
-        return tuple(tasks)
-
-    def _with_inner_state(self, task: TaskSnapshot) -> TaskSnapshot:
-        if not isinstance(task.state, dict):
-            return task
-        return task._replace(state=self._inner(task.state["configurable"]["checkpoint_ns"]))
+        return StateSnapshot(
+            program.shown(values) if program else values,
+            tuple(listed.values()),
+            locate(address, ns, checkpoint.id, checkpoint.parents),
+            self._metadata(checkpoint),
+            checkpoint_time(checkpoint.id),
+            locate(address, ns, parent, checkpoint.parents) if parent else None,
+            tuple(tasks),
+        )
 
     def _inner(self, ns: str) -> StateSnapshot[Any]:
         ns = self._saved_ns(ns)

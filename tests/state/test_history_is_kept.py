@@ -1,20 +1,18 @@
 """Only returned updates are saved, as they then were, and a thread grows with what was said."""
 
 import operator
-import pickle
 import random
 import tracemalloc
 from copy import deepcopy
 from functools import reduce
 from typing import Annotated, Any
 
-import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from typing_extensions import TypedDict
 
-from sharedgraph import AIMessage, MemorySaver, MessagesState, StateSnapshot
+from sharedgraph import AIMessage, MemorySaver, MessagesState
 from tests.support import chain, side_by_side, thread
 
 
@@ -163,20 +161,3 @@ def test_a_thread_grows_in_line_with_its_text(shape):
         return held
 
     assert size(160) < 5.5 * size(40)
-
-
-def test_a_snapshot_is_whole_to_whatever_first_reads_it():
-    graph = chain(State, ("write", lambda state: {"plain": [1]}), checkpointer=MemorySaver())
-    graph.invoke({}, thread())
-
-    def unread():
-        return list(graph.get_state_history(thread()))[1]
-
-    whole = StateSnapshot(**vars(unread()))
-    assert (whole.metadata["step"], whole.tasks[0].result) == (0, {"plain": [1]})
-    assert unread() == pickle.loads(pickle.dumps(unread())) == deepcopy(unread()) == whole
-    assert orjson.loads(orjson.dumps(unread(), list)).keys() == vars(whole).keys()
-    edited = unread()
-    edited.metadata["step"] = 7
-    edited.created_at = None
-    assert (edited.tasks, edited.metadata["step"], edited.created_at) == (whole.tasks, 7, None)
