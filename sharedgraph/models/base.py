@@ -33,7 +33,8 @@ from sharedgraph.models.inputs import Config, Prompt
 from sharedgraph.models.pairing import calls_of, new_call_id, paired
 from sharedgraph.models.structured import StructuredModel
 from sharedgraph.models.tool_schemas import tool_schema
-from sharedgraph.state.message_list import lazy_copy, peek_messages
+from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.message_list import peek_messages
 from sharedgraph.state.reducers import new_id
 
 if TYPE_CHECKING:
@@ -174,7 +175,7 @@ class ChatModel(ChainStep, ABC):
         messages = paired(to_messages(peeked))
         may_be_edited = self._runs_users_code or any(each.edits_messages for each in instruments)
         if may_be_edited and (borrowed or peeked is not input):
-            messages = lazy_copy(messages)
+            messages = copy_value(messages)
         call = ModelCall(self, messages, tools, options, schema, audience.listens)
         call.output_tools = output_tools
         if not instruments:

@@ -20,7 +20,6 @@ from sharedgraph.state.stand_ins import StandIns
 from sharedgraph.storage.deltas import Blob, Ref
 
 _FEW = 8  # Transcripts in a `MessageIds`, each of which a lookup has to ask.
-_WORTH_PUTTING_OFF = 12  # Fewer messages are as quickly copied at once.
 _SPARE_SETS = 6  # Of stand-ins. A turn's node, chunks and result each hold one at the same time.
 
 _get_slot = list.__getitem__
@@ -89,7 +88,6 @@ class MessageList(list[Any]):
     _read: set[int]  # but for these, which have their copies.
     _blob: Blob | None = None  # How it is saved, if it is a state's own.
     _copy_of: Ref | None = None  # The saved value that it was at first, if it is a copy.
-    _is_borrowed = False  # Its transcript's messages may be edited later, so a copy of it cannot be put off.
 
     def __getitem__(self, where: Any) -> Any:
         found = _get_slot(self, where)  # First, so that a bad index gets the error that a list gives.
@@ -153,7 +151,7 @@ for _name in (
 def _copy_list(listed: MessageList) -> list[Any]:
     with _guard.lock:
         count = listed._count
-        if not count or listed._is_borrowed:
+        if not count:
             return list(map(copy_value, listed))
         copied = listed._transcript.copy_of_first(count)
         copied._read.update(listed._read)
@@ -179,17 +177,6 @@ def peek_messages(messages: Any) -> Any:
             peeked[index] = _get_slot(messages, index)
         peeked += _get_slot(messages, slice(count, None))
     return peeked
-
-
-def lazy_copy(messages: list[BaseMessage]) -> list[BaseMessage]:
-    """A copy of a plain list of messages, for a reader who may look at only a few of them."""
-    if len(messages) < _WORTH_PUTTING_OFF:
-        return list(map(copy_value, messages))
-    transcript = Transcript([])
-    transcript.messages += messages  # Only the state looks a message up by its id.
-    copied = transcript._list(len(messages), StandIns())
-    copied._is_borrowed = True
-    return copied
 
 
 def for_caller(values: dict[str, Any]) -> dict[str, Any]:
