@@ -72,12 +72,11 @@ def read_user(configurable: Mapping[str, Any], context: Any) -> dict[str, str]:
     """The user that a call names, for a graph that does not require one. An empty value names nobody."""
     if context is None and configurable.keys().isdisjoint(USER_KEYS):
         return {}
-    named = {
-        key: None
-        for key in USER_KEYS
-        for value in _values_of(key, configurable, context)
-        if value is not None and value != ""
-    }
+    named = []
+    for key in USER_KEYS:
+        for value in _values_of(key, configurable, context):
+            if value is not None and value != "":
+                named.append(key)
     return read_scope(named, configurable, context) if named else {}
 
 

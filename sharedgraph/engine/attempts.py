@@ -36,17 +36,12 @@ async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryP
     if context.host.loop and not context.host.is_async:
         WAITING_LOOP.set(context.host.loop)
     task = context.task
-    config = context.run.call.config
     task.begin()
     if task.parent:
         note_progress()
     try:
-        if PROCESS_INSTRUMENTS or "instruments" in config:
-            view = TaskView(context.run, task)
-            context = _WatchedContext(context.run, task, context.host)
-            CURRENT.set(context)
-            with around(instruments_of(config), lambda each: each.task(view)):
-                await _with_retries(context, attempt, retry)
+        if PROCESS_INSTRUMENTS or "instruments" in context.run.call.config:
+            await _watched(_WatchedContext(context.run, task, context.host), attempt, retry)
         elif retry:
             await _with_retries(context, attempt, retry)
         else:
@@ -61,6 +56,13 @@ async def perform(context: NodeContext, attempt: Attempt, retry: Sequence[RetryP
         task.end_with(error, context.run.family.resume)
     else:
         task.finish()
+
+
+async def _watched(context: _WatchedContext, attempt: Attempt, retry: Sequence[RetryPolicy]) -> None:
+    CURRENT.set(context)
+    view = TaskView(context.run, context.task)
+    with around(instruments_of(context.call_config), lambda each: each.task(view)):
+        await _with_retries(context, attempt, retry)
 
 
 def _leave_trail(context: NodeContext, error: Exception) -> None:

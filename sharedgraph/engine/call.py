@@ -31,6 +31,7 @@ class Call:
     cache: MemoryCache | None
     nested: bool  # It is a subgraph of its caller, on the same thread.
     is_node: bool  # It is itself the calling node, rather than called by that node's code.
+    has_breakpoints: bool
 
     def scope(self, keys: Iterable[str]) -> dict[str, str]:
         """The values that the call gives to those of these scope keys that it names."""
@@ -83,4 +84,5 @@ def make_call(
         cache,
         nested,
         is_node,
+        "interrupt_before" in config or "interrupt_after" in config,
     )

@@ -69,10 +69,9 @@ def _as_js_lists_them(run: Run) -> list[Task]:
 def task_ended(run: Run, task: Task) -> None:
     if task.node.name == START:
         return
-    asked = task.pause.interrupts if task.pause else []
     if task.status == "done":
         _update(run, task)
-    elif asked:
+    elif task.pause and (asked := task.pause.interrupts):
         interrupts(run, asked)
     elif task.status != "failed" and not isinstance(task.exception, Handoff):
         return
@@ -107,16 +106,17 @@ def _shown(run: Run, task: Task) -> list[tuple[str, Any]]:
 def _update(run: Run, task: Task) -> None:
     if "updates" not in run.listeners.modes:
         return
+    program = run.call.program
     pairs = _shown(run, task)
     keys = run.shown_keys
-    if keys is not run.call.program.keys:
+    if keys is not program.keys:
         pairs = [(name, value) for name, value in pairs if name in keys or name in run.shared.entries]
     native = task.node.action and task.node.action.native
     for group in native.split_update(pairs) if native else [pairs]:
         update: Any = dict(group)
         if len(update) < len(group):
             update = [{name: value} for name, value in group]
-        _send_update(run, task.node.name, run.call.program.shown(update), task.result.cached)
+        _send_update(run, task.node.name, program.shown(update), task.result.cached)
 
 
 def called_task_started(run: Run, task: Task, arguments: Callable[[], Any]) -> None:

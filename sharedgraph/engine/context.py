@@ -215,7 +215,7 @@ class NodeContext:
             if action.native:
                 return await action.native.run_in(self, arg)
             host = self.host
-            wanted = {name: getattr(self, name) for name in action.wants} if action.wants else _NOTHING
+            wanted = self._wanted_by(action) if action.wants else _NOTHING
             if action.afn and host.is_async:
                 return await action.afn(arg, **wanted)
             if action.fn is None:
@@ -230,6 +230,9 @@ class NodeContext:
             return result
         except Handoff as handoff:
             return HandedUp(handoff.commands)  # A graph that it called has sent them up.
+
+    def _wanted_by(self, action: Action) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in action.wants}
 
     def _has_called(self, result: object) -> bool:
         """Whether this is the future of a task that it has called, which needs no event loop."""

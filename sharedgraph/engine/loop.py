@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sharedgraph.concurrency.host import Host, hand_over, run_sync, run_sync_in
 from sharedgraph.concurrency.parallel import WorkGroup, perform_alone, perform_beside
@@ -24,6 +24,9 @@ from sharedgraph.engine.updates import keys_written
 from sharedgraph.errors import GraphDrained, GraphRecursionError, StorageError
 from sharedgraph.state.merge import Rejected
 
+if TYPE_CHECKING:
+    from logging import Logger
+
 _STEPS_BETWEEN_YIELDS = 64
 _LEVELS_PER_STACK = 20
 
@@ -35,42 +38,29 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
     log = debug_log()
     step_timeout = run.call.program.step_timeout
     listener = run.listeners.own
+    is_async = run.host.is_async
     may_run_inline = not (run.call.cache or (listener and listener.live) or _needs_a_new_stack(run))
     try:
         halt = None
         while halt != "after":
             if run.position.step > last_step:
-                raise GraphRecursionError(
-                    f"The run took its {run.call.limit} steps without ending. If it is meant to take more, "
-                    'raise "recursion_limit" in the config.'
-                )
+                raise _too_many_steps(run)
             drains = family.control is not None and _drains(run)
             if listened:
-                chunks.step_planned(run, starts=not (halt or drains))
+                chunks.step_planned(run, not (halt or drains))
             if halt or not run.tasks:
                 break
             if drains:
                 family.note_stop("drain")
                 raise Paused()
             if log:
-                log.debug(
-                    "%s: running %s", run.step_name, [t.node.name for t in run.tasks if t.status != "done"]
-                )
+                _log_step(run, log)
             if step_timeout:
                 run.start_step_clock(step_timeout)
-            # The step of the input is saved on the first trip, unless the caller has chunks to take first.
-            if run.host.is_away and (not _only_needs_saving(run) or (listener and listener.ready)):
-                await run.host.come_back()
-            if run.host.is_async and not run.host.is_away:
-                if may_run_inline and not (log or step_timeout) and _suits_a_thread(run):
-                    if listener and listener.ready:
-                        await hand_over()
-                    halt = await _steps_on_a_thread(run, last_step)
-                    continue
-                if not (run.position.step + 2) % _STEPS_BETWEEN_YIELDS:
-                    # Nodes that never suspend would keep the event loop to themselves.
-                    await run.host.sleep(0)
-            if may_run_inline and not run.host.is_async and len(run.tasks) == 1:
+            if is_async:
+                halt = await _async_step(run, last_step, may_run_inline and not (log or step_timeout))
+                continue
+            if may_run_inline and len(run.tasks) == 1:
                 if listener and listener.ready:
                     await hand_over()
                 _run_on_this_thread(run, run.tasks[0], run.host)
@@ -94,6 +84,37 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
     except BaseException:
         await _give_up(run)
         raise
+
+
+def _too_many_steps(run: Run) -> GraphRecursionError:
+    return GraphRecursionError(
+        f"The run took its {run.call.limit} steps without ending. If it is meant to take more, "
+        'raise "recursion_limit" in the config.'
+    )
+
+
+def _log_step(run: Run, log: "Logger") -> None:
+    log.debug(
+        "%s: running %s", run.step_name, [task.node.name for task in run.tasks if task.status != "done"]
+    )
+
+
+async def _async_step(run: Run, last_step: int, may_use_a_thread: bool) -> Halt:
+    """Take a step of an async run, or several if they need nothing of the event loop."""
+    host = run.host
+    listener = run.listeners.own
+    # The step of the input is saved on the first trip, unless the caller has chunks to take first.
+    if host.is_away and (not _only_needs_saving(run) or (listener and listener.ready)):
+        await host.come_back()
+    if not host.is_away:
+        if may_use_a_thread and _suits_a_thread(run):
+            if listener and listener.ready:
+                await hand_over()
+            return await _steps_on_a_thread(run, last_step)
+        if not (run.position.step + 2) % _STEPS_BETWEEN_YIELDS:
+            await host.sleep(0)  # Nodes that never suspend would keep the event loop to themselves.
+    await _run_tasks(run)
+    return await complete_step(run, last_step)
 
 
 def _puts_off_saving(run: Run) -> bool:
@@ -204,9 +225,12 @@ async def _report(run: Run, finished: list[Task], more: bool) -> None:
 
 def _suits_a_thread(run: Run) -> bool:
     """Whether a step of an async run needs nothing of the event loop, and would have to leave it."""
-    if _only_needs_saving(run):
+    if len(run.tasks) != 1:
+        return False
+    task = run.tasks[0]
+    if task.status == "done":
         return bool(run.committer and run.committer.saver.blocking)
-    return len(run.tasks) == 1 and not run.tasks[0].awaitable
+    return not task.awaitable
 
 
 def _only_needs_saving(run: Run) -> bool:

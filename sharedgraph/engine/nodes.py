@@ -1,6 +1,6 @@
 """Runs one node's task: calls the node or takes its cached result, and then asks its routers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from math import inf
@@ -100,23 +100,25 @@ async def _call_node(context: NodeContext, failure: NodeError | None = None) -> 
     if streams_messages:
         note_given_messages(context)
     action = node.action.given(failure) if failure else node.action
-    if node.timeout or run.call.program.step_timeout:
+    program = run.call.program
+    if node.timeout or program.step_timeout:
         call = partial(call_with_subtasks, context, action, run.input_of(task))
         output = await within_timeouts(context, node.timeout, call)
     else:
         output = await call_with_subtasks(context, action, run.input_of(task))
-    if run.call.program.is_entrypoint:
+    if program.is_entrypoint:
         output = _entrypoint_update(context, output, streams_messages)
         streams_messages = False
     elif task.progress and task.progress.rounds:
         output = with_pushed(task, output)
-    task.set_result(UpdateReader(run, node.label, task).read(output))
+    reader = UpdateReader(run, node.label, task)
+    task.set_result(reader.read(output))
     if node.cache and caching.may_reuse(run, task) and (key := _cache_key(run, task)):
         caching.keep_result(run, task, key, node.cache)
     if streams_messages and type(output) is not HandedUp:
         stream_written_messages(context)
     if node.routers:
-        await _route(context)
+        await _route(context, reader)
 
 
 def _entrypoint_update(context: NodeContext, returned: Any, streams_messages: bool) -> dict[str, Any]:
@@ -134,16 +136,15 @@ async def _route_result(context: NodeContext) -> None:
         note_given_messages(context)
         stream_written_messages(context)
     if task.node.routers:
-        await _route(context)
+        await _route(context, UpdateReader(context.run, task.result.label, task, task.result))
 
 
-async def _route(context: NodeContext) -> None:
+async def _route(context: NodeContext, reader: UpdateReader) -> None:
     run = context.run
     task = context.task
     result = task.result
-    state = run.state_after(result, alone=len(run.tasks) <= 1)
+    state = run.state_after(result, len(run.tasks) <= 1)
     entries = await _entries_after(context) if run.shared.entries else None
-    reader = UpdateReader(run, result.label, task, result)
     goto: list[str] = []
     sends: list[Packet] = []
     for router in task.node.routers:
@@ -156,7 +157,7 @@ async def _route(context: NodeContext) -> None:
             chosen = await context.call(router.action, view, is_router=True)
         targets = chosen if isinstance(chosen, (list, tuple)) else [chosen]
         if router.paths is not None:
-            targets = [_follow(router, target, result.label) for target in targets]
+            targets = _follow(router, targets, result.label)
         more_goto, more_sends = reader.routes(targets, "router")
         goto += more_goto
         sends += more_sends
@@ -182,13 +183,14 @@ async def _entries_after(context: NodeContext) -> Mapping[str, Entries]:
         rejected.raise_error()
 
 
-def _follow(router: Router, chosen: Any, writer: str) -> Any:
+def _follow(router: Router, chosen: Sequence[Any], writer: str) -> list[Any]:
     assert router.paths is not None
-    if isinstance(chosen, Send):
-        return chosen
-    try:
-        return router.paths[chosen]
-    except (KeyError, TypeError):
-        raise UnknownNodeError(
-            f"The router of {writer} returned {chosen!r}, but its paths are {list(router.paths)}."
-        ) from None
+    targets = []
+    for each in chosen:
+        try:
+            targets.append(each if isinstance(each, Send) else router.paths[each])
+        except (KeyError, TypeError):
+            raise UnknownNodeError(
+                f"The router of {writer} returned {each!r}, but its paths are {list(router.paths)}."
+            ) from None
+    return targets

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sharedgraph.program.model import Frontier
+from sharedgraph.program.model import NOTHING_DUE, Frontier
 from sharedgraph.state.merge import State
 from sharedgraph.storage.addresses import checkpoint_number, is_inside
 from sharedgraph.storage.rows import Checkpoint, Source, TaskRow
@@ -11,7 +11,6 @@ from sharedgraph.storage.rows import Checkpoint, Source, TaskRow
 NO_ROWS: Mapping[str, TaskRow] = {}
 
 _NO_STATE = State({}, None)
-_NO_FRONTIER = Frontier()
 
 
 class Position:
@@ -43,7 +42,7 @@ class Position:
         origin: int = 0,
         step: int = -2,
         state: State = _NO_STATE,
-        frontier: Frontier = _NO_FRONTIER,
+        frontier: Frontier = NOTHING_DUE,
         source: Source = "input",
         parent_id: int | None = None,
         rows: Mapping[str, TaskRow] = NO_ROWS,

@@ -16,7 +16,7 @@ from sharedgraph.engine.listeners import NOBODY, Listener, Listeners
 from sharedgraph.engine.position import Position, Targets
 from sharedgraph.engine.result import TaskResult
 from sharedgraph.engine.session import Session
-from sharedgraph.engine.shared import SharedState
+from sharedgraph.engine.shared import SharedState, only
 from sharedgraph.engine.task import Task
 from sharedgraph.engine.trail import describe_step
 from sharedgraph.program.config import combine
@@ -188,12 +188,13 @@ class Run:
         for name in due(program, frontier.nodes, frontier.gates) if frontier.gates else frontier.nodes:
             node = program.nodes.get(name) or program.node(name, "The saved thread")
             tasks.append(Task(position, node, node.key, self.caller))
-        for index, packet in enumerate(frontier.sends) if frontier.sends else ():
-            node = program.nodes.get(packet[0]) or program.node(packet[0], "The saved thread")
-            if type(timed := packet[1]) is Send and timed.timeout:
-                node = replace(node, timeout=TimeoutPolicy.coerce(timed.timeout))
-                packet = node.name, timed.arg, packet[2]
-            tasks.append(Task(position, node, send_key(index), self.caller, packet))
+        if frontier.sends:
+            for index, packet in enumerate(frontier.sends):
+                node = program.nodes.get(packet[0]) or program.node(packet[0], "The saved thread")
+                if type(timed := packet[1]) is Send and timed.timeout:
+                    node = replace(node, timeout=TimeoutPolicy.coerce(timed.timeout))
+                    packet = node.name, timed.arg, packet[2]
+                tasks.append(Task(position, node, send_key(index), self.caller, packet))
         if position.rows:
             for task in tasks:
                 if task.key in position.rows:
@@ -211,6 +212,8 @@ class Run:
     def _restore(self, task: Task, row: TaskRow) -> None:
         program = self.call.program
         task.restore(row, self.family.resume, self.shared)
+        if row.status != "done" and task.node.action:
+            return  # It has no result. That of START is the input, which is kept whatever its status.
         # A result that names a key or a node which the graph has since lost is worked out again.
         # So is one for a key that has become shared, or is shared no longer.
         keys = {name: False for name, _ in row.update} | {name: True for name, _, _ in row.shared}
@@ -219,7 +222,7 @@ class Run:
             name in program.keys and bool(program.keys[name].shared) == is_shared
             for name, is_shared in keys.items()
         )
-        if fits and (row.status == "done" or task.node.action is None):
+        if fits:
             task.set_result(self.load_result(task.node.label, row))
             if row.status == "done":
                 task.finish(saved=True)
@@ -260,8 +263,7 @@ class Run:
 
     def output(self, state: State) -> dict[str, Any]:
         """The state's own values of the keys that the caller is shown."""
-        values = state.values
-        return {name: values[name] for name in self.shown_keys if name in values} if self.has_output else {}
+        return only(state.values, self.shown_keys) if self.has_output else {}
 
     def input_of(self, task: Task) -> Any:
         """What a task's node is called with."""
@@ -274,9 +276,7 @@ class Run:
         if result.merged:
             return result.merged
         try:
-            state = self.position.state.merge(
-                self.shared.keys, [result], self.shared.validate, preview=not alone
-            )
+            state = self.position.state.merge(self.shared.keys, [result], self.shared.validate, not alone)
         except Rejected as rejected:
             rejected.raise_error()
         if alone:
@@ -303,6 +303,8 @@ class Run:
         )
 
     def _digests_for(self, task: Task) -> tuple[str, str]:
+        if not self.shared.has_entries:
+            return "", ""
         earlier = ""
         if task.progress:
             earlier = task.progress.notes.entries_for_calls

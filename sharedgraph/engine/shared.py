@@ -221,8 +221,6 @@ class SharedState:
         Calling again may, so the second is only of the keys that it has read, with its subgraphs' writes.
         A key that the `earlier` one covers still counts, since this attempt may not have come as far.
         """
-        if not self.has_entries:
-            return "", ""
         names = (*self.entries, *self.lent)
         unread = self._unread_by(reader)
         if earlier:
@@ -249,6 +247,8 @@ class SharedState:
 
     def has_changed(self, saved: str) -> bool:
         """Whether the entries differ from those of which `digests_for` gave this digest."""
+        if not self.has_entries:
+            return saved != ""
         return saved != self.digest_of((*self.entries, *self.lent), _keys_left_out(saved))
 
     def digest_of(self, names: tuple[str, ...], left_out: tuple[str, ...] = ()) -> str:
@@ -270,16 +270,20 @@ class SharedState:
         entries: Mapping[str, Entries] | None = None,
     ) -> Any:
         """The state as a node or a router with this schema gets it."""
-        keys = schema.keys
-        if len(keys) != len(self.keys):
-            values = {name: values[name] for name in keys if name in values}
-        if self.entries:
+        if len(schema.keys) != len(self.keys):
+            values = only(values, schema.keys)
+        if self.entries or self.lent:
+            return self._view_with_entries(schema, values, reader, entries or self.entries)
+        return isolated(values) if schema.cls is None else schema.build(copy_value(values))
+
+    def _view_with_entries(
+        self, schema: Schema, values: dict[str, Any], reader: Reader, entries: Mapping[str, Entries]
+    ) -> Any:
+        if entries:
             values = values.copy()
-            for name, each in (entries or self.entries).items():
-                if name in keys:
+            for name, each in entries.items():
+                if name in schema.keys:
                     values[name] = Placeholder(each)
-        if not (self.entries or self.lent):
-            return isolated(values) if schema.cls is None else schema.build(copy_value(values))
         view = self.expose(values, reader)
         if schema.cls is None:
             return view
@@ -368,6 +372,11 @@ class SharedState:
         if isinstance(arg, tuple):
             return []
         return [name for name in (*self.entries, *self.lent) if type(getattr(arg, name, None)) in HOLDERS]
+
+
+def only(values: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """The values of these keys, in their order."""
+    return {name: values[name] for name in keys if name in values}
 
 
 def _value_in(state: Any, name: str) -> Any:

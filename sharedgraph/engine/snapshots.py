@@ -230,7 +230,7 @@ def _list_tasks(program: Program | None, checkpoint: Checkpoint) -> dict[str, st
     if not (program and checkpoint.gates):
         return list_tasks(program, checkpoint)
     sends = tuple([(name, None, ref) for name, ref in checkpoint.sends])
-    return list_tasks(program, changes.fit(program, Frontier(checkpoint.nodes, sends, checkpoint.gates)))
+    return list_tasks(program, changes.fit(program, Frontier(checkpoint.nodes, sends, checkpoint.gates, ())))
 
 
 def _with_finished_tasks(program: Program, state: State, rows: list[TaskRow]) -> tuple[State, set[str]]:

@@ -20,6 +20,7 @@ from sharedgraph.storage.rows import Row, TaskRow
 Halt: TypeAlias = Literal["before", "after", None]
 """Which kind of breakpoint stops the run, if any."""
 
+_KEY = attrgetter("key")
 _RESULT = attrgetter("result")
 _SHARED_WRITES = attrgetter("shared")
 
@@ -31,17 +32,16 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
     """
     tasks = run.tasks
     position = run.position
-    config = run.call.config
     shared = run.shared
-    listened = run.listeners.modes
+    streams_values = "values" in run.listeners.modes
     halt = None
     try:
         first = tasks[0].result
         results = [first] if len(tasks) == 1 else list(map(_RESULT, tasks))
         state = first.merged or position.state.merge(shared.keys, results, shared.validate)
         frontier = advance(run.call.program, position.frontier, tasks)
-        wrote = (listened or not run.has_output) and run.note_output(tasks)
-        if last_step is not None and ("interrupt_before" in config or "interrupt_after" in config):
+        wrote = (streams_values or not run.has_output) and run.note_output(tasks)
+        if run.call.has_breakpoints and last_step is not None:
             halt = _breakpoint(run, frontier, goes_on=position.step < last_step)
         writes_shared = any(map(_SHARED_WRITES, results)) if shared.entries else False
         if run.committer:
@@ -67,7 +67,7 @@ async def complete_step(run: Run, last_step: int | None = None) -> Halt:
         if task.progress:
             task.release()
     run.plan()
-    if wrote and listened:
+    if wrote and streams_values:
         chunks.values(run, state)
     return halt
 
@@ -86,15 +86,14 @@ async def _save(
     rows: list[Row] = [*map(Task.final_row, run.tasks), checkpoint]
     kept = NO_ROWS
     if position.rows:
-        kept = put_off(position.rows, [task.key for task in run.tasks], checkpoint.id)
+        kept = put_off(position.rows, list(map(_KEY, run.tasks)), checkpoint.id)
         rows += kept.values()
     if halt:
         rows.append(TaskRow(position.ns, checkpoint.id, BREAKPOINT_KEY, "paused"))
     last = False
-    if last_step is not None:
-        has_more = frontier.nodes or frontier.sends or frontier.gates or position.step >= last_step
-        if halt or not has_more:
-            last = run.parent is None or (run.is_saved_with_caller and not writes_shared)
+    has_more = frontier.nodes or frontier.sends or frontier.gates
+    if last_step is not None and (halt or not (has_more or position.step >= last_step)):
+        last = run.parent is None or (run.is_saved_with_caller and not writes_shared)
     if last:
         # In the same commit, or a repeat of the call after a crash would walk past the breakpoint.
         rows += ending(run, state, Paused() if halt else None)

@@ -83,7 +83,7 @@ async def call_with_subtasks(context: NodeContext, action: Action, arg: Any) -> 
         raise
     if task.progress and task.progress.rounds and (workers := task.progress.rounds.workers):
         await _settle(context, None)
-        if any(value is future for future in workers.futures):
+        if id(value) in map(id, workers.futures):
             return value.result()  # As in JS, where an async function awaits what it returns.
     return value
 

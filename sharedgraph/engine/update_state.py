@@ -118,7 +118,7 @@ async def _save(run: Run, updates: Sequence[StateUpdate], stale: bool, last: boo
     finished = [] if stale else _apply_finished_tasks(run)
     state = run.position.state
     if as_node == END:
-        frontier = Frontier(last=run.position.frontier.last)
+        frontier = Frontier((), (), {}, run.position.frontier.last)
     else:
         edit, state, frontier = await _write(run, updates, stale)
         paused_at = paused_at.replace(rows=run.position.rows)

@@ -50,6 +50,8 @@ class UpdateReader:
         if type(output) is dict:
             self._write(output.items(), output)
             return self.result
+        if output is None:
+            return self.result
         parts = [output]
         if isinstance(output, (list, tuple)) and any(isinstance(part, (Command, Send)) for part in output):
             parts = list(output)

@@ -112,7 +112,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         self, input: Any, config: Config | None, options: Mapping[str, Any], streams: bool
     ) -> RunHandle:
         """A call has a listener if it `streams`, or if `invoke` was asked for chunks as JS allows."""
-        handle = self.open_run(input, combine(combine({}, config), options) if options else config)
+        handle = self.open_run(input, _with_options(config, options) if options else config)
         modes = handle.config.get("stream_mode", "updates" if streams and not handle.is_nested else "values")
         if streams or modes != "values":
             # As in JS, a stream shows private keys too.
@@ -218,7 +218,7 @@ class CompiledStateGraph(Native, Generic[StateT, OutputT]):
         if version != "v2":
             raise ConfigError(f'The only version of events is "v2", not {version!r}.')
         filters = {name: options.pop(name, None) for name in EventFilters.__optional_keys__}
-        handle = self.open_run(input, combine(combine({}, config), options))
+        handle = self.open_run(input, _with_options(config, options))
         modes = handle.config.get("stream_mode", "updates")
         handle.listen(EventListener(modes, handle.config.get("subgraphs", False), filters), private_keys=True)
         return handle
@@ -422,6 +422,11 @@ def _load_langchain_bridge() -> None:
         warn(
             f"sharedgraph cannot work with this version of LangChain: {error!r}", RuntimeWarning, stacklevel=1
         )
+
+
+def _with_options(config: Config | None, options: Mapping[str, Any]) -> Config:
+    """A dict's own keys need no check here, since the run checks them all."""
+    return combine(config if type(config) is dict else combine({}, config), options)
 
 
 def _result(handle: RunHandle) -> Any:

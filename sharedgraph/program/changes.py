@@ -5,6 +5,7 @@ which the thread was waiting to run still runs, or else that the thread is refus
 """
 
 from collections.abc import Iterable, Set
+from dataclasses import replace
 
 from sharedgraph.control import START
 from sharedgraph.errors import InvalidGraphError
@@ -38,7 +39,7 @@ def fit(program: Program, frontier: Frontier) -> Frontier:
             nodes.update(trigger(program, [target], gates))
         elif target not in to_come:
             gates[name] = arrived, released
-    return _with_gates(program, frontier._replace(nodes=tuple(sorted(nodes))), gates)
+    return _with_gates(program, replace(frontier, nodes=tuple(sorted(nodes))), gates)
 
 
 def starved_joins(program: Program, frontier: Frontier) -> list[str]:
@@ -66,7 +67,7 @@ def with_past_arrivals(
                 break
             if arrived := gate.sources & nodes:
                 _arrive(gates, name, arrived)
-    return frontier._replace(gates=gates)
+    return replace(frontier, gates=gates)
 
 
 def check(program: Program, frontier: Frontier, rerouted: Iterable[str] = ()) -> None:
@@ -92,7 +93,7 @@ def _with_gates(program: Program, frontier: Frontier, gates: Arrivals) -> Fronti
     # A full join whose target has become deferred would wait for a step that never comes.
     if any(map(gate_sources, gates)) and not (frontier.sends or due(program, frontier.nodes, gates)):
         release_deferred(program, gates)
-    return frontier._replace(gates=gates)
+    return replace(frontier, gates=gates)
 
 
 def _to_come(program: Program, frontier: Frontier) -> set[str]:

@@ -30,13 +30,17 @@ If it has a timeout, the argument is wrapped in a `Send` with that timeout.
 """
 
 
-class Frontier(NamedTuple):
-    """What is due after a step. The fields are those of `Checkpoint`."""
+@dataclass(slots=True, eq=False, repr=False)
+class Frontier:
+    """What is due after a step. The fields are those of `Checkpoint`, and never change."""
 
-    nodes: tuple[str, ...] = ()
-    sends: tuple[Packet, ...] = ()
-    gates: Gates = MappingProxyType({})
-    last: tuple[str, ...] = ()
+    nodes: tuple[str, ...]
+    sends: tuple[Packet, ...]
+    gates: Gates
+    last: tuple[str, ...]
+
+
+NOTHING_DUE = Frontier((), (), MappingProxyType({}), ())
 
 
 class Gate(NamedTuple):

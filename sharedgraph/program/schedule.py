@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeAlias
 
 from sharedgraph.control import START
-from sharedgraph.program.model import Frontier, Node, Packet, Program
+from sharedgraph.program.model import NOTHING_DUE, Frontier, Node, Packet, Program
 from sharedgraph.storage.addresses import gate_name, gate_target, node_key, send_key
 from sharedgraph.storage.rows import Checkpoint, Gates
 
@@ -92,7 +92,7 @@ def advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran
             chosen = goto[0] if goto else None
             known = task.node.then
             if chosen not in known:
-                known[chosen] = _advance(program, Frontier(), tasks, ran)
+                known[chosen] = _advance(program, NOTHING_DUE, tasks, ran)
             return known[chosen]
     return _advance(program, frontier, tasks, ran)
 

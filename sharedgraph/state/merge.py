@@ -202,22 +202,29 @@ class State:
         if contested:
             for name in contested:
                 self._settle(new, keys[name], updates)
-        for name, items in reductions.items():
-            key = keys[name]
-            try:
-                if key.merges_dicts and self._merge_dicts(new, name, items):
-                    continue
-                if not ((key.joins_lists or key.holds_messages) and self._append(new, key, items)):
-                    new._set(name, self._reduce(key, items, preview))
-                    if key.holds_messages and self.blobs and name in self.blobs:
-                        conversations.forget(self.blobs[name][0])
-            except SerializationError as error:
-                raise Rejected(error, [update for update, _, _ in items]) from None
+        for name in reductions:
+            self._apply_reducer(new, keys[name], reductions[name], preview)
         if self.unreadable:
-            new.unreadable = {name: e for name, e in self.unreadable.items() if name not in new.values}
+            new.unreadable = self._unreadable_in(new)
         if validate:
             self._validate(new, keys, validate, updates, [*writers, *reductions])
         return new
+
+    def _unreadable_in(self, new: "State") -> Mapping[str, SerializationError]:
+        return {name: error for name, error in self.unreadable.items() if name not in new.values}
+
+    def _apply_reducer(self, new: "State", key: Key, items: _Reductions, preview: bool) -> None:
+        name = key.name
+        try:
+            if key.merges_dicts and self._merge_dicts(new, name, items):
+                return
+            if (key.joins_lists or key.holds_messages) and self._append(new, key, items):
+                return
+            new._set(name, self._reduce(key, items, preview))
+        except SerializationError as error:
+            raise Rejected(error, [update for update, _, _ in items]) from None
+        if key.holds_messages and self.blobs and name in self.blobs:
+            conversations.forget(self.blobs[name][0])
 
     def _settle(self, new: "State", key: Key, updates: Sequence[Update]) -> None:
         """Decide a plain key that was written more than once. A graph that only read it has no say."""

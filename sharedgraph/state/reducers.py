@@ -21,6 +21,9 @@ class Overwrite:
 add_form(Overwrite, Form("Overwrite", lambda overwrite: overwrite.value, Overwrite, nests=True))
 
 
+_ID = operator.attrgetter("id")
+
+
 def add_messages(left: Any, right: Any) -> list[Any]:
     """Append new messages, replace those whose id is already there, and obey `RemoveMessage`."""
     merged = with_ids(left)
@@ -63,7 +66,7 @@ def only_adds(left: list[BaseMessage], right: list[BaseMessage]) -> bool:
     """Whether `add_messages` would give `left + right`."""
     ids = {message.id for message in right if not isinstance(message, RemoveMessage)}
     try:
-        return len(ids) == len(right) and ids.isdisjoint([message.id for message in left])
+        return len(ids) == len(right) and ids.isdisjoint(map(_ID, left))
     except AttributeError:  # A default, or a value saved under another reducer, still holds dicts.
         return False
 
