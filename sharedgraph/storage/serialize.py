@@ -100,19 +100,22 @@ class PackedCommit:
         self._appended: dict[bytes, int] = {}  # The new deltas that only add to a list, by what they add.
         self._maps: dict[str, Blob] = {}
         self._head: Checkpoint | None = None
-        checkpoints: dict[tuple[str, int, str | None], Row] = {}
-        others: dict[tuple[str, int, str | None], Row] = {}
+        checkpoints: dict[tuple[str, int], Checkpoint] = {}
+        others: dict[tuple[str, int, str], TaskRow | RunRow] = {}
         for row in rows:
             if isinstance(row, Checkpoint):
-                checkpoints[row.ns, row.id, None] = row
-                if not row.ns:
-                    self._head = row
+                checkpoints[row.ns, row.id] = row
             elif isinstance(row, TaskRow):
                 others[row.ns, row.checkpoint, row.key] = row
             elif isinstance(row, RunRow):
                 others["", RowSerializer.RUNS, row.id] = row
         # Checkpoints go first, so that an update can refer to what it appended to the state.
-        self.rows = [PackedRow(*key, self._body(row)) for key, row in (checkpoints | others).items()]
+        self.rows: list[PackedRow] = []
+        for row in checkpoints.values():
+            self.rows.append(PackedRow(row.ns, row.id, None, self._dump_checkpoint(row)))
+        for (ns, id, key), row in others.items():
+            dump: Any = bodies.dump_task if isinstance(row, TaskRow) else bodies.dump_run
+            self.rows.append(PackedRow(ns, id, key, dump(row, self._flatten)))
 
     def confirm(self) -> None:
         """Tell the serializer that the database has it all, so that later commits build on it."""
@@ -124,13 +127,10 @@ class PackedCommit:
         if self._head:
             serializer.head = self._head
 
-    def _body(self, row: Row) -> bytes:
-        if isinstance(row, TaskRow):
-            return bodies.dump_task(row, self._flatten)
-        if isinstance(row, RunRow):
-            return bodies.dump_run(row, self._flatten)
-        assert isinstance(row, Checkpoint)
-        values: Any = {name: self._flatten(ref) for name, ref in row.values.items()}
+    def _dump_checkpoint(self, row: Checkpoint) -> bytes:
+        if not row.ns:
+            self._head = row
+        values: Any = dict(zip(row.values, map(self._flatten, row.values.values()), strict=True))
         if len(values) > _WIDE:
             graph = lasting_ns(row.ns)
             earlier = self._maps.get(graph) or self._serializer._maps.get(graph)
@@ -139,7 +139,9 @@ class PackedCommit:
         return bodies.dump_checkpoint(row, values, self._flatten)
 
     def _number_of(self, delta: Delta) -> int | None:
-        return self._numbers.get(delta) or self._serializer._number_of(delta)
+        if delta in self._numbers:
+            return self._numbers[delta]
+        return delta.id and self._serializer._number_of(delta)
 
     def _flatten(self, ref: Ref) -> Flat:
         """What stands for a value in a row. Its deltas that have no number get one."""

@@ -235,6 +235,16 @@ def test_savers_that_take_turns_on_a_long_chat_see_each_others_messages_and_edit
             assert contents(chance.choice(graphs), ANN) == expected
 
 
+@pytest.mark.parametrize("lengths", [[100], [20_000], [100, 20_000, 100], [100] * 40])
+def test_a_saver_catches_up_on_any_turns_that_another_took(lengths, place):
+    said = ["first " * 20, *[str(turn).ljust(length, "x") for turn, length in enumerate(lengths)], "last"]
+    with place.saver() as saver, place.store() as store:
+        graph = chat(checkpointer=saver, store=store)
+        graph.invoke(say(said[0]), ANN)
+        talk(place, *said[1:-1])
+        assert [each.content for each in graph.invoke(say(said[-1]), ANN)["messages"]][::2] == said
+
+
 class Document(TypedDict):
     text: str
     note: str
@@ -275,9 +285,11 @@ def copy_database(source, target):
         one.backup(other)
 
 
-def test_a_saver_forgets_the_turns_that_a_restore_from_a_backup_undid(tmp_path):
+@pytest.mark.parametrize("runs_next", [False, True])
+def test_a_saver_forgets_the_turns_that_a_restore_from_a_backup_undid(runs_next, tmp_path):
     place = Place(str(tmp_path / "app.db"))
     kept, undone, later = "kept " * 20, "undone " * 20, "latest " * 20
+    said = [kept, later, later]
     with place.saver() as saver, place.store() as store:
         graph = chat(checkpointer=saver, store=store)
         graph.invoke(say(kept), ANN)
@@ -285,7 +297,10 @@ def test_a_saver_forgets_the_turns_that_a_restore_from_a_backup_undid(tmp_path):
         graph.invoke(say(undone), ANN)
         copy_database(tmp_path / "backup.db", tmp_path / "app.db")
         talk(place, later, later)  # Another saver gives the numbers of the lost deltas to its own.
-        assert contents(graph, ANN)[::2] == [kept, later, later]
+        if runs_next:
+            assert [each.content for each in graph.invoke(say("next"), ANN)["messages"]][:-2:2] == said
+        else:
+            assert contents(graph, ANN)[::2] == said
 
 
 def test_a_saver_forgets_the_end_of_a_turn_that_a_restore_from_a_backup_undid(tmp_path):

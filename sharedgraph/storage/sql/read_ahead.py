@@ -6,9 +6,8 @@ from functools import partial
 
 from sharedgraph.storage.bodies import Damaged
 from sharedgraph.storage.rows import Saved, group_rows
-from sharedgraph.storage.serialize import PackedRow
 from sharedgraph.storage.sql.database import Rows, chunks, marks, slot
-from sharedgraph.storage.sql.saver import SqlSaver
+from sharedgraph.storage.sql.saver import SqlSaver, packed_row
 
 _NEWEST = """SELECT t.slot, t.id, t.writer, t.body, r.checkpoint, r.slot, r.body
     FROM {threads} t JOIN {records} r ON r.thread = t.id
@@ -36,7 +35,7 @@ class ReadAheadSaver(SqlSaver):
         found = self._newest.get(slot(thread_id))
         if found and not ns and checkpoint is None:
             cached = self._cache.of(*found[0][:2])
-            packed = [PackedRow("", row[3], "" if row[4] else None, row[5]) for row in found]
+            packed = [packed_row(*row[3:]) for row in found]
             with suppress(Damaged):  # It may only have been pruned or deleted since.
                 return group_rows(cached.serializer.load(packed, partial(self._chains, cached)))[0]
         # The owner has to be read after these rows too, in case the thread has been replaced by another's.

@@ -16,7 +16,7 @@ from sharedgraph.storage.saver import BUSY_TIMEOUT, BaseSaver, Lease, ThreadInfo
 from sharedgraph.storage.serialize import PackedCommit, PackedRow, RowSerializer
 from sharedgraph.storage.sql.assistants import AssistantTable
 from sharedgraph.storage.sql.database import Client, Fenced, Rows, Transaction, slot
-from sharedgraph.storage.sql.delta_cache import CachedThread, DeltaCache, follow
+from sharedgraph.storage.sql.delta_cache import CachedThread, DeltaCache, Landmark, follow
 from sharedgraph.storage.sql.leases import Heartbeat, SqlLease, lifetime
 from sharedgraph.storage.sql.listings import ListingTable
 from sharedgraph.storage.sql.runs import RESERVED, RunTable
@@ -27,6 +27,7 @@ from sharedgraph.storage.store_backend import Change
 Identity: TypeAlias = tuple[str, dict[str, str], int]  # A thread's id, owner and birth.
 
 _NEVER = 2**63 - 1
+_FEW_DELTAS = 64
 
 _TAKE = f"""INSERT INTO {{leases}} AS lease (slot, holder, expires)
     SELECT ?, ?, {{now}} + ? WHERE ? OR NOT EXISTS ({RESERVED})
@@ -56,7 +57,12 @@ _CHAINS = """WITH RECURSIVE chain (id) AS (
     FROM chain WHERE id NOT IN (%(known)s))
     SELECT id, (SELECT body FROM {pieces} WHERE thread = ? AND id = chain.id)
     FROM chain WHERE id NOT IN (%(known)s)"""
-_HAS_CHECKPOINT = "SELECT 0, NULL FROM {records} WHERE thread = ? AND ns = ? AND checkpoint = ? AND slot = ?"
+_AT_CHECKPOINT = "FROM {records} WHERE thread = ? AND ns = ? AND checkpoint = ? AND slot = ?"
+# A long delta may well have been replaced since, so it is fetched only if a row turns out to need it.
+_NEWS = f"""SELECT r.checkpoint, r.slot, r.body FROM {{threads}} t JOIN {{records}} r ON r.thread = t.id
+    WHERE t.slot = ? {_NEWEST}
+    UNION ALL SELECT id, NULL, body FROM {{pieces}} WHERE thread = ? AND id > ? AND length(body) < 16384
+    UNION ALL SELECT 0, NULL, NULL {_AT_CHECKPOINT}"""
 
 _savers: WeakSet["SqlSaver"] = WeakSet()
 
@@ -109,8 +115,30 @@ class SqlSaver(Client, BaseSaver):
         lease = SqlLease(*identity, place, holder, cached, *extent)
         lease.writer = writer
         lease.heads = cached.heads.pop(writer, {}) if thread else {"": None}
+        if cached.landmark and "" not in lease.heads:
+            with suppress(StorageError):  # A load will meet it again.
+                self._catch_up(lease, cached.landmark)
         self._heartbeat.add(lease)
         return lease
+
+    def _catch_up(self, lease: SqlLease, landmark: Landmark) -> None:
+        """Read what other processes have added since this one's turn in one query, where a load takes two."""
+        cached = lease.cached
+        known = max(landmark.deltas, default=0)
+        if lease.delta_count - known > _FEW_DELTAS:
+            return
+        newest = lease.slot, b"", b"", b"", _NEVER
+        found = self._db.read(_NEWS, *newest, cached.id, known, cached.id, b"", landmark.checkpoint, b"")
+        deltas = {number: body for number, key, body in found if key is None}
+        if 0 not in deltas:
+            return  # The database has lost the landmark.
+
+        def fetch(numbers: list[int]) -> Iterable[tuple[int, Any]]:
+            return deltas.items() if deltas.keys() >= set(numbers) else self._chains(cached, numbers)
+
+        cached.serializer.adopt(landmark.deltas)
+        packed = [packed_row(*row) for row in found if row[1] is not None]
+        lease.heads[""] = group_rows(cached.serializer.load(packed, fetch))[0]
 
     def release(self, lease: Lease) -> None:
         assert isinstance(lease, SqlLease)
@@ -279,8 +307,7 @@ class SqlSaver(Client, BaseSaver):
             if thread == failed:
                 raise self._db.damaged(f'a row of thread "{thread_id}"')
             cached = CachedThread(thread, writer) if apart else self._cache.of(thread, writer)
-            # A body has its row's namespace and key, so it is enough to say which rows have a key.
-            packed = [PackedRow("", row[3], "" if row[4] else None, row[5]) for row in found]
+            packed = [packed_row(*row[3:]) for row in found]
             try:
                 rows = cached.serializer.load(packed, partial(self._chains, cached))
             except Damaged:
@@ -293,7 +320,7 @@ class SqlSaver(Client, BaseSaver):
         """These deltas and their bases, as far as any that this process still has from its last turn."""
         thread = cached.id
         if (landmark := cached.landmark) and landmark.deltas:
-            sql = f"{_chains_sql(numbers, landmark.deltas)} UNION ALL {_HAS_CHECKPOINT}"
+            sql = f"{_chains_sql(numbers, landmark.deltas)} UNION ALL SELECT 0, NULL {_AT_CHECKPOINT}"
             found = self._db.read(sql, thread, thread, thread, thread, b"", landmark.checkpoint, b"")
             if (0, None) in found:
                 cached.serializer.adopt(landmark.deltas)
@@ -313,6 +340,11 @@ class SqlSaver(Client, BaseSaver):
             start,
         )
         return [ThreadInfo(*self._identity(body)[:2], moment(updated // 1000)) for body, updated in found]
+
+
+def packed_row(checkpoint: int, slot: bytes, body: bytes) -> PackedRow:
+    """A row of `records`. Its body has its namespace and key, so it is enough to say if it has a key."""
+    return PackedRow("", checkpoint, "" if slot else None, body)
 
 
 def _chains_sql(wanted: Iterable[int], known: Iterable[int]) -> str:
