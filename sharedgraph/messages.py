@@ -368,11 +368,11 @@ def to_messages(value: MessageLike | Iterable[MessageLike]) -> list[BaseMessage]
     if type(value) is list and _WHOLE.issuperset(map(type, value)):
         return value.copy()
     if isinstance(value, list):
-        return [to_message(item) for item in value]
+        return list(map(to_message, value))
     if isinstance(value, tuple) and not (
         len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES
     ):
-        return [to_message(item) for item in value]
+        return list(map(to_message, value))
     if read_prompt := getattr(value, "to_messages", None):  # What a LangChain prompt template returns.
         return to_messages(read_prompt())
     return [to_message(value)]

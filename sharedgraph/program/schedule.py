@@ -73,13 +73,13 @@ def list_tasks(
 
 def restart(program: Program, frontier: Frontier) -> Frontier:
     """New input drops what was due. As in JS, joins that are still waiting keep their arrivals."""
-    if not frontier.gates:
-        return Frontier((START,), (), {}, frontier.last)
-    spent = open_gates(program, frontier.gates)
-    gates = {
-        name: gate for name, gate in frontier.gates.items() if name not in spent and name in program.gates
-    }
+    gates = _still_waiting(program, frontier.gates) if frontier.gates else {}
     return Frontier((START,), (), gates, frontier.last)
+
+
+def _still_waiting(program: Program, gates: Gates) -> Gates:
+    spent = open_gates(program, gates)
+    return {name: gate for name, gate in gates.items() if name not in spent and name in program.gates}
 
 
 def advance(program: Program, frontier: Frontier, tasks: Sequence[Finished], ran: bool = True) -> Frontier:

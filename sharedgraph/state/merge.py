@@ -276,12 +276,14 @@ class State:
             new._set(name, first, blob)
             return True
         added: list[Any] = []
-        for _, value, _ in items:
+        lists: list[Blob] = []
+        for _, value, blob in items:
             if type(value) is not list:
                 return False
             added += value
+            if blob:
+                lists.append(blob)
         saved = self.blobs[name] if self.blobs else None
-        lists = [blob for _, _, blob in items if blob]
         if key.holds_messages and type(left) is MessageList and saved:
             return _continue_conversation(new, name, left, saved, added, lists)
         if not key.holds_messages or only_adds(left, added):

@@ -14,8 +14,9 @@ from typing import Any
 
 from sharedgraph.codec.types import add_plain_form
 from sharedgraph.concurrency.forks import ForkSafe
-from sharedgraph.messages import BaseMessage, RemoveMessage
+from sharedgraph.messages import BaseMessage
 from sharedgraph.state.isolation import add_copier, copy_message, copy_value
+from sharedgraph.state.reducers import ids_if_all_add
 from sharedgraph.state.stand_ins import StandIns
 from sharedgraph.storage.deltas import Blob, Ref
 
@@ -23,6 +24,7 @@ _FEW = 8  # Transcripts in a `MessageIds`, each of which a lookup has to ask.
 _SPARE_SETS = 6  # Of stand-ins. A turn's node, chunks and result each hold one at the same time.
 
 _get_slot = list.__getitem__
+_set_slot = list.__setitem__
 _guard = ForkSafe()
 
 
@@ -53,11 +55,11 @@ class Transcript:
     def copy_of_first(self, count: int) -> "MessageList":
         """A list for users' code."""
         with _guard.lock:
-            self._spare = [each for each in self._spare if not each.touched]
             for each in self._spare:
                 if not (each.are_held() or each.touched):  # Its last holder may have touched it just now.
                     return self._list(count, each)
-            self._spare = [*self._spare[1 - _SPARE_SETS :], StandIns()]
+            untouched = [each for each in self._spare if not each.touched]
+            self._spare = [*untouched[1 - _SPARE_SETS :], StandIns()]
             return self._list(count, self._spare[-1])
 
     def _list(self, count: int, stand_ins: StandIns) -> "MessageList":
@@ -113,11 +115,13 @@ class MessageList(list[Any]):
         return list, (), None, iter(self)
 
     def _copy_in(self, places: Iterable[int]) -> None:
+        messages = self._transcript.messages
+        read = self._read
         with _guard.lock:
             for index in places:
-                if index < self._count and index not in self._read:
-                    list.__setitem__(self, index, copy_message(self._transcript.messages[index]))
-                    self._read.add(index)
+                if index < self._count and index not in read:
+                    _set_slot(self, index, copy_message(messages[index]))
+                    read.add(index)
 
     def _read_all(self) -> None:
         if self._count:
@@ -126,7 +130,7 @@ class MessageList(list[Any]):
                 copies = list(map(copy_message, originals))
                 for index in self._read if copies else ():
                     copies[index] = _get_slot(self, index)
-                list.__setitem__(self, slice(len(copies)), copies)
+                _set_slot(self, slice(len(copies)), copies)
                 self._count = 0
 
 
@@ -157,7 +161,7 @@ def _copy_list(listed: MessageList) -> list[Any]:
         copied._read.update(listed._read)
         copied._copy_of = saved_ref(listed)
     for index in copied._read:
-        list.__setitem__(copied, index, copy_value(_get_slot(listed, index)))
+        _set_slot(copied, index, copy_value(_get_slot(listed, index)))
     list.extend(copied, map(copy_value, _get_slot(listed, slice(count, None))))
     return copied
 
@@ -237,9 +241,12 @@ def appended(own: MessageList, added: list[BaseMessage]) -> MessageList | None:
     """`own + added`, unless `add_messages` would do more than that."""
     places = own._transcript.places
     count = len(own)
-    ids = {message.id for message in added if not isinstance(message, RemoveMessage)}
-    if len(ids) < len(added) or any(places.get(id, count) < count for id in ids):
+    ids = ids_if_all_add(added)
+    if ids is None:
         return None
+    for id in ids:
+        if places.get(id, count) < count:
+            return None
     return own._transcript.continued(count, added)
 
 

@@ -64,11 +64,21 @@ def new_id() -> str:
 
 def only_adds(left: list[BaseMessage], right: list[BaseMessage]) -> bool:
     """Whether `add_messages` would give `left + right`."""
-    ids = {message.id for message in right if not isinstance(message, RemoveMessage)}
+    ids = ids_if_all_add(right)
     try:
-        return len(ids) == len(right) and ids.isdisjoint(map(_ID, left))
+        return ids is not None and ids.isdisjoint(map(_ID, left))
     except AttributeError:  # A default, or a value saved under another reducer, still holds dicts.
         return False
+
+
+def ids_if_all_add(messages: list[BaseMessage]) -> set[str | None] | None:
+    """Their ids, unless one of them is a removal or repeats an id."""
+    ids = set()
+    for message in messages:
+        if isinstance(message, RemoveMessage) or message.id in ids:
+            return None
+        ids.add(message.id)
+    return ids
 
 
 _JOINING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a + b, lambda a, b: [*a, *b])}

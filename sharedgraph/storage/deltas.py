@@ -117,18 +117,20 @@ def extend(left: Blob, parts: list[Blob], empty: bytes = b"[]") -> Blob:
     base, old = left
     if old == empty and len(parts) == 1:
         return parts[0]
-    added = [memoryview(bytes(data))[1:-1] for _, data in parts if data != empty]
-    if not added:
+    old_size = len(old)
+    added: list[bytes | memoryview] = [] if old == empty else [b""]  # For the comma after the old items.
+    size = old_size + len(added) - 1
+    for _, data in parts:
+        if data != empty:
+            added.append(memoryview(bytes(data))[1:-1])
+            size += len(data) - 1
+    if size <= old_size:
         return left
-    if old != empty:
-        added.insert(0, memoryview(b""))  # For the comma after the items that are there.
-    size = len(old) + sum(map(len, added)) + len(added) - 1
     check_bytes(size, "Cannot save a value with the items that were added to it: ")
     items = b",".join(added)
     if isinstance(base, bytes):
         return pack(b"".join([base[:-1], items, base[-1:]]))
-    end = len(old) - 1
-    link = _link(base, len(old), ((end, end, items),))
+    link = _link(base, old_size, ((old_size - 1, old_size - 1, items),))
     return _settled(link, Unread(link, size))
 
 
