@@ -171,7 +171,7 @@ class BaseMessage:
 
 
 def _unshared(value: Any) -> Any:
-    """Several readers share what stands in for a message of a long conversation, so a model gets a copy."""
+    """What stands in for a message of a long conversation is used again, so a model keeps a copy instead."""
     is_stand_in = isinstance(value, BaseMessage) and type(value) is not value.__class__
     return copy(value) if is_stand_in else value
 

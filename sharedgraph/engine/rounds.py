@@ -1,7 +1,7 @@
 """A task's sub-tasks, and how each is found again after a retry or a resume. `subtasks.py` runs them."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -253,9 +253,12 @@ class Rounds:
         key = row.key if row else subtask_key(round, place)
         rows = task.position.rows
         if not row and (key in rows or key in self._keys):
-            keys = (subtask_key(round, place, duplicate) for duplicate in count(1))
-            key = next(each for each in keys if each not in rows and each not in self._keys)
+            key = self._free_key(round, place, rows)
         return (CalledTask if spec.node else Subtask)(task, key, place, spec)
+
+    def _free_key(self, round: str, place: int, rows: Mapping[str, TaskRow]) -> str:
+        keys = (subtask_key(round, place, duplicate) for duplicate in count(1))
+        return next(each for each in keys if each not in rows and each not in self._keys)
 
 
 def rounds_of(task: Task) -> Rounds:

@@ -17,7 +17,7 @@ from sharedgraph.concurrency.stream import Stopped
 from sharedgraph.engine.result import TaskResult, dump_shared, load_shared
 from sharedgraph.engine.run import Run
 from sharedgraph.errors import LeaseLostError
-from sharedgraph.state.entries import changes_for
+from sharedgraph.state.entries import SharedWrite, changes_for
 from sharedgraph.state.merge import Rejected
 from sharedgraph.state.schema import Key
 from sharedgraph.storage.addresses import is_pending_write_key, pending_write_key
@@ -112,19 +112,20 @@ async def _changes(run: Run, results: Sequence[TaskResult]) -> list[Change]:
     store = run.call.store
     changes = []
     for result in results:
-        writes = result.shared
-        for write in writes:
-            if store and (write.receipt or write.token):
-                await apply_by_receipt(run, store, keys, result)
-                changes += await _guarded(run, store, keys, result, None)
-                break
+        if store and any(map(_needs_checks, result.shared)):
+            await apply_by_receipt(run, store, keys, result)
+            changes += await _guarded(run, store, keys, result, None)
         else:
-            changes += changes_for(keys, result, writes)
+            changes += changes_for(keys, result, result.shared)
     if run.shared.lazy:
         await run.shared.keep_unknown_fields(run.host, changes)
     if run.caller and any(each.shared.lazy or each.is_unsaved_on_a_thread for each in run.lineage()):
         run.caller.report_changes(changes)
     return changes
+
+
+def _needs_checks(write: SharedWrite) -> bool:
+    return bool(write.receipt or write.token)
 
 
 async def apply_by_receipt(
