@@ -89,7 +89,7 @@ _COMMITS = {
     "balanced_chat": lambda size: 2,
     "rewrite_fact": lambda size: 2,
     "pipeline": lambda size: size + 1,
-    "approval": lambda size: 5,
+    "approval": lambda size: 4,
     "research": lambda size: 3,
 }
 FLOORS = {
