@@ -126,6 +126,8 @@ class Run:
         committer = self.committer
         if not (self.call.is_node and caller and committer and committer.eager):
             return False
+        if self.call.program.saver is True:
+            return False  # Its next call loads these rows, and a worker may begin that before the commit.
         node = caller.node
         has_more_to_do = node.routers or node.retry or node.error_handler or node.timeout or caller.is_subtask
         # Whoever gets a chunk of its steps may read them at once.

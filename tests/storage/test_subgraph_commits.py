@@ -103,3 +103,24 @@ def test_a_subgraph_is_saved_before_its_nodes_router_runs(tmp_path):
         reader = builder.compile(checkpointer=other)
         builder.compile(checkpointer=saver).invoke({"log": []}, thread())
     assert seen == [{"log": ["a"]}]
+
+
+@pytest.mark.parametrize("use_async", [False, True])
+def test_a_subgraph_that_keeps_its_state_is_saved_before_its_next_call(use_async, tmp_path):
+    class Calls(TypedDict):
+        calls: int
+        log: list[int]
+
+    class Outer(TypedDict):
+        log: Annotated[list[int], add]
+
+    def count_call(state):
+        calls = state.get("calls", 0) + 1
+        return {"calls": calls, "log": [calls]}
+
+    middle = chain(Log, ("inner", chain(Calls, count_call, checkpointer=True)))
+    builder = StateGraph(Outer).add_node("middle", middle)
+    builder.add_conditional_edges(START, lambda _: [Send("middle", {"log": []})] * 5)
+    with SqliteSaver(tmp_path / "app.db") as saver:
+        graph = Through(builder.compile(checkpointer=saver), use_async)
+        assert graph.invoke({"log": []}, {**thread(), "max_concurrency": 1}) == {"log": [1, 2, 3, 4, 5]}
