@@ -117,6 +117,17 @@ def test_a_damaged_row_is_named_and_never_read_as_data(place, table):
     assert talk(place, "afresh") == ["afresh"]
 
 
+@pytest.mark.parametrize("others_turns", [[], ["two " * 99]], ids=["own turn", "another's turn"])
+def test_a_thread_whose_owner_is_damaged_is_refused_by_a_saver_that_remembers_it(others_turns, place):
+    with place.saver() as saver:
+        graph = chain(MessagesState, ("reply", lambda _: None), checkpointer=saver)
+        graph.invoke(say("one " * 99), ANN)
+        talk(place, *others_turns)
+        sql(place, "UPDATE {}threads SET body = ?", b"damaged")
+        with pytest.raises(StorageError, match=r'damaged.*thread "t"'):
+            graph.invoke(say("hi"), thread(user_id="other"))
+
+
 def test_a_damaged_item_is_named(place):
     talk(place, "hi")
     sql(place, "UPDATE {}items SET value = ?", b'{"said":')

@@ -110,8 +110,12 @@ class SqlSaver(Client, BaseSaver):
         cached = self._cache.of(thread or token(), writer, extent)
         cached.writers = {writer, holder}
         identity: Identity = thread_id, {}, holder
-        with suppress(StorageError):  # Any load names the damage, and the thread can still be deleted.
+        try:
             identity = self._identity(body) if thread else identity
+        except StorageError:
+            # Its owner is unknown, so a run must load it, which names the damage. It can still be deleted.
+            cached.heads.clear()
+            cached.landmark = None
         lease = SqlLease(*identity, place, holder, cached, *extent)
         lease.writer = writer
         lease.heads = cached.heads.pop(writer, {}) if thread else {"": None}
