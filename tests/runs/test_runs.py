@@ -13,6 +13,7 @@ from uuid import uuid4
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
+from psycopg_pool import ConnectionPool
 
 from benchmarks.load_app import add
 from sharedgraph import (
@@ -566,3 +567,29 @@ def test_a_write_that_rolled_back_input_has_landed_is_not_made_again(start):
 
     asyncio.run(main())
     assert (here.history(), here.turns()) == (["hi", "fine"], 1)
+
+
+def test_a_process_that_stalls_while_it_saves_large_events_cannot_hold_locks_for_good():
+    limits = []
+
+    class Watched(psycopg.Connection):
+        def wait(self, *args, **kwargs):
+            result = super().wait(*args, **kwargs)
+            if self.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+                limits.append(self.pgconn.exec_(b"SHOW idle_in_transaction_session_timeout").get_value(0, 0))
+            return result
+
+    def show(_, writer):
+        writer(os.urandom(200_000).hex())
+
+    with (
+        fresh_place("postgres") as place,
+        ConnectionPool(place.address, min_size=1, connection_class=Watched, open=True) as pool,
+        PostgresSaver(pool, schema=place.schema) as saver,
+    ):
+        graph = chain(MessagesState, show, checkpointer=saver)
+        runs = Runs(saver)
+        record = runs.submit(graph, "chat", {"messages": "hi"}, {"stream_mode": "custom", **ANN})
+        run_sync(GraphRunner(graph, "chat").execute(record, BLOCKING))
+        assert runs.get(record.submission.id).status == "success"
+    assert set(limits) == {b"30s"}

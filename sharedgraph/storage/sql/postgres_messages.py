@@ -42,7 +42,8 @@ class Sender:
     def send(self, statements: Sequence[Statement]) -> None:
         sql, params = self._joined(statements)
         size = sum(map(length_hint, params))
-        if size > _LARGE_BYTES:
+        # Only an INSERT gains by a split. A process that stalls between two messages keeps its locks.
+        if size > _MESSAGE_BYTES or (size > _LARGE_BYTES and Insert in map(type, statements)):
             if (len(statements) > 1 or size > _MESSAGE_BYTES) and (halves := _halves(statements)):
                 for half in halves:
                     self.send(half)
