@@ -46,6 +46,8 @@ class TaskFuture(Future[T]):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
+            if "_workers" not in vars(self):  # `copy` asks a blank instance for `__setstate__`.
+                return super().__getattribute__(name)
             with self._workers._lock:
                 if not self._is_whole:
                     whole = Future()

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import copy
 import gc
 import itertools
 import threading
@@ -525,7 +526,7 @@ def test_a_future_says_how_far_its_task_is_whenever_it_is_first_asked():
     @entrypoint()
     def flow(_):
         ended = double(1)
-        assert ended.result() == 2
+        assert ended.result() == copy.copy(ended).result() == 2
         called = []
         ended.add_done_callback(called.append)
         assert called == [ended] and ended.done() and not ended.cancel()
