@@ -168,9 +168,12 @@ def _check_edges(plan: Blueprint, nodes: Mapping[str, Node], handlers: Sequence[
 def _wire(plan: Blueprint, nodes: dict[str, Node], everything: Schema) -> dict[str, Gate]:
     """Tell each node where it leads, and return the gates of joins and deferred nodes."""
     gates = {gate_name((), name): Gate(name, frozenset(), True) for name, node in nodes.items() if node.defer}
+    targets: dict[str, list[str]] = {}
     for source, target in sorted(dict.fromkeys(plan.edges)):
         if target != END:
-            nodes[source].edges += (nodes[target].name,)
+            targets.setdefault(source, []).append(nodes[target].name)
+    for source, names in targets.items():
+        nodes[source].edges = tuple(names)
     for sources, target in plan.joins:
         if target != END:
             name = gate_name(sources, nodes[target].name)
