@@ -128,6 +128,8 @@ class Run:
             return False
         if self.call.program.saver is True:
             return False  # Its next call loads these rows, and a worker may begin that before the commit.
+        if self.parent and self.parent.listeners.own and len(self.parent.tasks) > 1:
+            return False  # The commit would wait for as long as the reader holds a sibling's chunk.
         node = caller.node
         has_more_to_do = node.routers or node.retry or node.error_handler or node.timeout or caller.is_subtask
         # Whoever gets a chunk of its steps may read them at once.

@@ -1,5 +1,7 @@
 """A subgraph that is the node shares its last commit with that node, and a crash still costs one step."""
 
+import threading
+from contextlib import closing
 from itertools import count
 from operator import add
 from typing import Annotated, TypedDict
@@ -8,6 +10,8 @@ import pytest
 
 from sharedgraph import START, Command, Send, SqliteSaver, StateGraph, StorageError, interrupt
 from tests.support import Through, chain, thread
+
+WAIT = 10
 
 
 class Log(TypedDict):
@@ -124,3 +128,30 @@ def test_a_subgraph_that_keeps_its_state_is_saved_before_its_next_call(use_async
     with SqliteSaver(tmp_path / "app.db") as saver:
         graph = Through(builder.compile(checkpointer=saver), use_async)
         assert graph.invoke({"log": []}, {**thread(), "max_concurrency": 1}) == {"log": [1, 2, 3, 4, 5]}
+
+
+def test_a_subgraph_is_saved_while_the_reader_of_a_stream_holds_a_siblings_chunk(tmp_path):
+    holding = threading.Event()
+    saved = threading.Event()
+
+    class Watched(SqliteSaver):
+        def commit(self, *args):
+            super().commit(*args)
+            if any(task.state and task.state.values == {"logs": ["done"]} for task in tasks()):
+                saved.set()
+
+    def tasks():
+        return graph.get_state(thread(), subgraphs=True).tasks
+
+    def work(state):
+        assert holding.wait(WAIT)
+        return {"logs": ["done"]}
+
+    builder = StateGraph(Logs).add_node("inner", chain(Logs, work)).add_node("quick", lambda _: None)
+    builder.add_edge(START, "inner").add_edge(START, "quick")
+    with Watched(tmp_path / "app.db") as saver:
+        graph = builder.compile(checkpointer=saver)
+        with closing(graph.stream({"logs": []}, thread())) as chunks:
+            assert "quick" in next(chunks)
+            holding.set()
+            assert saved.wait(WAIT)
