@@ -121,19 +121,23 @@ class Run:
 
     @property
     def is_saved_with_caller(self) -> bool:
-        """Whether it is a subgraph after which its calling task is saved, with no user's code in between."""
-        caller = self.caller
+        """Whether it is a subgraph whose last rows can wait for the commit of its calling task.
+
+        Nothing may come between the two: no users' code, no other task, and no wait for a stream's reader.
+        """
+        parent = self.parent
         committer = self.committer
-        if not (self.call.is_node and caller and committer and committer.eager):
+        if not (self.call.is_node and parent and committer and committer.eager):
             return False
-        if self.call.program.saver is True:
-            return False  # Its next call loads these rows, and a worker may begin that before the commit.
-        if self.parent and self.parent.listeners.own and len(self.parent.tasks) > 1:
-            return False  # The commit would wait for as long as the reader holds a sibling's chunk.
-        node = caller.node
-        has_more_to_do = node.routers or node.retry or node.error_handler or node.timeout or caller.is_subtask
-        # Whoever gets a chunk of its steps may read them at once.
-        return not (has_more_to_do or self.listeners.modes or committer.has_rows_of_callers)
+        if len(parent.tasks) != 1 or parent.tasks[0] is not self.caller:
+            return False
+        node = parent.tasks[0].node
+        if node.routers or node.retry or node.error_handler or node.timeout:
+            return False
+        if parent.listeners.own and parent.listeners.own.live:
+            return False
+        # Nor may anyone need the rows sooner: a reader of its chunks, or the next call if it keeps its state.
+        return not (self.listeners.modes or self.call.program.saver is True or committer.has_rows_of_callers)
 
     # Setting it up, and ending it
 
