@@ -235,8 +235,8 @@ class _Borrowed(Connection):
     def begin(self, durable: bool) -> list[Statement]:
         sql = "BEGIN ISOLATION LEVEL READ COMMITTED" + " READ ONLY" * self._database.read_only
         # A process that stalls in a transaction must not hold its locks for good.
-        setting = "idle_in_transaction_session_timeout = '30s'" if durable else "synchronous_commit = off"
-        return [(f"{sql}; SET LOCAL {setting}", ())]
+        sql += "; SET LOCAL idle_in_transaction_session_timeout = '30s'"
+        return [(sql if durable else f"{sql}; SET LOCAL synchronous_commit = off", ())]
 
     def execute(self, statements: Sequence[Statement], selects: bool = True) -> Rows:
         try:

@@ -29,7 +29,10 @@ _LONG_BYTES = 256  # Shorter ones are never bound, so a message stays below the 
 
 
 class Sender:
-    """Sends on a connection as a cursor would. Making and using a cursor takes as long again."""
+    """Sends on a connection as a cursor would. Making and using a cursor takes as long again.
+
+    psycopg does not document `generators`, which is why `pyproject.toml` keeps to version 3.
+    """
 
     __slots__ = ("_connection", "_encoding", "_found", "_spell")
 
