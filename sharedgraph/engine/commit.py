@@ -152,8 +152,7 @@ class Committer:
         """
         for task in tasks:
             if task.progress and task.progress.subgraph_rows:
-                rows = _after_subgraph_rows(tasks, rows)
-                break
+                rows = [*task.progress.subgraph_rows, *rows]
         if last and self._caller:
             self._caller.take_subgraph_rows(self._with_held(rows))
             self._note_saved(tasks, last)
@@ -205,10 +204,6 @@ class Committer:
     def ending(self, **outcome: Any) -> list[Row]:
         """The row that tells a repeat of this call how it ended."""
         return [replace(self.run_row, **outcome)] if self.run_row else []
-
-
-def _after_subgraph_rows(tasks: Sequence[Task], rows: Sequence[Row]) -> list[Row]:
-    return [*[row for task in tasks if task.progress for row in task.progress.subgraph_rows], *rows]
 
 
 def _is_skipped(row: Row, newest: Checkpoint) -> bool:

@@ -47,7 +47,7 @@ async def loop(run: Run, last_step: int) -> dict[str, Any]:
                 raise _too_many_steps(run)
             drains = family.control is not None and _drains(run)
             if listened:
-                chunks.step_planned(run, not (halt or drains))
+                chunks.step_planned(run, starts=not (halt or drains))
             if halt or not run.tasks:
                 break
             if drains:
@@ -225,12 +225,9 @@ async def _report(run: Run, finished: list[Task], more: bool) -> None:
 
 def _suits_a_thread(run: Run) -> bool:
     """Whether a step of an async run needs nothing of the event loop, and would have to leave it."""
-    if len(run.tasks) != 1:
-        return False
-    task = run.tasks[0]
-    if task.status == "done":
+    if _only_needs_saving(run):
         return bool(run.committer and run.committer.saver.blocking)
-    return not task.awaitable
+    return len(run.tasks) == 1 and not run.tasks[0].awaitable
 
 
 def _only_needs_saving(run: Run) -> bool:

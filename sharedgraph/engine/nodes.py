@@ -143,7 +143,7 @@ async def _route(context: NodeContext, reader: UpdateReader) -> None:
     run = context.run
     task = context.task
     result = task.result
-    state = run.state_after(result, len(run.tasks) <= 1)
+    state = run.state_after(result, alone=len(run.tasks) <= 1)
     entries = await _entries_after(context) if run.shared.entries else None
     goto: list[str] = []
     sends: list[Packet] = []

@@ -284,7 +284,9 @@ class Run:
         if result.merged:
             return result.merged
         try:
-            state = self.position.state.merge(self.shared.keys, [result], self.shared.validate, not alone)
+            state = self.position.state.merge(
+                self.shared.keys, [result], self.shared.validate, preview=not alone
+            )
         except Rejected as rejected:
             rejected.raise_error()
         if alone:

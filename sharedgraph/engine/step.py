@@ -91,9 +91,10 @@ async def _save(
     if halt:
         rows.append(TaskRow(position.ns, checkpoint.id, BREAKPOINT_KEY, "paused"))
     last = False
-    has_more = frontier.nodes or frontier.sends or frontier.gates
-    if last_step is not None and (halt or not (has_more or position.step >= last_step)):
-        last = run.parent is None or (run.is_saved_with_caller and not writes_shared)
+    if last_step is not None:
+        has_more = frontier.nodes or frontier.sends or frontier.gates or position.step >= last_step
+        if halt or not has_more:
+            last = run.parent is None or (run.is_saved_with_caller and not writes_shared)
     if last:
         # In the same commit, or a repeat of the call after a crash would walk past the breakpoint.
         rows += ending(run, state, Paused() if halt else None)

@@ -4,7 +4,7 @@ In a body a short value stands as its text and a delta as its number.
 """
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 from zlib import crc32
 
@@ -46,11 +46,23 @@ def unseal(body: object) -> bytes:
     return data
 
 
-def dump_delta(delta: Delta, number: int, base: int | None) -> bytes:
-    parts = [_DELTA.pack(number, base or 0, delta.cost)]
-    for start, end, new in delta.edits:
+def dump_edits(header: bytes, edits: Iterable[Edit]) -> bytes:
+    parts = [header]
+    for start, end, new in edits:
         parts += _EDIT.pack(start, end, len(new)), new
-    return seal(b"".join(parts))
+    return b"".join(parts)
+
+
+def load_edits(data: bytes, header_size: int) -> Iterator[Edit]:
+    at = header_size
+    while at < len(data):
+        start, end, size = _EDIT.unpack_from(data, at)
+        at += _EDIT.size + size
+        yield start, end, data[at - size : at]
+
+
+def dump_delta(delta: Delta, number: int, base: int | None) -> bytes:
+    return seal(dump_edits(_DELTA.pack(number, base or 0, delta.cost), delta.edits))
 
 
 def load_link(body: object, number: int) -> Link:
@@ -58,13 +70,7 @@ def load_link(body: object, number: int) -> Link:
     own, base, cost = _DELTA.unpack_from(data)
     if own != number or base >= number:
         raise Damaged
-    edits = []
-    at = _DELTA.size
-    while at < len(data):
-        start, end, size = _EDIT.unpack_from(data, at)
-        at += _EDIT.size + size
-        edits.append((start, end, data[at - size : at]))
-    return Link(base, tuple(edits), cost)
+    return Link(base, tuple(load_edits(data, _DELTA.size)), cost)
 
 
 def _dump_pairs(pairs: Iterable[tuple[str, Ref]], dump: Dump) -> list[Any]:

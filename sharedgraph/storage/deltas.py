@@ -118,14 +118,12 @@ def extend(left: Blob, parts: list[Blob], empty: bytes = b"[]") -> Blob:
     if old == empty and len(parts) == 1:
         return parts[0]
     old_size = len(old)
-    added: list[bytes | memoryview] = [] if old == empty else [b""]  # For the comma after the old items.
-    size = old_size + len(added) - 1
-    for _, data in parts:
-        if data != empty:
-            added.append(memoryview(bytes(data))[1:-1])
-            size += len(data) - 1
-    if size <= old_size:
+    added: list[bytes | memoryview] = [memoryview(bytes(data))[1:-1] for _, data in parts if data != empty]
+    if not added:
         return left
+    if old != empty:
+        added.insert(0, b"")  # For the comma after the items that are there.
+    size = old_size + sum(map(len, added)) + len(added) - 1
     check_bytes(size, "Cannot save a value with the items that were added to it: ")
     items = b",".join(added)
     if isinstance(base, bytes):

@@ -114,8 +114,11 @@ class PackedCommit:
         for row in checkpoints.values():
             self.rows.append(PackedRow(row.ns, row.id, None, self._dump_checkpoint(row)))
         for (ns, id, key), row in others.items():
-            dump: Any = bodies.dump_task if isinstance(row, TaskRow) else bodies.dump_run
-            self.rows.append(PackedRow(ns, id, key, dump(row, self._flatten)))
+            if isinstance(row, TaskRow):
+                body = bodies.dump_task(row, self._flatten)
+            else:
+                body = bodies.dump_run(row, self._flatten)
+            self.rows.append(PackedRow(ns, id, key, body))
 
     def confirm(self) -> None:
         """Tell the serializer that the database has it all, so that later commits build on it."""
@@ -139,9 +142,7 @@ class PackedCommit:
         return bodies.dump_checkpoint(row, values, self._flatten)
 
     def _number_of(self, delta: Delta) -> int | None:
-        if delta in self._numbers:
-            return self._numbers[delta]
-        return delta.id and self._serializer._number_of(delta)
+        return self._numbers.get(delta) or self._serializer._number_of(delta)
 
     def _flatten(self, ref: Ref) -> Flat:
         """What stands for a value in a row. Its deltas that have no number get one."""

@@ -8,12 +8,11 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from sharedgraph.storage.bodies import seal, unseal
-from sharedgraph.storage.deltas import Blob, Delta, Edit, apply_edits, pack
+from sharedgraph.storage.bodies import dump_edits, load_edits, seal, unseal
+from sharedgraph.storage.deltas import Blob, Delta, apply_edits, pack
 
 _LONG_BYTES = 4096
 _BASE = struct.Struct("<Q")  # The id of the base, or 0.
-_EDIT = struct.Struct("<III")  # Start, end, and the length of the new bytes, which follow.
 _HEADER = struct.Struct("<QII")  # An event's id, and the lengths of its kind and its packed data.
 
 
@@ -41,8 +40,7 @@ class Packer:
         if blob is self._base:
             return _BASE.pack(self._base_id)
         if delta.base:
-            edits = [_EDIT.pack(start, end, len(new)) + new for start, end, new in delta.edits]
-            return b"".join([_BASE.pack(self._base_id), *edits])
+            return dump_edits(_BASE.pack(self._base_id), delta.edits)
         if id and (self._base is None or len(data) > len(self._base[1])):
             self._base_id = id
             self._base = blob
@@ -62,15 +60,7 @@ def unpack(packed: bytes, base: bytes = b"") -> bytes:
     """The data, given that of its base if it has one."""
     if not base_id(packed):
         return packed[_BASE.size :]
-    return apply_edits(base, _edits_in(packed))
-
-
-def _edits_in(packed: bytes) -> Iterator[Edit]:
-    at = _BASE.size
-    while at < len(packed):
-        start, end, size = _EDIT.unpack_from(packed, at)
-        at += _EDIT.size + size
-        yield start, end, packed[at - size : at]
+    return apply_edits(base, load_edits(packed, _BASE.size))
 
 
 def dump_row(events: Iterable[StoredEvent]) -> bytes:

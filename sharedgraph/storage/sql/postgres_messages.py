@@ -46,17 +46,17 @@ class Sender:
         sql, params = self._joined(statements)
         size = sum(map(length_hint, params))
         # Only an INSERT gains by a split. A process that stalls between two messages keeps its locks.
-        if size > _MESSAGE_BYTES or (size > _LARGE_BYTES and Insert in map(type, statements)):
-            if (len(statements) > 1 or size > _MESSAGE_BYTES) and (halves := _halves(statements)):
-                for half in halves:
-                    self.send(half)
-                return
-            if type(statements[0]) is Insert:
-                self._send_bound(sql, params)
-                return
-        literals = [param if type(param) is int else self._literal(param) for param in params]
-        self._connection.pgconn.send_query((sql % tuple(literals)).encode(self._encoding))
-        self._wait()
+        binds = size > _LARGE_BYTES and Insert in map(type, statements)
+        must_split = size > _MESSAGE_BYTES or (binds and len(statements) > 1)
+        if must_split and (halves := _halves(statements)):
+            for half in halves:
+                self.send(half)
+        elif binds:
+            self._send_bound(sql, params)
+        else:
+            literals = [param if type(param) is int else self._literal(param) for param in params]
+            self._connection.pgconn.send_query((sql % tuple(literals)).encode(self._encoding))
+            self._wait()
 
     def rows(self) -> Rows:
         """Those of the last query that was sent."""

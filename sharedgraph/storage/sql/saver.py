@@ -59,9 +59,11 @@ _CHAINS = """WITH RECURSIVE chain (id) AS (
     FROM chain WHERE id NOT IN (%(known)s)"""
 _AT_CHECKPOINT = "FROM {records} WHERE thread = ? AND ns = ? AND checkpoint = ? AND slot = ?"
 # A long delta may well have been replaced since, so it is fetched only if a row turns out to need it.
+_LONG_DELTA_BYTES = 16384
 _NEWS = f"""SELECT r.checkpoint, r.slot, r.body FROM {{threads}} t JOIN {{records}} r ON r.thread = t.id
     WHERE t.slot = ? {_NEWEST}
-    UNION ALL SELECT id, NULL, body FROM {{pieces}} WHERE thread = ? AND id > ? AND length(body) < 16384
+    UNION ALL SELECT id, NULL, body FROM {{pieces}}
+    WHERE thread = ? AND id > ? AND length(body) < {_LONG_DELTA_BYTES}
     UNION ALL SELECT 0, NULL, NULL {_AT_CHECKPOINT}"""
 
 _savers: WeakSet["SqlSaver"] = WeakSet()
