@@ -94,6 +94,18 @@ def test_the_history_of_each_subgraph_is_whole(tmp_path):
     assert [(end.values, end.next) for end in ends] == [({"logs": ["done"]}, ())] * 20
 
 
+def test_the_history_of_a_subgraph_that_shared_its_last_commit_is_whole(tmp_path):
+    inner = chain(Log, step("a", []), step("b", []))
+    with SqliteSaver(tmp_path / "app.db") as saver:
+        chain(Log, ("inner", inner), checkpointer=saver).invoke({"log": []}, thread())
+    with SqliteSaver(tmp_path / "app.db") as saver:
+        graph = chain(Log, ("inner", inner), checkpointer=saver)
+        [_, due, _] = graph.get_state_history(thread())
+        history = list(graph.get_state_history(due.tasks[0].state))
+    assert [state.next for state in history] == [(), ("b",), ("a",), (START,)]
+    assert history[0].values == {"log": ["a", "b"]}
+
+
 def test_a_subgraph_is_saved_before_its_nodes_router_runs(tmp_path):
     def route(state):
         [task] = reader.get_state(thread(), subgraphs=True).tasks
