@@ -12,7 +12,7 @@ from sharedgraph.engine import NodeContext, StreamWriter, current_context, get_s
 from sharedgraph.errors import ConfigError, nearest
 from sharedgraph.models.signature import Signature
 from sharedgraph.program.config import RunnableConfig
-from sharedgraph.state.isolation import fork
+from sharedgraph.state.view import fork
 from sharedgraph.storage.store import BaseStore
 
 ContextT = TypeVar("ContextT", default=Any)

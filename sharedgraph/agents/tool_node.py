@@ -28,9 +28,10 @@ from sharedgraph.models.chunks import cut_short
 from sharedgraph.models.pairing import calls_of
 from sharedgraph.program.callables import Action, Native
 from sharedgraph.program.secrets import safe_error
-from sharedgraph.state.isolation import copy_value, peek
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.message_list import peek_messages
 from sharedgraph.state.schema import fields_of
+from sharedgraph.state.view import peek
 
 _log = logging.getLogger("sharedgraph")
 _FOR_CALLER = "_sharedgraph_for_caller"

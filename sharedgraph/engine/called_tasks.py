@@ -23,7 +23,8 @@ from sharedgraph.engine.subtasks import perform_subtask
 from sharedgraph.engine.task import raise_outcome
 from sharedgraph.errors import ConfigError
 from sharedgraph.program.model import Node
-from sharedgraph.state.isolation import copy_value, fork
+from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.view import fork
 
 if TYPE_CHECKING:
     from sharedgraph.concurrency.futures import TaskFuture, Workers

@@ -23,8 +23,9 @@ from sharedgraph.engine.signals import HandedUp, Paused
 from sharedgraph.engine.views import RunView, TaskView
 from sharedgraph.errors import ConfigError
 from sharedgraph.messages import AIMessage
-from sharedgraph.state.isolation import copy_message, copy_value, fork
+from sharedgraph.state.isolation import copy_message, copy_value
 from sharedgraph.state.reducers import new_id
+from sharedgraph.state.view import fork
 
 
 class StreamEvent(TypedDict):

@@ -15,7 +15,8 @@ from sharedgraph.engine.task import Task
 from sharedgraph.messages import BaseMessage
 from sharedgraph.program.callables import Action
 from sharedgraph.program.model import Node
-from sharedgraph.state.isolation import copy_value, fork
+from sharedgraph.state.isolation import copy_value
+from sharedgraph.state.view import fork
 from sharedgraph.storage.addresses import CALLED_ROUND, round_key, round_of, subtask_key, task_ns
 from sharedgraph.storage.deltas import pack, read
 from sharedgraph.storage.notes import Notes

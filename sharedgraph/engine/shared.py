@@ -24,10 +24,11 @@ from sharedgraph.state.handouts import (
     has_placeholders,
     names_to_load,
 )
-from sharedgraph.state.isolation import StateView, copy_value, fork, is_flat, isolated, peek, view_of
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries
 from sharedgraph.state.merge import Validate
 from sharedgraph.state.schema import Key, Schema
+from sharedgraph.state.view import StateView, fork, is_flat, isolated, peek, view_of
 from sharedgraph.storage.items import check_size
 from sharedgraph.storage.rows import Namespace
 from sharedgraph.storage.scope_tokens import need_token, token_place

@@ -35,7 +35,7 @@ from sharedgraph.program.entrypoints import INPUT
 from sharedgraph.program.identity import note_run_start
 from sharedgraph.program.model import Frontier
 from sharedgraph.program.schedule import restart
-from sharedgraph.state.isolation import isolated
+from sharedgraph.state.view import isolated
 from sharedgraph.storage.addresses import BREAKPOINT_KEY, node_key
 from sharedgraph.storage.deltas import Ref
 

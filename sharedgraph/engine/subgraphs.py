@@ -31,8 +31,9 @@ from sharedgraph.program.entrypoints import INPUT
 from sharedgraph.program.model import Program
 from sharedgraph.program.schedule import due
 from sharedgraph.state.handouts import has_placeholders
-from sharedgraph.state.isolation import StateView, copy_value
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.reducers import Overwrite
+from sharedgraph.state.view import StateView
 from sharedgraph.storage.rows import Checkpoint, Saved
 
 MAX_NESTING = 500

@@ -18,13 +18,14 @@ from sharedgraph.program.model import Packet
 from sharedgraph.state.conversations import all_have_ids
 from sharedgraph.state.entries import Entries, SharedWrite
 from sharedgraph.state.handouts import Pending, fill
-from sharedgraph.state.isolation import ATOMS, StateView, are_equal, copy_value
+from sharedgraph.state.isolation import ATOMS, are_equal, copy_value
 from sharedgraph.state.marks import is_literal
 from sharedgraph.state.merge import State
 from sharedgraph.state.message_list import blob_if_it_continues
 from sharedgraph.state.origins import Extent
 from sharedgraph.state.reducers import Overwrite, with_ids
 from sharedgraph.state.schema import Key, fields_of, key_with_alias
+from sharedgraph.state.view import StateView
 from sharedgraph.storage.deltas import INLINE_BYTES, Blob, pack
 
 _MAY_OVERWRITE = frozenset({dict, Overwrite})

@@ -21,8 +21,8 @@ from sharedgraph.project.conversation_json import load_for_client
 from sharedgraph.project.json_text import flatten, plain
 from sharedgraph.project.redaction import redact
 from sharedgraph.project.translation import Translation
-from sharedgraph.state.isolation import peek
 from sharedgraph.state.message_list import peek_messages, saved_ref
+from sharedgraph.state.view import peek
 
 _TRIGGER = "branch:to:"
 # The keys of a task, or of the metadata of a message, an event or a checkpoint, whose values name nodes.

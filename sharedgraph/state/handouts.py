@@ -17,9 +17,10 @@ from sharedgraph.codec import encode
 from sharedgraph.codec.types import Form, add_form
 from sharedgraph.errors import InvalidUpdateError
 from sharedgraph.state.entries import Edits, Entries, dump_entry
-from sharedgraph.state.isolation import StateView, copy_value, view_of
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries, given_by
 from sharedgraph.state.origins import Extent, Origin, is_unchanged, origin_of_given, origin_of_other, refusal
+from sharedgraph.state.view import StateView, view_of
 from sharedgraph.storage.items import MANY_ENTRIES
 from sharedgraph.storage.rows import Namespace
 

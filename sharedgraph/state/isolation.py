@@ -7,7 +7,7 @@ loaded in between. The engine may share the state's own values freely, since it 
 
 import dataclasses
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable
 from copy import copy, deepcopy
 from enum import Enum
 from itertools import chain
@@ -16,17 +16,15 @@ from typing import Any
 from sharedgraph.codec import encode
 from sharedgraph.codec.fields import is_bare_dataclass, is_bare_model, is_model
 from sharedgraph.codec.instances import model_maker
-from sharedgraph.codec.types import add_plain_form, form_of
+from sharedgraph.codec.types import form_of
 from sharedgraph.errors import SerializationError
 from sharedgraph.messages import BaseMessage
 
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 _SHORT_LIST = 16
-_ABSENT = object()
 _new = object.__new__
 _set_field = object.__setattr__
-_get_item = dict.__getitem__
 
 
 def copy_value(value: Any) -> Any:
@@ -172,124 +170,6 @@ def _choose_copier(cls: type) -> Callable[[Any], Any]:
     return _same
 
 
-class StateView(dict[str, Any]):
-    """The state as users' code gets it: a dict that copies each value when it is first read.
-
-    A node therefore pays only for the keys that it reads. Every method of `dict` that gives out a value
-    is overridden, and so is `__iter__`, which makes `dict(view)` and `{**view}` go through `__getitem__`.
-    """
-
-    originals: Mapping[str, Any] = {}
-    """The state's own values. A key whose value is still its original has not been read."""
-    handouts: Mapping[str, Callable[[], Any]] = {}
-    """For keys that hold shared entries, the function that makes the copy."""
-
-    def __getitem__(self, name: str) -> Any:
-        value = _get_item(self, name)
-        if type(value) not in ATOMS and value is self.originals.get(name):
-            handout = self.handouts.get(name)
-            value = handout() if handout else copy_value(value)
-            self[name] = value
-        return value
-
-    def is_unread(self, name: str) -> bool:
-        return dict.get(self, name) is self.originals.get(name, _ABSENT)
-
-    def fork(self) -> "StateView":
-        """A view of its own for another reader."""
-        forked = view_of(self.originals, self.handouts)
-        forked.clear()
-        for name, value in dict.items(self):
-            forked[name] = value if self.is_unread(name) else copy_value(value)
-        return forked
-
-    def __iter__(self) -> Iterator[str]:
-        return dict.__iter__(self)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
-
-    def setdefault(self, name: str, default: Any = None) -> Any:
-        dict.setdefault(self, name, default)
-        return self[name]
-
-    def pop(self, name: str, *default: Any) -> Any:
-        self.get(name)
-        return dict.pop(self, name, *default)
-
-    def popitem(self) -> tuple[str, Any]:
-        self._read_all()
-        return dict.popitem(self)
-
-    def items(self) -> ItemsView[str, Any]:  # type: ignore[override]
-        self._read_all()
-        return dict.items(self)
-
-    def values(self) -> ValuesView[Any]:  # type: ignore[override]
-        self._read_all()
-        return dict.values(self)
-
-    def _read_all(self) -> None:
-        for name in self:
-            self[name]
-
-    def raw(self) -> dict[str, Any]:
-        """A plain dict of its values, not to be edited. Its shared keys count as read."""
-        for name in self.handouts if type(self.handouts) is dict else ():
-            self.get(name)
-        return dict(dict.items(self))
-
-    def __repr__(self) -> str:
-        return repr(self.raw())
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        """A copy or a pickle of it is a plain dict."""
-        return dict, (dict(self),)
-
-
-def view_of(
-    originals: Mapping[str, Any], handouts: Mapping[str, Callable[[], Any]] | None = None
-) -> StateView:
-    """A view of values that nobody will edit."""
-    view = StateView(originals)
-    view.originals = originals
-    if handouts:
-        view.handouts = handouts
-    return view
-
-
-def isolated(originals: dict[str, Any]) -> dict[str, Any]:
-    """A dict of these values for users' code. It is a plain one if copying costs less than a view."""
-    copied = originals.copy()
-    for name, value in originals.items():
-        if type(value) not in ATOMS:
-            if not _is_short_and_flat(value):
-                return view_of(originals)
-            copied[name] = value.copy()
-    return copied
-
-
-def is_flat(mapping: dict[Any, Any]) -> bool:
-    for value in mapping.values():  # noqa: SIM110 - `all` takes three times as long on a short dict.
-        if type(value) not in ATOMS:
-            return False
-    return True
-
-
-def _is_short_and_flat(value: Any) -> bool:
-    return type(value) is list and len(value) <= _SHORT_LIST and ATOMS.issuperset(map(type, value))
-
-
-def peek(state: Mapping[str, Any], name: str) -> Any:
-    """A value of the state, or None, without the cost of a copy. Do not edit it or give it out."""
-    return dict.get(state, name) if type(state) is StateView else state.get(name)
-
-
-def fork(state: Any) -> Any:
-    """A node's input, for one of several readers that must not see each other's edits."""
-    return state.fork() if type(state) is StateView else copy_value(state)
-
-
 _COPIERS = _Copiers(
     {
         **dict.fromkeys((dict, OrderedDict, defaultdict, Counter), _copy_dict),
@@ -297,7 +177,5 @@ _COPIERS = _Copiers(
         list: _copy_list,
         tuple: _copy_tuple,
         deque: lambda items: deque(_copy_list(items), items.maxlen),
-        StateView: lambda view: _copy_dict(view.raw()),
     }
 )
-add_plain_form(StateView, StateView.raw)
