@@ -4,7 +4,6 @@ The SDK still makes the request, with its retries and errors. It also reads any 
 data, so a failure that a server reports in the middle of a stream raises what the SDK would raise.
 """
 
-import re
 import sys
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Iterator
@@ -16,7 +15,7 @@ from pydantic_core import from_json  # orjson would turn a very long integer int
 _SECONDS_TO_END = 0.1
 _CR = ord("\r")  # `in` finds a number several times as quickly as it finds bytes.
 _LF = ord("\n")
-_ERROR_LINE = re.compile(rb"^event: ?error$", re.MULTILINE)
+_ERROR_LINES = b"event: error", b"event:error"
 
 
 class EventStream:
@@ -58,18 +57,24 @@ class EventStream:
     def _events_ending_in(self, data: bytes) -> Iterator[Any]:
         if self._after_cr or _CR in data:
             data = self._with_plain_newlines(data)
-        self._unfinished.append(data)
         if _LF not in data:
+            self._unfinished.append(data)
             return  # An image may be one line of megabytes, which must not be searched again and again.
-        events = b"".join(self._unfinished).removeprefix(BOM_UTF8).split(b"\n\n")
-        self._unfinished = [events.pop()]
+        if self._unfinished:
+            data = b"".join([*self._unfinished, data])
+            self._unfinished = []
+        events = data.removeprefix(BOM_UTF8).split(b"\n\n")
+        if rest := events.pop():
+            self._unfinished.append(rest)
         for event in events:
-            text = _data_of(event)
+            before, _, text = event.partition(b"data:")
+            is_error = False
+            if before or _LF in text:  # It is more than one line of data.
+                text, is_error = _read_lines(event)
             try:
                 parsed = from_json(text)
             except ValueError:
                 parsed = None
-            is_error = event.find(b"error") >= 0 and _ERROR_LINE.search(event)
             if type(parsed) is dict and not (is_error or parsed.get("error")):
                 yield parsed
             elif text.lstrip().startswith(b"[DONE]"):
@@ -91,12 +96,16 @@ class EventStream:
         return self._sdk.Stream(cast_to=object, response=alone, client=self._client)
 
 
-def _data_of(event: bytes) -> bytes:
+def _read_lines(event: bytes) -> tuple[bytes, bool]:
+    """An event's data, and whether it is named as an error."""
     data = b""
+    is_error = False
     for line in event.split(b"\n"):
         if line.startswith(b"data:"):
             data += line[5:]
-    return data
+        elif line in _ERROR_LINES:
+            is_error = True
+    return data, is_error
 
 
 def connection_errors(sdk: Any) -> tuple[type[Exception], ...]:
