@@ -1,5 +1,6 @@
 """The dict in which users' code gets the state. It copies a value only when that value is read."""
 
+import sys
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from typing import Any
 
@@ -71,6 +72,13 @@ class StateView(dict[str, Any]):
     def _read_all(self) -> None:
         for name in self:
             self[name]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type["StateView"]:
+        """Pydantic makes a dataclass of a dict without looking a key up, but asks for its class first."""
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("pydantic."):
+            self._read_all()
+        return StateView
 
     def raw(self) -> dict[str, Any]:
         """A plain dict of its values, not to be edited. Its shared keys count as read."""

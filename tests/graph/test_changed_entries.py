@@ -2,6 +2,7 @@
 
 import json
 import operator
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Annotated, Any
@@ -347,6 +348,11 @@ class Bills(TypedDict, total=False):
     bills: dict
 
 
+@dataclass
+class OnlyBills:
+    bills: dict
+
+
 READS = {
     "repr": lambda state: f"{state}",
     "the state itself": lambda state: state,
@@ -354,6 +360,7 @@ READS = {
     "json": json.dumps,
     "in C": lambda state: orjson.dumps(state).decode(),
     "a copy": lambda state: state.copy(),
+    "a dataclass": lambda state: TypeAdapter(OnlyBills).validate_python(state).bills,
     "a lent key": lambda state: chain(Bills, ("first", lambda s: {"x": min(s["bills"])})).invoke(state)["x"],
     "an unsaved graph": lambda state: chain(
         State, ("first", lambda s: {"x": min(s["bills"])}), checkpointer=False

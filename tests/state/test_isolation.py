@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
 import pytest
-from pydantic import BaseModel, PrivateAttr
+from pydantic import BaseModel, PrivateAttr, TypeAdapter, validate_call
 from typing_extensions import TypedDict
 
 from sharedgraph import (
@@ -98,6 +98,19 @@ def test_the_rows_of_a_long_flat_table_are_copied():
     assert [rows[0], rows[1], result["x"][0]] == [{"id": 0}, {"id": 1}, {"id": 0}]
 
 
+@dataclass
+class Fields:
+    x: Any
+
+
+class Holder(BaseModel):
+    fields: Fields
+
+
+def x_of(fields: Fields):
+    return fields.x
+
+
 READS = {
     "get": lambda state: state.get("x"),
     "setdefault": lambda state: state.setdefault("x"),
@@ -112,6 +125,9 @@ READS = {
     "copy module": lambda state: copy(state)["x"],
     "or": lambda state: (state | {})["x"],
     "reflected or": lambda state: ({} | state)["x"],
+    "validated as a dataclass": lambda state: TypeAdapter(Fields).validate_python(state).x,
+    "a model's dataclass": lambda state: Holder(fields=state).fields.x,
+    "a validated argument": validate_call(x_of),
 }
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypedDict
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from sharedgraph import (
     END,
@@ -245,7 +245,12 @@ def test_an_entry_that_comes_back_is_no_write(schema, how, key, place):
 
 @pytest.mark.parametrize("schema", [Lazy, Eager])
 def test_an_edit_in_place_reaches_nobody_unless_it_is_returned(schema):
+    @dataclass
+    class Fields:
+        facts: Any
+
     def edits(state):
+        TypeAdapter(Fields).validate_python(state).facts["k1"]["n"] = -2
         state["facts"]["k1"]["n"] = -1
         Model.model_validate(state).facts["k2"]["n"] = -1
 
