@@ -47,7 +47,7 @@ async def gather(context: NodeContext, specs: Sequence[SubtaskSpec]) -> list[Any
     eager = bool(run.committer and run.committer.eager)
 
     async def save(finished: list[Subtask], more: bool) -> None:
-        if more and eager:
+        if more and eager and not context.task.detached:
             await run.save_tasks(host, finished)
 
     try:
@@ -65,7 +65,7 @@ async def gather(context: NodeContext, specs: Sequence[SubtaskSpec]) -> list[Any
 
 
 async def _save_all(context: NodeContext) -> None:
-    if context.run.committer and not context.task.abandoned:
+    if context.run.committer and not (context.task.abandoned or context.task.detached):
         await context.run.save_tasks(context.host, context.task.need_progress().rounds.all())
 
 

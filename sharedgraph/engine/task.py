@@ -195,7 +195,7 @@ class Task:
 
     @property
     def detached(self) -> bool:
-        """Whether the graphs that it called have been left running in the background."""
+        """Whether the graphs and tools that it called have been left running in the background."""
         return any(task.status == "done" for task in self.lineage())
 
     def lineage(self) -> Iterator["Task"]:

@@ -380,3 +380,30 @@ def test_a_tool_that_yields_runs_outside_a_graph():
     assert tool(count_and_return).invoke({}) == "all"
     with pytest.raises(AsyncNodeError):
         tool(count_and_yield).invoke({})
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_calls_that_a_node_leaves_in_the_background_outlive_the_run(fails, backend):
+    async def main():
+        ended, left = asyncio.Event(), []
+
+        @tool
+        async def wait(seconds: float) -> str:
+            """Wait until the run has ended, and then some more."""
+            await ended.wait()
+            await asyncio.sleep(seconds)
+            if fails and seconds:
+                raise OSError("no line")
+            return "waited"
+
+        async def start(state):
+            waits = {"messages": [calls(("wait", {"seconds": 0}), ("wait", {"seconds": 0.05}))]}
+            left.append(asyncio.create_task(ToolNode([wait], handle_tool_errors=False).ainvoke(waits)))
+            await asyncio.sleep(0.01)
+
+        await chain(MessagesState, start, **backend).ainvoke(HI, thread())
+        ended.set()
+        return [message.content for message in (await left[0])["messages"]]
+
+    with pytest.raises(OSError, match="no line") if fails else nullcontext():
+        assert asyncio.run(main()) == ["waited", "waited"]
