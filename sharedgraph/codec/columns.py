@@ -8,7 +8,7 @@ Each function here takes a `convert` from a list to a list of the same length. L
 nothing, and returns the very list that it was given if no item has changed.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from itertools import chain, islice, repeat
 from operator import is_
@@ -17,6 +17,8 @@ from typing import Any, TypeAlias
 Convert: TypeAlias = Callable[[list[Any]], list[Any]]
 
 MANY = 32  # Fewer items are as quickly taken one by one.
+
+exhaust = deque[None](maxlen=0).extend  # Runs an iterator to its end, in C.
 
 
 def map_classes(

@@ -1,13 +1,15 @@
 """Takes an instance of a data class apart, and fills one in without its `__init__` or validators."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
+from sharedgraph.codec.columns import exhaust
 from sharedgraph.codec.fields import (
     Layout,
     follow_aliases,
@@ -134,14 +136,7 @@ def with_dict(cls: type, fields: dict[str, Any]) -> Any:
 @lru_cache(1024)
 def model_maker(cls: Any) -> Callable[[dict[str, Any], set[str]], Any]:
     """For a bare model, the function whose instance takes over its fields, and the names that were given."""
-    from pydantic import BaseModel
-
-    # The slots' own setters take half the time of `object.__setattr__`.
-    slots = vars(BaseModel)
-    set_fields = slots["__dict__"].__set__
-    set_given = slots["__pydantic_fields_set__"].__set__
-    set_extra = slots["__pydantic_extra__"].__set__
-    set_private = slots["__pydantic_private__"].__set__
+    set_fields, set_given, set_extra, set_private = _slot_setters()
 
     def make_model(fields: dict[str, Any], given: set[str]) -> Any:
         model = _new(cls)
@@ -152,6 +147,23 @@ def model_maker(cls: Any) -> Callable[[dict[str, Any], set[str]], Any]:
         return model
 
     return make_model
+
+
+def make_models(cls: Any, fields: list[dict[str, Any]], given: Iterable[set[str]]) -> list[Any]:
+    """What `model_maker` makes, for many instances at once."""
+    models = list(map(_new, repeat(cls, len(fields))))
+    for set_slot, column in zip(_slot_setters(), (fields, given, repeat(None), repeat(None)), strict=True):
+        exhaust(map(set_slot, models, column))
+    return models
+
+
+@cache
+def _slot_setters() -> list[Callable[[Any, Any], None]]:
+    """The setters of a model's slots, which take half the time of `object.__setattr__`."""
+    from pydantic import BaseModel
+
+    names = "__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"
+    return [vars(BaseModel)[name].__set__ for name in names]
 
 
 def _load_member(cls: type[Enum], value: Any) -> Enum:

@@ -27,6 +27,7 @@ from sharedgraph.state.handouts import (
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries
 from sharedgraph.state.merge import Validate
+from sharedgraph.state.plans import Copier
 from sharedgraph.state.schema import Key, Schema
 from sharedgraph.state.view import StateView, fork, is_flat, isolated, peek, view_of
 from sharedgraph.storage.items import check_size
@@ -49,6 +50,7 @@ class SharedState:
     """
 
     __slots__ = (
+        "_copier",
         "_digests",
         "_latest",
         "entries",
@@ -72,6 +74,7 @@ class SharedState:
         # Below a graph that has no entries, each subgraph keeps track of its own.
         self.handouts: Handouts = outer.handouts if outer and (outer.entries or outer.lent) else Handouts()
         self._latest: Latest = outer._latest if outer else {}
+        self._copier: Copier = outer._copier if outer else Copier()
         self._digests: dict[Any, str] = {}  # By the arguments of `digest_of`.
         if outer and (outer.entries or outer.lent):
             self._borrow({**outer.lent, **outer.entries})
@@ -275,7 +278,9 @@ class SharedState:
             values = only(values, schema.keys)
         if self.entries or self.lent:
             return self._view_with_entries(schema, values, reader, entries or self.entries)
-        return isolated(values) if schema.cls is None else schema.build(copy_value(values))
+        if schema.cls is None:
+            return isolated(values, self._copier)
+        return schema.build(self._copier.copy_all(values))
 
     def _view_with_entries(
         self, schema: Schema, values: dict[str, Any], reader: Reader, entries: Mapping[str, Entries]
@@ -303,7 +308,7 @@ class SharedState:
     def expose(self, values: dict[str, Any], reader: Reader | None = None) -> dict[str, Any]:
         """A dict of the state's own values for users' code, with entries in the place of placeholders."""
         if not (self.entries or self.lent):
-            return isolated(values)
+            return isolated(values, self._copier)
         originals = dict(values)
         handouts = {}
         for name, entries in self._visible():
@@ -311,7 +316,7 @@ class SharedState:
                 handout = handouts[name] = self.handouts.give(values[name], entries, reader)
                 is_mapping = isinstance(entries, LazyEntries) and type(values[name]) is Placeholder
                 originals[name] = handout() if is_mapping else fill(values[name], entries)
-        return view_of(originals, handouts)
+        return view_of(originals, handouts, self._copier)
 
     def fork(self, state: Any) -> Any:
         """A node's input, for one of several readers. Each may hand back the entries that it is given."""
@@ -333,7 +338,7 @@ class SharedState:
     def expose_argument(self, arg: Any, reader: Reader | None = None) -> Any:
         """The argument of a `Send`, for its node."""
         if type(arg) is dict:
-            return self.expose(arg, reader) if self.entries or self.lent else isolated(arg)
+            return self.expose(arg, reader) if self.entries or self.lent else isolated(arg, self._copier)
         arg = copy_value(arg)
         for name in self._keys_on(arg):
             object.__setattr__(arg, name, self.expose({name: getattr(arg, name)}, reader)[name])

@@ -150,11 +150,13 @@ class UpdateReader:
         return blob_if_it_continues(value, self._similar_state().values.get(key.name))
 
     def _encode(self, key: Key, value: Any) -> Blob:
+        state = self._similar_state()
+        like = state.blobs.get(key.name) if state.blobs else None
+        if like and value is state.values.get(key.name, UNSET):
+            return like
         data = encode(value, f'the key "{key.name}" from {self.result.label}')
         if len(data) <= INLINE_BYTES:
             return data, data
-        blobs = self._similar_state().blobs
-        like = blobs.get(key.name) if blobs else None
         # What a reducer adds is unlike the value, unless it is the whole value again.
         if like and key.reducer and len(data) * 2 < len(like[1]):
             like = None

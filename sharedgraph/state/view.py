@@ -6,6 +6,7 @@ from typing import Any
 
 from sharedgraph.codec.types import add_plain_form
 from sharedgraph.state.isolation import ATOMS, add_copier, copy_value
+from sharedgraph.state.plans import Copier
 
 _SHORT_LIST = 16
 _ABSENT = object()
@@ -23,12 +24,16 @@ class StateView(dict[str, Any]):
     """The state's own values. A key whose value is still its original has not been read."""
     handouts: Mapping[str, Callable[[], Any]] = {}
     """For keys that hold shared entries, the function that makes the copy."""
+    copier: Copier | None = None
+    """That of its run, which makes the other copies."""
 
     def __getitem__(self, name: str) -> Any:
         value = _get_item(self, name)
         if type(value) not in ATOMS and value is self.originals.get(name):
-            handout = self.handouts.get(name)
-            value = handout() if handout else copy_value(value)
+            if handout := self.handouts.get(name):
+                value = handout()
+            else:
+                value = self.copier.copy(name, value) if self.copier else copy_value(value)
             self[name] = value
         return value
 
@@ -37,7 +42,7 @@ class StateView(dict[str, Any]):
 
     def fork(self) -> "StateView":
         """A view of its own for another reader."""
-        forked = view_of(self.originals, self.handouts)
+        forked = view_of(self.originals, self.handouts, self.copier)
         forked.clear()
         for name, value in dict.items(self):
             forked[name] = value if self.is_unread(name) else copy_value(value)
@@ -95,23 +100,26 @@ class StateView(dict[str, Any]):
 
 
 def view_of(
-    originals: Mapping[str, Any], handouts: Mapping[str, Callable[[], Any]] | None = None
+    originals: Mapping[str, Any],
+    handouts: Mapping[str, Callable[[], Any]] | None = None,
+    copier: Copier | None = None,
 ) -> StateView:
     """A view of values that nobody will edit."""
     view = StateView(originals)
     view.originals = originals
+    view.copier = copier
     if handouts:
         view.handouts = handouts
     return view
 
 
-def isolated(originals: dict[str, Any]) -> dict[str, Any]:
+def isolated(originals: dict[str, Any], copier: Copier | None = None) -> dict[str, Any]:
     """A dict of these values for users' code. It is a plain one if copying costs less than a view."""
     copied = originals.copy()
     for name, value in originals.items():
         if type(value) not in ATOMS:
             if not _is_short_and_flat(value):
-                return view_of(originals)
+                return view_of(originals, None, copier)
             copied[name] = value.copy()
     return copied
 

@@ -1,0 +1,111 @@
+"""Makes a large value cheaper to copy for its second reader, and for each one after that.
+
+Most of a copy's time goes to finding the lists and dicts inside the value. The state's own values never
+change, so a `Plan` finds them once. It then copies each level of nesting with a few loops that run in C.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
+from itertools import chain, compress, repeat
+from operator import attrgetter, is_, setitem
+from typing import Any, TypeAlias
+
+from sharedgraph.codec.columns import MANY, exhaust
+from sharedgraph.codec.fields import is_bare_dataclass, is_bare_model, is_model
+from sharedgraph.codec.instances import make_models, with_dict
+from sharedgraph.state.isolation import ATOMS, copy_value
+
+Plan: TypeAlias = Callable[[], Iterable[Any]]  # Gives a copy of each of some values of one class.
+
+_GIVEN = attrgetter("__pydantic_fields_set__")
+_EXTRA = attrgetter("__pydantic_extra__")
+
+
+class Copier:
+    """Copies the state's own values for the readers in one run."""
+
+    __slots__ = ("_latest",)
+
+    def __init__(self) -> None:
+        # By key: the value that was read last, whether it has been read twice, and its plan.
+        self._latest: dict[str, tuple[Any, bool, Plan | None]] = {}
+
+    def copy_all(self, values: dict[str, Any]) -> dict[str, Any]:
+        copied = values.copy()
+        for name, value in values.items():
+            if type(value) not in ATOMS:
+                copied[name] = self.copy(name, value)
+        return copied
+
+    def copy(self, name: str, value: Any) -> Any:
+        latest = self._latest.get(name)
+        if latest is None or latest[0] is not value:
+            self._latest[name] = value, False, None
+            return copy_value(value)
+        _, was_read_twice, plan = latest
+        if not was_read_twice:
+            plan = _plan_if_large(value)
+            self._latest[name] = value, True, plan
+        if plan is None:
+            return copy_value(value)
+        [copied] = plan()
+        return copied
+
+
+class _Repeated(Exception):
+    """One part is in the value twice. If it contains itself, each level could be larger than the last."""
+
+
+def _plan_if_large(value: Any) -> Plan | None:
+    try:
+        return _plan([value], type(value)) if _has_many(value) else None
+    except (_Repeated, RecursionError):
+        return None
+
+
+def _has_many(value: Any) -> bool:
+    """Whether a plan would pay. The first item of a short list stands for the others."""
+    cls = type(value)
+    if cls is list:
+        return len(value) >= MANY or any(map(_has_many, value[:1]))
+    if cls is dict:
+        return len(value) >= MANY or any(map(_has_many, value.values()))
+    return (is_model(cls) or is_dataclass(cls)) and _has_many(getattr(value, "__dict__", None))
+
+
+def _plan(values: list[Any], cls: type) -> Plan:
+    if cls is list or cls is dict:
+        return _plan_containers(values, cls)
+    if is_bare_model(cls) and not any(map(_EXTRA, values)):
+        fields = _plan_containers(list(map(vars, values)), dict)
+        given = list(map(_GIVEN, values))
+        return lambda: make_models(cls, fields(), map(set.copy, given))
+    if is_bare_dataclass(cls) and not hasattr(cls, "__copy__"):
+        fields = _plan_containers(list(map(vars, values)), dict)
+        return lambda: map(with_dict, repeat(cls), fields())
+    return lambda: map(copy_value, values)
+
+
+def _plan_containers(containers: list[Any], cls: Any) -> Callable[[], list[Any]]:
+    """Copy lists or dicts shallowly, and then replace those of their items that are not atoms."""
+    if len(set(map(id, containers))) < len(containers):
+        raise _Repeated
+    items = list(chain.from_iterable(map(dict.values, containers) if cls is dict else containers))
+    classes = list(map(type, items))
+    nested = []
+    if kinds := set(classes) - ATOMS:
+        lengths = list(map(len, containers))
+        places = list(chain.from_iterable(map(repeat, range(len(containers)), lengths)))
+        keys = list(chain.from_iterable(containers if cls is dict else map(range, lengths)))
+        for kind in kinds:
+            chosen = list(map(is_, classes, repeat(kind)))
+            inner = _plan(list(compress(items, chosen)), kind)
+            nested.append((list(compress(places, chosen)), list(compress(keys, chosen)), inner))
+
+    def copy_containers() -> list[Any]:
+        copies = list(map(cls.copy, containers))
+        for places, keys, inner in nested:
+            exhaust(map(setitem, map(copies.__getitem__, places), keys, inner()))
+        return copies
+
+    return copy_containers
