@@ -91,6 +91,7 @@ _COMMITS = {
     "pipeline": lambda size: size + 1,
     "approval": lambda size: 4,
     "research": lambda size: 3,
+    "retrieval": lambda size: 8,
 }
 FLOORS = {
     name: partial(floor, commits=_COMMITS[kind], calls_model=kind == "agent")

@@ -321,6 +321,53 @@ async def research(lib, size, via, database):
     return always(request)
 
 
+def without_duplicates(known, found):
+    return list({document["id"]: document for document in (*known, *found)}.values())
+
+
+class Retrieval(Count):
+    documents: Annotated[list[dict], without_duplicates]
+    relevant: list[int]
+    prompt: str
+
+
+async def retrieval(lib, size, via, database):
+    """Two searches find overlapping documents, and the nodes after each read them all."""
+    corpus = [
+        {"id": id, "text": text(600), "metadata": {"source": f"{id // 5}.pdf", "page": id % 5, "tags": ["a"]}}
+        for id in range(size)
+    ]
+    hits = [corpus[: size * 3 // 4], corpus[size // 4 :]]
+
+    def search(state):
+        return {"n": state["n"] + 1, "documents": hits[state["n"]]}
+
+    def grade(state):
+        return {"relevant": [each["id"] for each in state["documents"] if each["metadata"]["page"] < 2]}
+
+    def rerank(state):
+        texts = {each["id"]: each["text"] for each in state["documents"]}
+        return {"relevant": sorted(state["relevant"], key=texts.get)[:5]}
+
+    def answer(state):
+        return {
+            "prompt": "".join(
+                [each["text"] for each in state["documents"] if each["id"] in state["relevant"]]
+            )
+        }
+
+    builder = lib.StateGraph(Retrieval).add_sequence([search, grade, rerank]).add_node(answer)
+    builder.add_edge("__start__", "search")
+    builder.add_conditional_edges("rerank", lambda state: "search" if state["n"] < 2 else "answer")
+    graph = builder.compile(checkpointer=await lib.open_saver(database, via.is_async))
+
+    async def request():
+        result = await via.invoke(graph, {"n": 0}, new_thread())
+        assert len(result["documents"]) == size and len(result["prompt"]) == 3000
+
+    return always(request)
+
+
 class Service(NamedTuple):
     set_up: object
     size: int  # The usual one.
@@ -347,4 +394,5 @@ SERVICES = _named(
     Service(pipeline, 20, "steps", "astream", "sqlite"),
     Service(approval, 40, "messages", "stream", "sqlite"),
     Service(research, 8, "searches", "ainvoke", "postgres"),
+    Service(retrieval, 20, "documents", "invoke", "postgres"),
 )

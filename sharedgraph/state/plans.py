@@ -4,13 +4,13 @@ Most of a copy's time goes to finding the lists and dicts inside the value. The 
 change, so a `Plan` finds them once. It then copies each level of nesting with a few loops that run in C.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import is_dataclass
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_, setitem
 from typing import Any, TypeAlias
 
-from sharedgraph.codec.columns import MANY, exhaust
+from sharedgraph.codec.columns import MANY, exhaust, table_keys
 from sharedgraph.codec.fields import is_bare_dataclass, is_bare_model, is_model
 from sharedgraph.codec.instances import make_models, with_dict
 from sharedgraph.state.isolation import ATOMS, copy_value
@@ -19,6 +19,7 @@ Plan: TypeAlias = Callable[[], Iterable[Any]]  # Gives a copy of each of some va
 
 _GIVEN = attrgetter("__pydantic_fields_set__")
 _EXTRA = attrgetter("__pydantic_extra__")
+_joined = chain.from_iterable
 
 
 class Copier:
@@ -90,15 +91,14 @@ def _plan_containers(containers: list[Any], cls: Any) -> Callable[[], list[Any]]
     """Copy lists or dicts shallowly, and then replace those of their items that are not atoms."""
     if len(set(map(id, containers))) < len(containers):
         raise _Repeated
-    items = list(chain.from_iterable(map(dict.values, containers) if cls is dict else containers))
-    classes = list(map(type, items))
     nested = []
-    if kinds := set(classes) - ATOMS:
-        lengths = list(map(len, containers))
-        places = list(chain.from_iterable(map(repeat, range(len(containers)), lengths)))
-        keys = list(chain.from_iterable(containers if cls is dict else map(range, lengths)))
+    for items, places, keys in _columns(containers, cls):
+        kinds = set(map(type, items)) - ATOMS
+        if not kinds:
+            continue
+        places, keys = list(places), list(keys)
         for kind in kinds:
-            chosen = list(map(is_, classes, repeat(kind)))
+            chosen = list(map(is_, map(type, items), repeat(kind)))
             inner = _plan(list(compress(items, chosen)), kind)
             nested.append((list(compress(places, chosen)), list(compress(keys, chosen)), inner))
 
@@ -109,3 +109,21 @@ def _plan_containers(containers: list[Any], cls: Any) -> Callable[[], list[Any]]
         return copies
 
     return copy_containers
+
+
+def _columns(containers: list[Any], cls: type) -> Iterator[tuple[list[Any], Iterable[int], Iterable[Any]]]:
+    """Their items, with the place of each one's container and its key or index there.
+
+    The rows of a table give a column for each key, since most of those hold only atoms. Others give one.
+    """
+    count = len(containers)
+    if cls is dict and count >= MANY and (keys := table_keys(containers)):
+        for key in keys:
+            yield list(map(dict.get, containers, repeat(key))), range(count), repeat(key, count)
+        return
+    lengths = list(map(len, containers))
+    yield (
+        list(_joined(map(dict.values, containers) if cls is dict else containers)),
+        _joined(map(repeat, range(count), lengths)),
+        _joined(containers if cls is dict else map(range, lengths)),
+    )
