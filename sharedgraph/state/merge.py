@@ -1,7 +1,7 @@
 """Applies a step's updates to the state.
 
 With a saver, each key has a value and that value encoded, and the two always agree. Neither is ever
-edited: `isolation.py` keeps the values from users' code, and a reducer gets a copy.
+edited: `isolation.py` keeps the values from users' code, and a reducer that might edit gets a copy.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 from sharedgraph.codec import decode, encode, is_plain_dict
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.state import conversations
-from sharedgraph.state.isolation import are_equal, copy_value
+from sharedgraph.state.isolation import ATOMS, are_equal, copy_value
 from sharedgraph.state.message_list import MessageList, appended, blob_if_it_continues
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
@@ -21,6 +21,7 @@ from sharedgraph.storage.rows import TYPES_KEY
 Write: TypeAlias = tuple[str, Any, Blob | None]  # A key, its update, and that encoded if there is a saver.
 Validate: TypeAlias = Callable[[dict[str, Any], Iterable[str]], dict[str, Any]]  # See `validate.py`.
 
+_PLAIN = ATOMS | {list, dict}
 _UNSET: Any = object()
 _NONE: Mapping[str, SerializationError] = {}
 
@@ -203,7 +204,7 @@ class State:
             for name in contested:
                 self._settle(new, keys[name], updates)
         for name in reductions:
-            self._apply_reducer(new, keys[name], reductions[name], preview)
+            self._apply_reducer(new, keys[name], reductions[name])
         if self.unreadable:
             new.unreadable = self._unreadable_in(new)
         if validate:
@@ -213,14 +214,18 @@ class State:
     def _unreadable_in(self, new: "State") -> Mapping[str, SerializationError]:
         return {name: error for name, error in self.unreadable.items() if name not in new.values}
 
-    def _apply_reducer(self, new: "State", key: Key, items: _Reductions, preview: bool) -> None:
+    def _apply_reducer(self, new: "State", key: Key, items: _Reductions) -> None:
         name = key.name
         try:
             if key.merges_dicts and self._merge_dicts(new, name, items):
                 return
             if (key.joins_lists or key.holds_messages) and self._append(new, key, items):
                 return
-            new._set(name, self._reduce(key, items, preview))
+            if key.only_reads and _are_plain(self.values.get(name), items):
+                value = self._reduce(key, items, may_edit=False)
+                new._set(name, value, self._known_blob(name, value, items) if new.blobs else None)
+            else:
+                new._set(name, self._reduce(key, items, may_edit=not key.holds_messages))
         except SerializationError as error:
             raise Rejected(error, [update for update, _, _ in items]) from None
         if key.holds_messages and self.blobs and name in self.blobs:
@@ -311,7 +316,21 @@ class State:
         new._set(name, merged, blob)
         return True
 
-    def _reduce(self, key: Key, items: _Reductions, preview: bool) -> Any:
+    def _known_blob(self, name: str, value: Any, items: _Reductions) -> Blob | None:
+        """How a reducer's result is saved, if it is the last update, or the old value with any more items."""
+        _, update, blob = items[-1]
+        if value is update:
+            return blob
+        old = self.values.get(name)
+        saved = self.blobs.get(name) if self.blobs else None
+        if value is old:
+            return saved
+        if saved and type(value) is type(old) is list and _begins_with(value, old):
+            return extend(saved, [pack(encode(value[len(old) :], f'the key "{name}"'))])
+        return None
+
+    def _reduce(self, key: Key, items: _Reductions, may_edit: bool) -> Any:
+        """A reducer that `may_edit` either side in place gets copies."""
         name = key.name
         assert key.reducer
         overwrites = [(update, value) for update, value, _ in items if type(value) is Overwrite]
@@ -323,8 +342,6 @@ class State:
             return overwrites[0][1].value  # As in JS, it wins over the step's other updates.
         self.require_readable([name])
         value = self.values.get(name, _UNSET)
-        # A program's own reducer may edit either side in place.
-        may_edit = not key.holds_messages
         if may_edit:
             value = copy_value(value)
         failures = []
@@ -356,7 +373,7 @@ class State:
         if type(before) is not list or before is merged:
             before = []
         count = len(before)
-        grew = 0 < count <= len(merged) and all(map(is_, before, merged))
+        grew = count > 0 and _begins_with(merged, before)
         # If a second validation changes nothing more, the first was about the whole list, such as a sort.
         if grew and (
             are_equal(value[:count], before)
@@ -395,6 +412,14 @@ class State:
             )
             failure.__cause__ = cause
             raise Rejected(failure, culprits) from None
+
+
+def _are_plain(old: Any, items: _Reductions) -> bool:
+    return type(old) in _PLAIN and _PLAIN.issuperset([type(value) for _, value, _ in items])
+
+
+def _begins_with(items: list[Any], start: list[Any]) -> bool:
+    return len(start) <= len(items) and all(map(is_, start, items))
 
 
 def _hands_back(lists: list[Blob], saved: Blob) -> bool:

@@ -1,9 +1,8 @@
-"""The reducers that sharedgraph supplies or recognises."""
+"""The reducers that sharedgraph supplies."""
 
 import operator
 import os
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any
 
 from sharedgraph.codec.types import Form, add_form
@@ -79,29 +78,3 @@ def ids_if_all_add(messages: list[BaseMessage]) -> set[str | None] | None:
             return None
         ids.add(message.id)
     return ids
-
-
-_JOINING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a + b, lambda a, b: [*a, *b])}
-_MERGING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a | b, lambda a, b: {**a, **b})}
-
-
-def joins_lists(reducer: object) -> bool:
-    """Whether this reducer, given two lists, does nothing but put one after the other.
-
-    Such a step needs no copies, and can be saved by encoding the new items alone.
-    """
-    return reducer in (operator.add, operator.concat, operator.iadd) or _body_of(reducer) in _JOINING_BODIES
-
-
-def merges_dicts(reducer: object) -> bool:
-    """Whether this reducer, given two dicts, does nothing but lay the second over the first."""
-    return reducer in (operator.or_, operator.ior) or _body_of(reducer) in _MERGING_BODIES
-
-
-def _body_of(reducer: object) -> bytes | None:
-    """Its bytecode, by which a lambda is known. That is how a port spells JS's `(a, b) => a.concat(b)`."""
-    if not isinstance(reducer, FunctionType):
-        return None
-    # Bytecode names its variables by number, so it means the same only with the same two parameters.
-    code = reducer.__code__
-    return code.co_code if code.co_argcount == code.co_nlocals == 2 else None

@@ -13,7 +13,8 @@ from sharedgraph.codec.fields import is_bare_model, is_model
 from sharedgraph.codec.instances import model_maker
 from sharedgraph.errors import InvalidGraphError
 from sharedgraph.state.annotation import Annotation, Root
-from sharedgraph.state.reducers import add_messages, joins_lists, merges_dicts
+from sharedgraph.state.reducer_code import joins_lists, merges_dicts, only_reads
+from sharedgraph.state.reducers import add_messages
 from sharedgraph.state.shared import SharedValue
 from sharedgraph.state.untracked import UntrackedValue
 
@@ -45,6 +46,7 @@ class Key:
         self.holds_messages = self.reducer is add_messages
         self.joins_lists = joins_lists(self.reducer)
         self.merges_dicts = merges_dicts(self.reducer)
+        self.only_reads = only_reads(self.reducer)
         self.entry_reducer = self.shared.reducer if self.shared else None
 
     @cached_property
