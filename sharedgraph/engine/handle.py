@@ -23,7 +23,6 @@ from sharedgraph.engine.views import RunView
 from sharedgraph.program.config import RunnableConfig, combine, thread_id_of
 from sharedgraph.program.model import Program
 from sharedgraph.program.owners import caller_scope, owner_after
-from sharedgraph.state.message_list import for_caller
 
 
 class RunHandle:
@@ -130,7 +129,8 @@ class RunHandle:
             return run.call.program.shown(run.shared.expose(await start_subgraph(run, self._input)))
         if run.call.saver:
             await self._take_thread()
-        return run.call.program.shown(for_caller(await start_outermost(run, self._input)))
+        values = await start_outermost(run, self._input)
+        return run.call.program.shown(run.shared.for_caller(values))
 
     def _take_thread(self) -> Awaitable[None]:
         current = CURRENT.get()

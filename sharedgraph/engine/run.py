@@ -169,6 +169,8 @@ class Run:
         for task in self.tasks:
             if task.status != "done":
                 task.cancel()
+        if self.parent is None:
+            self.shared.copier.clear()  # A chunk that somebody keeps would keep all that it remembers.
 
     @property
     def step_name(self) -> str:

@@ -27,8 +27,10 @@ from sharedgraph.state.handouts import (
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries
 from sharedgraph.state.merge import Validate
+from sharedgraph.state.message_list import with_own_stand_ins
 from sharedgraph.state.plans import Copier
 from sharedgraph.state.schema import Key, Schema
+from sharedgraph.state.stand_ins import UNHELD, count_references
 from sharedgraph.state.view import StateView, fork, is_flat, isolated, peek, view_of
 from sharedgraph.storage.items import check_size
 from sharedgraph.storage.rows import Namespace
@@ -50,9 +52,9 @@ class SharedState:
     """
 
     __slots__ = (
-        "_copier",
         "_digests",
         "_latest",
+        "copier",
         "entries",
         "handouts",
         "keys",
@@ -74,7 +76,7 @@ class SharedState:
         # Below a graph that has no entries, each subgraph keeps track of its own.
         self.handouts: Handouts = outer.handouts if outer and (outer.entries or outer.lent) else Handouts()
         self._latest: Latest = outer._latest if outer else {}
-        self._copier: Copier = outer._copier if outer else Copier()
+        self.copier: Copier = outer.copier if outer else Copier()
         self._digests: dict[Any, str] = {}  # By the arguments of `digest_of`.
         if outer and (outer.entries or outer.lent):
             self._borrow({**outer.lent, **outer.entries})
@@ -279,8 +281,8 @@ class SharedState:
         if self.entries or self.lent:
             return self._view_with_entries(schema, values, reader, entries or self.entries)
         if schema.cls is None:
-            return isolated(values, self._copier)
-        return schema.build(self._copier.copy_all(values))
+            return isolated(values, self.copier)
+        return schema.build(self.copier.copy_all(values))
 
     def _view_with_entries(
         self, schema: Schema, values: dict[str, Any], reader: Reader, entries: Mapping[str, Entries]
@@ -308,7 +310,7 @@ class SharedState:
     def expose(self, values: dict[str, Any], reader: Reader | None = None) -> dict[str, Any]:
         """A dict of the state's own values for users' code, with entries in the place of placeholders."""
         if not (self.entries or self.lent):
-            return isolated(values, self._copier)
+            return isolated(values, self.copier)
         originals = dict(values)
         handouts = {}
         for name, entries in self._visible():
@@ -316,7 +318,16 @@ class SharedState:
                 handout = handouts[name] = self.handouts.give(values[name], entries, reader)
                 is_mapping = isinstance(entries, LazyEntries) and type(values[name]) is Placeholder
                 originals[name] = handout() if is_mapping else fill(values[name], entries)
-        return view_of(originals, handouts, self._copier)
+        return view_of(originals, handouts, self.copier)
+
+    def for_caller(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The result of an outermost run: the state's own values, unless something may still read them.
+
+        That is a view that somebody has kept, or a subgraph in the background. Either holds the copier.
+        """
+        if count_references([self.copier], 0) > UNHELD + 1:
+            return self.copier.copy_all(values)
+        return with_own_stand_ins(values)
 
     def fork(self, state: Any) -> Any:
         """A node's input, for one of several readers. Each may hand back the entries that it is given."""
@@ -338,7 +349,7 @@ class SharedState:
     def expose_argument(self, arg: Any, reader: Reader | None = None) -> Any:
         """The argument of a `Send`, for its node."""
         if type(arg) is dict:
-            return self.expose(arg, reader) if self.entries or self.lent else isolated(arg, self._copier)
+            return self.expose(arg, reader) if self.entries or self.lent else isolated(arg, self.copier)
         arg = copy_value(arg)
         for name in self._keys_on(arg):
             object.__setattr__(arg, name, self.expose({name: getattr(arg, name)}, reader)[name])
@@ -350,7 +361,7 @@ class SharedState:
         `copies` serves several arguments that hold the same large value.
         """
         if type(arg) is StateView:
-            return dict(self._capture_items(unread_items(arg, self.of), copies))
+            return dict(self._capture_items(unread_items(arg, self), copies))
         if type(arg) is dict and is_flat(arg):
             return arg.copy()
         if type(arg) is dict:
@@ -403,20 +414,21 @@ async def load_lazily(host: Host, entries: Entries, names: Iterable[str]) -> Non
         await host.storage(entries.store.blocking, entries.load, lacking)
 
 
-def unread_items(view: StateView, entries_of: Callable[[str], Entries | None]) -> list[tuple[str, Any, bool]]:
+def unread_items(view: StateView, shared: SharedState) -> list[tuple[str, Any, bool]]:
     """A view's items, each with whether its value is still the state's own, and so needs no copy.
 
-    Shared entries that were never read come as placeholders, where `entries_of` can make sense of those.
+    Shared entries that were never read come as placeholders, where `shared` can make sense of those.
+    The view of another run, such as a cached result, holds none of this run's own values.
     """
     items = []
     for name, value in dict.items(view):
         handout = view.handouts.get(name)
         if not view.is_unread(name):
             items.append((name, value, False))
-        elif isinstance(handout, Handout) and entries_of(name):
+        elif isinstance(handout, Handout) and shared.of(name):
             items.append((name, handout.value, True))
         else:
-            items.append((name, value, True))
+            items.append((name, value, view.copier is shared.copier))
     return items
 
 

@@ -28,6 +28,7 @@ from sharedgraph.engine.saved_commands import for_saving, map_commands
 from sharedgraph.engine.signals import Paused
 from sharedgraph.engine.task import RUNNING_SUBTASK, as_pause, raise_outcome
 from sharedgraph.engine.timeouts import within_timeouts
+from sharedgraph.errors import LeaseLostError
 from sharedgraph.program.callables import Action
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.storage.cache import Cached
@@ -47,8 +48,8 @@ async def gather(context: NodeContext, specs: Sequence[SubtaskSpec]) -> list[Any
     eager = bool(run.committer and run.committer.eager)
 
     async def save(finished: list[Subtask], more: bool) -> None:
-        if more and eager and not context.task.detached:
-            await run.save_tasks(host, finished)
+        if more and eager:
+            await _save(context, finished)
 
     try:
         if len(todo) == 1:
@@ -65,8 +66,19 @@ async def gather(context: NodeContext, specs: Sequence[SubtaskSpec]) -> list[Any
 
 
 async def _save_all(context: NodeContext) -> None:
-    if context.run.committer and not (context.task.abandoned or context.task.detached):
-        await context.run.save_tasks(context.host, context.task.need_progress().rounds.all())
+    if context.run.committer and not context.task.abandoned:
+        await _save(context, context.task.need_progress().rounds.all())
+
+
+async def _save(context: NodeContext, subtasks: Sequence[Subtask]) -> None:
+    """Those that their node has left in the background go on, even once the run has ended."""
+    task = context.task
+    try:
+        if not task.detached:
+            await context.run.save_tasks(context.host, subtasks)
+    except LeaseLostError:
+        if not (task.detached or task.abandoned):
+            raise
 
 
 async def call_with_subtasks(context: NodeContext, action: Action, arg: Any) -> Any:

@@ -84,7 +84,7 @@ class UpdateReader:
         # A view that reaches the outermost graph from outside is another run's, and is copied like any input.
         trusted = self._run.parent or (self._task and not self._is_input)
         if type(update) is StateView and trusted:
-            for name, value, is_own in unread_items(update, self._run.shared.of):
+            for name, value, is_own in unread_items(update, self._run.shared):
                 self._write([(name, value)], update, is_own)
             return
         pairs = update_pairs(update, self._run.call.program.keys, self.result.label, in_command)
@@ -153,7 +153,7 @@ class UpdateReader:
         state = self._similar_state()
         like = state.blobs.get(key.name) if state.blobs else None
         if like and value is state.values.get(key.name, UNSET):
-            return like
+            return like  # It was handed on unread.
         data = encode(value, f'the key "{key.name}" from {self.result.label}')
         if len(data) <= INLINE_BYTES:
             return data, data

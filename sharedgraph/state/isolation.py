@@ -38,6 +38,11 @@ def copy_value(value: Any) -> Any:
         return _copy_object(value)  # It contains itself, which only an unsaved state allows.
 
 
+def copy_part(part: Any) -> Any:
+    """`copy_value` for a part of a value. If it contains itself, the whole value has to be copied at once."""
+    return _COPIERS[type(part)](part)
+
+
 def are_equal(one: Any, other: Any) -> bool:
     """`==`, also for values with arrays in them. Those that cannot even be saved count as different."""
     try:

@@ -373,7 +373,7 @@ class State:
         if type(before) is not list or before is merged:
             before = []
         count = len(before)
-        grew = count > 0 and _begins_with(merged, before)
+        grew = count > 0 and (_begins_with(merged, before) or _are_alike(merged[:count], before))
         # If a second validation changes nothing more, the first was about the whole list, such as a sort.
         if grew and (
             are_equal(value[:count], before)
@@ -415,11 +415,20 @@ class State:
 
 
 def _are_plain(old: Any, items: _Reductions) -> bool:
+    """Whether operators can run no code of these values. An `Overwrite` or a `MessageList` is not plain."""
     return type(old) in _PLAIN and _PLAIN.issuperset([type(value) for _, value, _ in items])
 
 
 def _begins_with(items: list[Any], start: list[Any]) -> bool:
     return len(start) <= len(items) and all(map(is_, start, items))
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    """Whether they would be saved as the same bytes, as a value and its copy are."""
+    try:
+        return encode(one) == encode(other)
+    except SerializationError:
+        return False
 
 
 def _hands_back(lists: list[Blob], saved: Blob) -> bool:

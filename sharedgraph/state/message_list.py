@@ -183,7 +183,7 @@ def peek_messages(messages: Any) -> Any:
     return peeked
 
 
-def for_caller(values: dict[str, Any]) -> dict[str, Any]:
+def with_own_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
     """A finished run's values. Its caller may have them all, but for a list that shares its stand-ins."""
     for name, value in values.items():
         if type(value) is MessageList and value._count:

@@ -1,7 +1,7 @@
 """Makes a large value cheaper to copy for its second reader, and for each one after that.
 
-Most of a copy's time goes to finding the lists and dicts inside the value. The state's own values never
-change, so a `Plan` finds them once. It then copies each level of nesting with a few loops that run in C.
+Most of a copy's time goes to finding the lists and dicts inside the value. Nobody edits the state's own
+values, so a `Plan` finds them once. It then copies each level of nesting with a few loops that run in C.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from sharedgraph.codec.columns import MANY, exhaust, table_keys
 from sharedgraph.codec.fields import is_bare_dataclass, is_bare_model, is_model
 from sharedgraph.codec.instances import make_models, with_dict
-from sharedgraph.state.isolation import ATOMS, copy_value
+from sharedgraph.state.isolation import ATOMS, copy_part, copy_value
 
 Plan: TypeAlias = Callable[[], Iterable[Any]]  # Gives a copy of each of some values of one class.
 
@@ -23,13 +23,17 @@ _joined = chain.from_iterable
 
 
 class Copier:
-    """Copies the state's own values for the readers in one run."""
+    """Copies the state's own values for the readers in one run and its subgraphs."""
 
-    __slots__ = ("_latest",)
+    __slots__ = ("_latest", "_plans")
 
     def __init__(self) -> None:
-        # By key: the value that was read last, whether it has been read twice, and its plan.
-        self._latest: dict[str, tuple[Any, bool, Plan | None]] = {}
+        self._latest: dict[str, Any] = {}  # By key, the value that was read last.
+        self._plans: dict[str, tuple[Any, Plan | None]] = {}  # The last that was read twice, with any plan.
+
+    def clear(self) -> None:
+        self._latest = {}
+        self._plans = {}
 
     def copy_all(self, values: dict[str, Any]) -> dict[str, Any]:
         copied = values.copy()
@@ -39,29 +43,24 @@ class Copier:
         return copied
 
     def copy(self, name: str, value: Any) -> Any:
-        latest = self._latest.get(name)
-        if latest is None or latest[0] is not value:
-            self._latest[name] = value, False, None
+        if self._latest.get(name) is not value:
+            self._latest[name] = value
             return copy_value(value)
-        _, was_read_twice, plan = latest
-        if not was_read_twice:
-            plan = _plan_if_large(value)
-            self._latest[name] = value, True, plan
-        if plan is None:
-            return copy_value(value)
-        [copied] = plan()
-        return copied
+        planned, plan = self._plans.get(name, (None, None))
+        try:
+            if planned is not value:
+                plan = _plan([value], type(value)) if _has_many(value) else None
+                self._plans[name] = value, plan
+            if plan:
+                [copied] = plan()
+                return copied
+        except (_Repeated, RecursionError):  # It may contain itself, which `copy_value` allows for.
+            self._plans[name] = value, None
+        return copy_value(value)
 
 
 class _Repeated(Exception):
     """One part is in the value twice. If it contains itself, each level could be larger than the last."""
-
-
-def _plan_if_large(value: Any) -> Plan | None:
-    try:
-        return _plan([value], type(value)) if _has_many(value) else None
-    except (_Repeated, RecursionError):
-        return None
 
 
 def _has_many(value: Any) -> bool:
@@ -84,11 +83,14 @@ def _plan(values: list[Any], cls: type) -> Plan:
     if is_bare_dataclass(cls) and not hasattr(cls, "__copy__"):
         fields = _plan_containers(list(map(vars, values)), dict)
         return lambda: map(with_dict, repeat(cls), fields())
-    return lambda: map(copy_value, values)
+    return lambda: map(copy_part, values)
 
 
 def _plan_containers(containers: list[Any], cls: Any) -> Callable[[], list[Any]]:
-    """Copy lists or dicts shallowly, and then replace those of their items that are not atoms."""
+    """Copy lists or dicts shallowly, and then replace those of their items that are not atoms.
+
+    For `[{"id": 1}, {"id": 2, "tags": []}]`, the one nested item is at the place 1 and the key "tags".
+    """
     if len(set(map(id, containers))) < len(containers):
         raise _Repeated
     nested = []

@@ -6,20 +6,22 @@ instructions that are not listed here.
 
 import dis
 import operator
+import re
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FunctionType
 
 _JOINING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a + b, lambda a, b: [*a, *b])}
 _MERGING_BODIES = {fn.__code__.co_code for fn in (lambda a, b: a | b, lambda a, b: {**a, **b})}
 
-# How the names begin of the instructions that move values about, test them, or build new lists and dicts.
-_HARMLESS = (
-    *("RESUME", "RETURN_", "NOP", "NOT_TAKEN", "PRECALL", "COPY", "POP_TOP", "STORE_FAST", "LOAD_FAST"),
-    *("LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT", "LOAD_GLOBAL"),
-    *("JUMP_FORWARD", "JUMP_IF_", "POP_JUMP_", "TO_BOOL", "IS_OP", "UNARY_NOT"),
-    *("BUILD_LIST", "BUILD_MAP", "BUILD_SLICE", "LIST_APPEND", "LIST_EXTEND", "DICT_UPDATE"),
-    *("BINARY_ADD", "BINARY_OR", "BINARY_SLICE"),
-)
+# The instructions that move values about, test them, or build new lists and dicts, in any Python from 3.10.
+_HARMLESS = r"""
+    RESUME | NOP | NOT_TAKEN | PRECALL | COPY | POP_TOP | RETURN_(VALUE|CONST)
+    | ((LOAD|STORE)_FAST(_BORROW|_CHECK)?_?)+ | LOAD_(CONST|COMMON_CONSTANT|SMALL_INT|GLOBAL)
+    | JUMP_FORWARD | (POP_)?JUMP_(FORWARD_)?IF_(TRUE|FALSE|NONE|NOT_NONE)(_OR_POP)? | TO_BOOL | UNARY_NOT
+    | BUILD_(LIST|MAP|SLICE) | LIST_(APPEND|EXTEND) | DICT_UPDATE | BINARY_(ADD|OR|SLICE)
+"""
+_CALLS = ("CALL", "CALL_FUNCTION")
 _BUILTINS = frozenset({"isinstance", "list", "dict"})
 
 
@@ -48,23 +50,25 @@ def only_reads(reducer: object) -> bool:
 
 @lru_cache(256)
 def _code_only_reads(code: CodeType) -> bool:
-    """It may slice its arguments but not take an item out, so no code of their items can run."""
+    """It may slice its arguments and call `isinstance`. It takes no item out, so runs no item's code."""
     if code.co_kwonlyargcount or not _BUILTINS.issuperset(code.co_names):
         return False
-    calls_left = 0  # It may call nothing but `isinstance`.
-    follows_slice = False
-    for each in dis.get_instructions(code):
-        symbol = each.argrepr if each.opname == "BINARY_OP" else None
-        if each.opname in ("CALL", "CALL_FUNCTION") and calls_left:
-            calls_left -= 1
-        elif each.opname == "BINARY_SUBSCR" or symbol == "[]":
-            if not follows_slice:
-                return False
-        elif not (each.opname.startswith(_HARMLESS) or symbol in ("+", "|")):
-            return False
-        calls_left += each.opname == "LOAD_GLOBAL" and each.argval == "isinstance"
-        follows_slice = each.opname == "BUILD_SLICE" or type(each.argval) is slice
-    return True
+    steps = list(dis.get_instructions(code))
+    calls = [each for each in steps if each.opname in _CALLS]
+    if len(calls) != sum(each.argval == "isinstance" for each in steps if each.opname == "LOAD_GLOBAL"):
+        return False
+    return all(_is_harmless(each, before) for before, each in pairwise([steps[0], *steps]))
+
+
+def _is_harmless(step: dis.Instruction, before: dis.Instruction) -> bool:
+    symbol = step.argrepr if step.opname == "BINARY_OP" else None
+    if step.opname == "BINARY_SUBSCR" or symbol == "[]":
+        return before.opname == "BUILD_SLICE" or type(before.argval) is slice
+    if step.opname == "IS_OP":  # Whether two values are one object would depend on a pause.
+        return before.opname in ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
+    if symbol:
+        return symbol in ("+", "|")
+    return step.opname in _CALLS or bool(re.fullmatch(_HARMLESS, step.opname, re.VERBOSE))
 
 
 def _body_of(reducer: object) -> bytes | None:

@@ -55,14 +55,14 @@ class StandIns:
         while first <= last and last in self._read:
             last -= 1
         places = (first, last) if first <= last else range(self._count)
-        return any(_references(self._slots, place) > _UNHELD for place in places)
+        return any(count_references(self._slots, place) > UNHELD for place in places)
 
 
-def _references(items: Sequence[object], place: int) -> int:
+def count_references(items: Sequence[object], place: int) -> int:
     return getrefcount(items[place])
 
 
-_UNHELD = _references([object()], 0)
+UNHELD = count_references([object()], 0)  # Of an item that only its list holds.
 
 
 class _StandIn(BaseMessage):

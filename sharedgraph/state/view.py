@@ -80,8 +80,13 @@ class StateView(dict[str, Any]):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type["StateView"]:
-        """Pydantic makes a dataclass of a dict without looking a key up, but asks for its class first."""
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("pydantic."):
+        """Pydantic makes a dataclass of a dict without looking a key up, but asks for its class first.
+
+        All keys then count as read. `model_validate` asks too, and is left out: it looks up those it needs.
+        """
+        caller = sys._getframe(1)
+        is_pydantic = caller.f_globals.get("__name__", "").startswith("pydantic.")
+        if is_pydantic and caller.f_code.co_name != "model_validate":
             self._read_all()
         return StateView
 

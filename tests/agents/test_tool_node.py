@@ -382,8 +382,9 @@ def test_a_tool_that_yields_runs_outside_a_graph():
         tool(count_and_yield).invoke({})
 
 
+@pytest.mark.parametrize("pauses", [False, True])
 @pytest.mark.parametrize("fails", [False, True])
-def test_calls_that_a_node_leaves_in_the_background_outlive_the_run(fails, backend):
+def test_calls_that_a_node_leaves_in_the_background_outlive_the_run(fails, pauses, backend):
     async def main():
         ended, left = asyncio.Event(), []
 
@@ -400,6 +401,8 @@ def test_calls_that_a_node_leaves_in_the_background_outlive_the_run(fails, backe
             waits = {"messages": [calls(("wait", {"seconds": 0}), ("wait", {"seconds": 0.05}))]}
             left.append(asyncio.create_task(ToolNode([wait], handle_tool_errors=False).ainvoke(waits)))
             await asyncio.sleep(0.01)
+            if pauses:
+                interrupt("?")
 
         await chain(MessagesState, start, **backend).ainvoke(HI, thread())
         ended.set()

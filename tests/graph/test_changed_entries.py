@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import orjson
 import pytest
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from typing_extensions import TypedDict
 
 from sharedgraph import (
@@ -325,15 +325,22 @@ def count_elsewhere(store):
     store.update(("scoped", "user_id", "usage", "ann"), "turns", lambda stored: add(stored, {"n": 1}))
 
 
+class BillsModel(BaseModel):
+    bills: dict
+
+
+@pytest.mark.parametrize(
+    "bills_of", [operator.itemgetter("bills"), lambda s: BillsModel.model_validate(s).bills]
+)
 @pytest.mark.parametrize("books_read", [False, True])
-def test_a_key_that_the_node_did_not_read_does_not_repeat_its_call(books_read, backend, store):
+def test_a_key_that_the_node_did_not_read_does_not_repeat_its_call(books_read, bills_of, backend, store):
     times = count()
     book = chain(
         State, ("book", lambda s: {"usage": {"bookings": {"n": 1}}, "x": books_read and len(s["usage"])})
     )
 
     def call(state):
-        book.invoke({"x": [next(times), len(state["bills"])]})
+        book.invoke({"x": [next(times), len(bills_of(state))]})
         interrupt("?")
 
     graph = chain(State, call, **backend)

@@ -125,3 +125,17 @@ def test_a_value_that_passes_through_a_subgraph_unread_is_whole_after_a_pause(ba
     graph.invoke({"x": rows}, thread())
     assert graph.invoke(Command(resume=1), thread()) == {"x": rows, "other": 1}
     assert graph.get_state(thread()).values == {"x": rows, "other": 1}
+
+
+def test_leaves_with_slots_know_their_root_for_each_reader():
+    @dataclass(slots=True, eq=False)
+    class Part:
+        parent: Any
+        children: list
+
+    root = Part(None, [])
+    root.children += [Part(root, []) for _ in range(40)]
+    seen = []
+    look = [(f"n{i}", lambda state: seen.append(state["x"][1][0].parent is state["x"][0])) for i in range(3)]
+    chain(State, *look).invoke({"x": {0: root, 1: root.children}})
+    assert seen == [True] * 3

@@ -1,5 +1,7 @@
 """However a reducer is spelt, the state is what it returns, and its edits in place reach no earlier value."""
 
+import html
+import operator
 from collections import defaultdict
 from copy import deepcopy
 from typing import Annotated, Any
@@ -7,9 +9,10 @@ from typing import Annotated, Any
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import AfterValidator, BaseModel
 from typing_extensions import TypedDict
 
-from sharedgraph import START, MemorySaver, StateGraph
+from sharedgraph import START, Command, MemorySaver, StateGraph, interrupt
 from tests.support import chain, thread
 
 
@@ -91,3 +94,37 @@ def test_a_reducer_that_runs_the_code_of_its_values_gets_copies(reducer, update)
     first, last = graph.stream({"x": [defaultdict(list)]}, stream_mode="values")
     assert first["x"] == [{}]
     assert not last["x"]
+
+
+def through_a_subgraph(schema, pauses):
+    """The state after a subgraph has been given its list, and has handed it back with one more item."""
+
+    class Inner(TypedDict):
+        x: Annotated[list, operator.add]
+
+    def add(state):
+        if pauses:
+            interrupt("?")
+        return {"x": [{"text": "c&d"}]}
+
+    builder = StateGraph(schema).add_node("inner", chain(Inner, add), input_schema=state_with(None))
+    graph = builder.add_edge(START, "inner").compile(checkpointer=MemorySaver())
+    result = graph.invoke({"x": [{"text": "a&b"}]}, thread())
+    return graph.invoke(Command(resume=1), thread()) if pauses else result
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+@pytest.mark.parametrize("reducer", [None, REDUCERS["replace"], lambda _, update: list(update)])
+def test_a_validator_converts_an_item_once_whether_or_not_the_run_pauses(reducer, pauses):
+    def escape(rows):
+        return [{"text": html.escape(row["text"])} for row in rows]
+
+    class State(BaseModel):
+        x: Annotated[list, AfterValidator(escape), reducer] = []
+
+    assert through_a_subgraph(State, pauses) == {"x": [{"text": "a&amp;b"}, {"text": "c&amp;d"}]}
+
+
+def test_a_reducer_never_gets_one_object_as_both_its_arguments():
+    state = state_with(lambda current, update: current if current is update else current + update)
+    assert chain(state, ("same", lambda state: state)).invoke({"x": [{"a": []}]})["x"] == [{"a": []}] * 2
