@@ -52,6 +52,7 @@ class SharedState:
     """
 
     __slots__ = (
+        "_computed_keys",
         "_digests",
         "_latest",
         "copier",
@@ -77,6 +78,8 @@ class SharedState:
         self.handouts: Handouts = outer.handouts if outer and (outer.entries or outer.lent) else Handouts()
         self._latest: Latest = outer._latest if outer else {}
         self.copier: Copier = outer.copier if outer else Copier()
+        self._computed_keys: set[str] = outer._computed_keys if outer else set()  # With its subgraphs'.
+        self._computed_keys |= program.computed_keys
         self._digests: dict[Any, str] = {}  # By the arguments of `digest_of`.
         if outer and (outer.entries or outer.lent):
             self._borrow({**outer.lent, **outer.entries})
@@ -321,12 +324,13 @@ class SharedState:
         return view_of(originals, handouts, self.copier)
 
     def for_caller(self, values: dict[str, Any]) -> dict[str, Any]:
-        """The result of an outermost run: the state's own values, unless something may still read them.
-
-        That is a view that somebody has kept, or a subgraph in the background. Either holds the copier.
-        """
+        """The result of an outermost run: the state's own values, but for any that others may still read."""
+        # A view that somebody has kept holds the copier, and so does a subgraph in the background.
         if count_references([self.copier], 0) > UNHELD + 1:
             return self.copier.copy_all(values)
+        for name in self._computed_keys:
+            if name in values:
+                values[name] = self.copier.copy(name, values[name])
         return with_own_stand_ins(values)
 
     def fork(self, state: Any) -> Any:

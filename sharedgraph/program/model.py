@@ -152,6 +152,16 @@ class Program:
             return self.validate
         return Retyper(self.state)
 
+    @cached_property
+    def computed_keys(self) -> frozenset[str]:
+        """Those that take what a reducer or a validator returns, which may hold the program's own objects."""
+        validate = self.validate
+        return frozenset(
+            name
+            for name, key in self.keys.items()
+            if key.has_unknown_reducer or (validate and validate.runs_users_code(name))
+        )
+
     def tracked(self, values: Any) -> Any:
         """An input or the argument of a `Send`, without the keys that must never be saved."""
         if not (self.untracked and isinstance(values, dict)):

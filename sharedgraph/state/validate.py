@@ -35,6 +35,9 @@ class Validator:
         self._plain = {} if self._whole else plain_fields(self._cls)
         self._never_edited = set() if self._whole else fields_without_validators(self._cls)
 
+    def runs_users_code(self, name: str) -> bool:
+        return name in self._keys and name not in self._never_edited
+
     def __call__(self, values: dict[str, Any], written: Iterable[str]) -> dict[str, Any]:
         """Return the keys that the class converts or derives, or raise pydantic's error."""
         keys = self._keys

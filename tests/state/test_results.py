@@ -5,6 +5,7 @@ from functools import cache
 from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel
 from typing_extensions import TypedDict
 
 from sharedgraph import START, Send, StateGraph
@@ -65,3 +66,24 @@ def test_an_edit_does_not_reach_a_subgraph_in_the_background():
         return dict(await left[0])
 
     assert asyncio.run(main()) == {"rows": rows(), "latest": rows()}
+
+
+@pytest.mark.parametrize("in_subgraph", [False, True])
+@pytest.mark.parametrize("by", ["reducer", "validator"])
+def test_an_edit_does_not_reach_a_constant_that_the_program_has_returned(by, in_subgraph):
+    constant = rows()
+
+    class Reduced(TypedDict):
+        rows: Annotated[list, lambda _, update: update or constant]
+
+    class Validated(BaseModel):
+        rows: Annotated[list, AfterValidator(lambda value: value or constant)] = []
+
+    class Plain(TypedDict):
+        rows: list
+
+    graph = chain(Reduced if by == "reducer" else Validated, ("clear", lambda state: {"rows": []}))
+    result = (chain(Plain, ("inner", graph)) if in_subgraph else graph).invoke({})
+    assert result == {"rows": rows()}
+    spoil(result)
+    assert constant == rows()
