@@ -146,7 +146,7 @@ def _detail(run: Run, mode: str, kind: str, step: int, payload: dict[str, Any]) 
 
 def _task_start(run: Run, task: Task, input: Any) -> dict[str, Any]:
     config = run.call.config
-    metadata = own_metadata({**config.get("metadata", {}), **(task.node.metadata or {})})
+    metadata = copy_value(own_metadata({**config.get("metadata", {}), **(task.node.metadata or {})}))
     if tags := config.get("tags"):
         metadata["tags"] = list(tags)
     return {

@@ -192,7 +192,8 @@ class NodeContext:
         self.run.listeners.send(task.position.ns, mode, payload)
 
     def writer(self, chunk: Any) -> None:
-        self.emit("custom", chunk)
+        # Its reader may come after the node's next edit to it.
+        self.emit("custom", copy_value(chunk) if self.streams("custom") else None)
 
     def emit_message(self, message: BaseMessage, metadata: dict[str, Any] | None = None) -> None:
         """Send a whole message to the `messages` stream. A node's update will not repeat it."""

@@ -22,6 +22,7 @@ from sharedgraph.codec.digests import digest
 from sharedgraph.control import Interrupt
 from sharedgraph.engine.signals import OpenInterrupt, Paused
 from sharedgraph.errors import ResumeError
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.storage.deltas import Ref, pack, read
 from sharedgraph.storage.notes import Notes
 from sharedgraph.storage.rows import Saved, TaskRow
@@ -230,7 +231,8 @@ class Answers:
         if id is None or (asked != question if self._strict else asked_at != index):
             # With the value in it, an id that a client still holds cannot come to mean another interrupt.
             id = digest(ascii((*place, index, question) if tracks else (*place, index)).encode())
-        raise Paused([OpenInterrupt(_interrupt(saved, id), pack(data or encode(saved, what))[0])], own=id)
+        ref, _ = pack(data or encode(saved, what))
+        raise Paused([OpenInterrupt(_interrupt(copy_value(saved), id), ref)], own=id)
 
     def _take(self, question: str) -> _Answer | None:
         waiting = self._waiting

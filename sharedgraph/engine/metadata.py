@@ -6,6 +6,7 @@ from sharedgraph.control import START
 from sharedgraph.engine.run import Run
 from sharedgraph.engine.task import Task
 from sharedgraph.program.schedule import open_gates
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.storage.addresses import gate_sources
 
 # Only these are copied from `configurable`, whose other keys may be secrets.
@@ -13,7 +14,8 @@ _IDS = ("thread_id", "run_id", "assistant_id", "graph_id")
 
 
 def run_metadata(run: Run) -> dict[str, Any]:
-    metadata = dict(run.call.config.get("metadata", ()))
+    given = run.call.config.get("metadata")
+    metadata: dict[str, Any] = copy_value(given) if given else {}
     configurable = run.call.configurable
     for name in _IDS:
         if name in configurable:
@@ -25,7 +27,7 @@ def task_metadata(run: Run, task: Task) -> dict[str, Any]:
     node_task = task.of_node
     metadata = run_metadata(run)
     if node_task.node.metadata:
-        metadata.update(node_task.node.metadata)
+        metadata.update(copy_value({**node_task.node.metadata}))
     task = task.named
     ns = task.ns
     metadata["langgraph_node"] = task.node.name

@@ -25,7 +25,8 @@ class Audience:
             tags = list(dict.fromkeys([*context.call_config.get("tags", ()), *config.get("tags", ())]))
             if "nostream" not in tags and "langsmith:nostream" not in tags:
                 self._context = context
-                self._metadata = {**context.metadata, **config.get("metadata", {}), "tags": tags}
+                own = copy_value({**config.get("metadata", {})})
+                self._metadata = {**context.metadata, **own, "tags": tags}
         self.listens = bool(stream or self._context)
         self.reply_id: str | None = None  # The first piece settles it.
         self.pieces: list[Piece] = []
