@@ -73,6 +73,10 @@ class NodeContext:
     def metadata(self) -> dict[str, Any]:
         return task_metadata(self.run, self.task)
 
+    def metadata_with(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        """The metadata of a model or tool call in this task: the task's, and a copy of the call's `own`."""
+        return {**self.metadata, **copy_value({**own})}
+
     @property
     def config(self) -> RunnableConfig:
         call = self.run.call

@@ -193,7 +193,7 @@ class Events(Instrument):
     def _span_in_task(self, kind: str, name: str, tags: Sequence[str], metadata: Mapping[str, Any]) -> _Span:
         context = require_context(name)
         tags = list(dict.fromkeys([*context.call_config.get("tags", ()), *tags]))
-        return _Span(kind, name, tags, {**context.metadata, **copy_value(metadata)}, self._innermost())
+        return _Span(kind, name, tags, context.metadata_with(metadata), self._innermost())
 
     def _start_node(self, task: TaskView, input: Any) -> _Span:
         span = _Span("chain", task.node.name, task.tags, task.metadata, self._innermost())

@@ -25,8 +25,7 @@ class Audience:
             tags = list(dict.fromkeys([*context.call_config.get("tags", ()), *config.get("tags", ())]))
             if "nostream" not in tags and "langsmith:nostream" not in tags:
                 self._context = context
-                own = copy_value({**config.get("metadata", {})})
-                self._metadata = {**context.metadata, **own, "tags": tags}
+                self._metadata = {**context.metadata_with(config.get("metadata", {})), "tags": tags}
         self.listens = bool(stream or self._context)
         self.reply_id: str | None = None  # The first piece settles it.
         self.pieces: list[Piece] = []

@@ -48,7 +48,11 @@ def are_equal(one: Any, other: Any) -> bool:
     try:
         return one is other or bool(one == other)
     except (TypeError, ValueError):  # Arrays compare item by item.
-        pass
+        return encode_alike(one, other)
+
+
+def encode_alike(one: Any, other: Any) -> bool:
+    """Whether they would be saved as the same bytes, as a value and its copy are."""
     try:
         return encode(one) == encode(other)
     except SerializationError:
@@ -151,6 +155,11 @@ def add_copier(cls: type, copier: Callable[[Any], Any]) -> None:
     _COPIERS[cls] = copier
 
 
+def is_copied_by_dict(cls: type) -> bool:
+    """Whether this is a dataclass for which a copy of the `__dict__` makes a copy of the instance."""
+    return is_bare_dataclass(cls) and not hasattr(cls, "__copy__")
+
+
 def _choose_copier(cls: type) -> Callable[[Any], Any]:
     if issubclass(cls, BaseMessage):
         return copy_message
@@ -158,7 +167,7 @@ def _choose_copier(cls: type) -> Callable[[Any], Any]:
         return _model_copier(cls)
     if is_model(cls):
         return _copy_any_model
-    if is_bare_dataclass(cls) and not hasattr(cls, "__copy__"):
+    if is_copied_by_dict(cls):
         return _copy_by_dict
     if dataclasses.is_dataclass(cls):
         return _copy_dataclass

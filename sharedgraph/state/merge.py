@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 from sharedgraph.codec import decode, encode, is_plain_dict
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.state import conversations
-from sharedgraph.state.isolation import ATOMS, are_equal, copy_value
+from sharedgraph.state.isolation import ATOMS, are_equal, copy_value, encode_alike
 from sharedgraph.state.message_list import MessageList, appended, blob_if_it_continues
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
@@ -326,7 +326,7 @@ class State:
         if value is old:
             return saved
         if saved and type(value) is type(old) is list and _begins_with(value, old):
-            return extend(saved, [pack(encode(value[len(old) :], f'the key "{name}"'))])
+            return _with_items(saved, value[len(old) :], name)
         return None
 
     def _reduce(self, key: Key, items: _Reductions, may_edit: bool) -> Any:
@@ -373,7 +373,7 @@ class State:
         if type(before) is not list or before is merged:
             before = []
         count = len(before)
-        grew = count > 0 and (_begins_with(merged, before) or _are_alike(merged[:count], before))
+        grew = count > 0 and (_begins_with(merged, before) or encode_alike(merged[:count], before))
         # If a second validation changes nothing more, the first was about the whole list, such as a sort.
         if grew and (
             are_equal(value[:count], before)
@@ -381,7 +381,7 @@ class State:
         ):
             saved = self.blobs.get(name) if self.blobs and new.blobs else None
             added = value[count:]
-            blob = saved and extend(saved, [pack(encode(added, f'the key "{name}"'))])
+            blob = saved and _with_items(saved, added, name)
             new._set(name, before + added, blob)
         else:
             new._set(name, value)
@@ -423,12 +423,9 @@ def _begins_with(items: list[Any], start: list[Any]) -> bool:
     return len(start) <= len(items) and all(map(is_, start, items))
 
 
-def _are_alike(one: Any, other: Any) -> bool:
-    """Whether they would be saved as the same bytes, as a value and its copy are."""
-    try:
-        return encode(one) == encode(other)
-    except SerializationError:
-        return False
+def _with_items(saved: Blob, added: list[Any], name: str) -> Blob:
+    """A key's saved list with more items. Only those are encoded."""
+    return extend(saved, [pack(encode(added, f'the key "{name}"'))])
 
 
 def _hands_back(lists: list[Blob], saved: Blob) -> bool:

@@ -11,9 +11,9 @@ from operator import attrgetter, is_, setitem
 from typing import Any, TypeAlias
 
 from sharedgraph.codec.columns import MANY, exhaust, table_keys
-from sharedgraph.codec.fields import is_bare_dataclass, is_bare_model, is_model
+from sharedgraph.codec.fields import is_bare_model, is_model
 from sharedgraph.codec.instances import make_models, with_dict
-from sharedgraph.state.isolation import ATOMS, copy_part, copy_value
+from sharedgraph.state.isolation import ATOMS, copy_part, copy_value, is_copied_by_dict
 
 Plan: TypeAlias = Callable[[], Iterable[Any]]  # Gives a copy of each of some values of one class.
 
@@ -80,7 +80,7 @@ def _plan(values: list[Any], cls: type) -> Plan:
         fields = _plan_containers(list(map(vars, values)), dict)
         given = list(map(_GIVEN, values))
         return lambda: make_models(cls, fields(), map(set.copy, given))
-    if is_bare_dataclass(cls) and not hasattr(cls, "__copy__"):
+    if is_copied_by_dict(cls):
         fields = _plan_containers(list(map(vars, values)), dict)
         return lambda: map(with_dict, repeat(cls), fields())
     return lambda: map(copy_part, values)

@@ -47,9 +47,12 @@ class Key:
         self.joins_lists = joins_lists(self.reducer)
         self.merges_dicts = merges_dicts(self.reducer)
         self.only_reads = only_reads(self.reducer)
-        is_known = self.holds_messages or self.only_reads or self.joins_lists or self.merges_dicts
-        self.has_unknown_reducer = self.reducer is not None and not is_known
         self.entry_reducer = self.shared.reducer if self.shared else None
+
+    @property
+    def has_unknown_reducer(self) -> bool:
+        is_known = self.holds_messages or self.only_reads or self.joins_lists or self.merges_dicts
+        return self.reducer is not None and not is_known
 
     @cached_property
     def adapter(self) -> Any:
