@@ -20,7 +20,7 @@ from sharedgraph.state.entries import Edits, Entries, dump_entry
 from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.lazy import LazyEntries, Reader, SharedEntries, given_by
 from sharedgraph.state.origins import Extent, Origin, is_unchanged, origin_of_given, origin_of_other, refusal
-from sharedgraph.state.view import StateView, view_of
+from sharedgraph.state.view import StateView, may_be_read_unnoticed, view_of
 from sharedgraph.storage.items import MANY_ENTRIES
 from sharedgraph.storage.rows import Namespace
 
@@ -119,7 +119,7 @@ class Handout:
             source = self.value.source or self.entries
             if isinstance(source, LazyEntries):
                 return SharedEntries(source, self.copies, self._reader)
-            if len(source.stored) >= MANY_ENTRIES:
+            if len(source.stored) >= MANY_ENTRIES and not may_be_read_unnoticed():
                 copiers = _Copiers(source)
                 self.copies.append(copiers.copies)
                 return view_of(source.objects, copiers)

@@ -42,11 +42,24 @@ class StateView(dict[str, Any]):
 
     def fork(self) -> "StateView":
         """A view of its own for another reader."""
-        forked = view_of(self.originals, self.handouts, self.copier)
-        forked.clear()
+        forked = StateView()
+        vars(forked).update(vars(self))
         for name, value in dict.items(self):
             forked[name] = value if self.is_unread(name) else copy_value(value)
+        if may_be_read_unnoticed():
+            forked._copy_ahead()
         return forked
+
+    def _copy_ahead(self) -> None:
+        """Leave none of the state's own values in it. Shared entries get a spare, and so stay unread."""
+        spares = {}
+        for name in self:
+            if name not in self.handouts:
+                self[name]
+            elif self.is_unread(name) and type(self.originals[name]) is dict:
+                spares[name] = copy_value(self.originals[name])
+        self.update(spares)
+        self.originals = {**self.originals, **spares}
 
     def __iter__(self) -> Iterator[str]:
         return dict.__iter__(self)
@@ -115,7 +128,17 @@ def view_of(
     view.copier = copier
     if handouts:
         view.handouts = handouts
+    if may_be_read_unnoticed():
+        view._copy_ahead()
     return view
+
+
+def may_be_read_unnoticed() -> bool:
+    """Whether a library is loaded that takes a dict's values in C, calls none of its methods, and keeps them.
+
+    It would give out the state's own values, so a view then makes all its copies at once.
+    """
+    return "msgspec" in sys.modules or "immutables" in sys.modules
 
 
 def isolated(originals: dict[str, Any], copier: Copier | None = None) -> dict[str, Any]:
