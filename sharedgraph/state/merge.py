@@ -228,6 +228,9 @@ class State:
                 new._set(name, self._reduce(key, items, may_edit=not key.holds_messages))
         except SerializationError as error:
             raise Rejected(error, [update for update, _, _ in items]) from None
+        _, _, written = items[-1]
+        if written and new.blobs and new.blobs[name][1] == written[1]:
+            new.blobs[name] = written  # The result equals the update, so their bytes are stored once.
         if key.holds_messages and self.blobs and name in self.blobs:
             conversations.forget(self.blobs[name][0])
 

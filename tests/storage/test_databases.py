@@ -10,7 +10,7 @@ import string
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import pytest
 
@@ -205,6 +205,20 @@ def size_of_a_chat(path, turns):
 def test_a_chat_takes_space_in_line_with_its_text(tmp_path):
     short, long = size_of_a_chat(tmp_path / "short.db", 20), size_of_a_chat(tmp_path / "long.db", 200)
     assert long < min(700_000, 11 * short)
+
+
+def test_an_update_that_a_reducer_keeps_whole_is_stored_once(tmp_path):
+    class Search(TypedDict):
+        pages: Annotated[list, lambda known, found: sorted({*known, *found})]
+
+    pages = sorted(random.Random(seed).randbytes(500).hex() for seed in range(1000))
+    with SqliteSaver(tmp_path / "app.db") as saver:
+        chain(Search, ("search", lambda _: {"pages": pages}), checkpointer=saver).invoke({}, ANN)
+    assert (tmp_path / "app.db").stat().st_size < 1_500_000  # The pages are 1 MB.
+    with SqliteSaver(tmp_path / "app.db") as saver:
+        graph = chain(Search, ("search", lambda _: None), checkpointer=saver)
+        last, before, _ = graph.get_state_history(ANN)
+        assert last.values == before.tasks[0].result == {"pages": pages}
 
 
 def test_a_step_does_not_store_the_keys_that_it_left_alone(tmp_path):
