@@ -3,7 +3,8 @@
 That is the OpenAI SDK's sending of two requests that are written already, the parsing of the replies' JSON,
 and a durable commit of one short row for the input and for each step. Under an async interface, a commit is
 made on a thread. For `extract` it is pydantic's own saving of each step's models, and its making of copies
-from those bytes.
+from those bytes. For `research` and `retrieval` it also has the saving of what they find, once, and a copy of
+that for the state and for each node that reads it, by code that is written for its shape.
 """
 
 import asyncio
@@ -14,7 +15,8 @@ from functools import partial
 import orjson
 from pydantic import TypeAdapter
 
-from benchmarks.services import SERVICES, Finding, always, conversation, some_findings
+from benchmarks.services import SERVICES, Finding, always, conversation, some_documents, some_findings
+from benchmarks.workloads import text
 
 
 def _commit(database):
@@ -25,8 +27,9 @@ def _commit(database):
     else:
         connection = sqlite3.connect("floor.db", isolation_level=None, check_same_thread=False)
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-    connection.execute("CREATE TABLE IF NOT EXISTS said (text TEXT)")
-    return partial(connection.execute, f"INSERT INTO said VALUES ('{'x' * 300}')")
+    column, mark = ("bytea", "%b") if database == "postgres" else ("BLOB", "?")
+    connection.execute(f"CREATE TABLE IF NOT EXISTS said (body {column})")
+    return lambda body=b"x" * 300: connection.execute(f"INSERT INTO said VALUES ({mark})", [body])
 
 
 def _exchanges(size, via):
@@ -82,6 +85,46 @@ async def extract_floor(size, via, database):
     return always(request)
 
 
+async def research_floor(size, via, database):
+    commit = _commit(database)
+    pages = [{"query": index // 5, "rank": index % 5, "text": text(1000)} for index in range(5 * size)]
+
+    async def request():
+        await asyncio.to_thread(commit)
+        kept = list(map(dict.copy, pages))
+        await asyncio.to_thread(commit, orjson.dumps(kept))
+        assert len(list(map(dict.copy, kept))) == 5 * size
+        await asyncio.to_thread(commit)
+
+    return always(request)
+
+
+def _copy_documents(documents):
+    copies = list(map(dict.copy, documents))
+    for document in copies:
+        metadata = document["metadata"] = document["metadata"].copy()
+        metadata["tags"] = metadata["tags"].copy()
+    return copies
+
+
+async def retrieval_floor(size, via, database):
+    commit = _commit(database)
+    corpus = some_documents(size)
+
+    async def request():
+        commit()
+        kept = []
+        for new, readers in (corpus[: size * 3 // 4], 2), (corpus[size * 3 // 4 :], 3):
+            kept += _copy_documents(new)
+            commit(orjson.dumps(new))
+            for _ in range(readers):
+                _copy_documents(kept)
+                commit()
+        assert len(kept) == size
+
+    return always(request)
+
+
 # By workload, how many commits a request of that size needs.
 _COMMITS = {
     "agent": lambda size: 4,
@@ -90,12 +133,12 @@ _COMMITS = {
     "rewrite_fact": lambda size: 2,
     "pipeline": lambda size: size + 1,
     "approval": lambda size: 4,
-    "research": lambda size: 3,
-    "retrieval": lambda size: 8,
 }
 FLOORS = {
     name: partial(floor, commits=_COMMITS[kind], calls_model=kind == "agent")
     for name, service in SERVICES.items()
-    if (kind := service.set_up.__name__) == "agent" or service.database != "memory"
+    if (kind := service.set_up.__name__) in _COMMITS and (kind == "agent" or service.database != "memory")
 }
 FLOORS["extract/invoke/memory"] = extract_floor
+FLOORS["research/ainvoke/postgres"] = research_floor
+FLOORS["retrieval/invoke/postgres"] = retrieval_floor

@@ -42,6 +42,8 @@ class Results(NamedTuple):
     chats: list[list[Row]]  # For each saver, a turn on a short thread and on a long one.
 
 
+_LEAST_RATIO = 5  # The target for each service.
+
 LANGGRAPH = Column("LangGraph Python", ("langgraph",))
 JS = Column("LangGraph.js", ("js",))
 SERVICE_COLUMNS = [
@@ -104,8 +106,9 @@ def _floors(rows):
     for row in rows:
         floor = row.results["floor"].cpu
         most = times(row.results["langgraph"].cpu / floor)
-        lines.append([row.name, number(floor), number(row.ours.cpu), times(row.ratio(LANGGRAPH)), most])
-    return markdown(["Workload", "Floor, ms", "Ours, ms", "Our ratio", "The floor's ratio"], lines, 1)
+        figures = number(floor), number(row.ours.cpu), times(row.ratio(LANGGRAPH)), most
+        lines.append([row.name, f"{row.size:,} {row.unit}", *figures])
+    return markdown(["Workload", "Size", "Floor, ms", "Ours, ms", "Our ratio", "The floor's ratio"], lines, 2)
 
 
 def _targets(results):
@@ -114,7 +117,7 @@ def _targets(results):
     lines = []
     for what, rows, column, target, on_each in (
         ("Services: 10x LangGraph Python on the mean", results.services, LANGGRAPH, 10, False),
-        ("Services: 5x LangGraph Python on each", results.services, LANGGRAPH, 5, True),
+        ("Services: 5x LangGraph Python on each", results.services, LANGGRAPH, _LEAST_RATIO, True),
         ("Overhead: 20x LangGraph Python on the mean", results.overhead, LANGGRAPH, 20, False),
         ("2x the fastest other Python peer on each", results.services + results.overhead, others, 2, True),
     ):
@@ -139,7 +142,9 @@ def sections(results):
     texts = {}
     if results.services:
         texts["services"] = _ratios(results.services, SERVICE_COLUMNS)
-    if floored := [row for row in _usual(results.services) if {"floor", "langgraph"} <= row.results.keys()]:
+    usual = _usual(results.services)
+    measured = [row for row in results.services if {"floor", "langgraph"} <= row.results.keys()]
+    if floored := [row for row in measured if row in usual or row.ratio(LANGGRAPH) < _LEAST_RATIO]:
         texts["floors"] = _floors(floored)
     if results.chats:
         texts["chats"] = _growth(results.chats)

@@ -331,12 +331,16 @@ class Retrieval(Count):
     prompt: str
 
 
+def some_documents(count):
+    return [
+        {"id": id, "text": text(600), "metadata": {"source": f"{id // 5}.pdf", "page": id % 5, "tags": ["a"]}}
+        for id in range(count)
+    ]
+
+
 async def retrieval(lib, size, via, database):
     """Two searches find overlapping documents, and the nodes after each read them all."""
-    corpus = [
-        {"id": id, "text": text(600), "metadata": {"source": f"{id // 5}.pdf", "page": id % 5, "tags": ["a"]}}
-        for id in range(size)
-    ]
+    corpus = some_documents(size)
     hits = [corpus[: size * 3 // 4], corpus[size // 4 :]]
 
     def search(state):
