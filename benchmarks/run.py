@@ -44,7 +44,7 @@ LIBRARIES = {
     "floor": FLOORS,
 }
 LONG_CHAT = 100  # Chats are also run at this many times their usual size, to show how a turn's cost grows.
-ENOUGH_MILLISECONDS = 400  # Once a library's medians add up to this, it gets no further round.
+ENOUGH_MILLISECONDS = 3000  # Once any library's medians add up to this, there is no further round.
 
 
 def install(libraries):
@@ -132,11 +132,13 @@ def compare(name, scales, libraries, rounds):
 
 
 def take_turns(timers, size, rounds):
+    """All get as many rounds, since the best of more would favour the faster library."""
     samples = {library: [] for library in timers}
     for _ in range(rounds):
         for library, found in samples.items():
-            if sum(sample.cpu for sample in found) < ENOUGH_MILLISECONDS:
-                found.append(timers[library](size))
+            found.append(timers[library](size))
+        if any(sum(sample.cpu for sample in found) >= ENOUGH_MILLISECONDS for found in samples.values()):
+            break
     return {library: report.Sample(*map(min, zip(*found, strict=True))) for library, found in samples.items()}
 
 
@@ -145,7 +147,7 @@ def main():
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="a name, or a pattern: 'agent/*'")
     parser.add_argument("--scale", type=int, nargs="+", default=[1, 10], help="multiples of the usual size")
     parser.add_argument("--peers", nargs="*", choices=[*LIBRARIES][1:], default=[*LIBRARIES][1:])
-    parser.add_argument("--rounds", type=int, default=4, help="the most turns that each library gets")
+    parser.add_argument("--rounds", type=int, default=10, help="the most turns that each library gets")
     parser.add_argument("--publish", action="store_true", help="write the figures into docs/ and the README")
     args = parser.parse_args()
     names = [name for name in EVERYTHING if any(fnmatch(name, each) for each in args.workloads or ["*"])]
@@ -166,7 +168,7 @@ def main():
         services=[row for row in rows if row.name in SERVICES],
         overhead=[row for row in rows if row.name in WORKLOADS],
         chats=[
-            compare(name, [1, LONG_CHAT], ["sharedgraph"], 4 * args.rounds)
+            compare(name, [1, LONG_CHAT], ["sharedgraph"], 2 * args.rounds)
             for name in names
             if "chat/" in name
         ],
