@@ -145,17 +145,18 @@ class WorkGroup(Generic[T]):
                 USER_THREADS.start(self._work_on_thread)
 
     def _take(self, first: bool) -> T | None:
+        # Most takes call for no worker, and skip the lock. Once threads queue for it, each take switches.
+        if not (first or self._failed) and (self._starting or self._workers >= self._limit):
+            return self._pop()
         with self._lock:
             self._starting -= first
             if self._failed:
                 # Siblings that would have started at once still run. Those held back by the limit do not.
                 if self._workers >= self._limit and not self._starting:
-                    self._finished += self._queue
-                    self._queue.clear()
+                    while held_back := self._pop():
+                        self._finished.append(held_back)
                 self._wakeup.set()
-            if not self._queue:
-                return None
-            item = self._queue.popleft()
+            item = self._pop()
             if self._starting or not self._queue:
                 return item
             count = min(len(self._queue), self._workers, self._limit - self._workers)
@@ -163,6 +164,12 @@ class WorkGroup(Generic[T]):
             self._workers += count
         self._start_workers(count)
         return item
+
+    def _pop(self) -> T | None:
+        try:
+            return self._queue.popleft()
+        except IndexError:
+            return None
 
     def _done(self, item: T) -> None:
         # A refused answer is the caller's mistake. Siblings that got theirs must not be cut short and rerun.
