@@ -26,8 +26,6 @@ from sharedgraph.program.identity import Identity, Likeness
 from sharedgraph.storage.addresses import call_ns
 from sharedgraph.storage.notes import CallNote
 
-_CLAIMING = threading.Lock()
-
 # The graphs that may be that of a saved call. Changes to what a node sees may have led it to another.
 _FITS = frozenset(Likeness) - {Likeness.OTHER}
 _FITS_AFTER_CHANGES = frozenset({Likeness.SAME, Likeness.OTHER_SETUP})
@@ -202,19 +200,20 @@ class GraphCall:
 class GraphCalls:
     """The graphs that one task has called. `strict` says that others have changed its entries since."""
 
-    __slots__ = ("_earlier", "_made", "_strict")
+    __slots__ = ("_earlier", "_lock", "_made", "_strict")
 
     def __init__(self, notes: list[CallNote], strict: bool) -> None:
         self._made: list[GraphCall] = []
         self._earlier = [GraphCall(note.ns, note) for note in notes] if notes else []
         self._strict = strict
+        self._lock = threading.Lock()  # A node may call graphs from several threads.
 
     def __len__(self) -> int:
         return len(self._made) + len(self._earlier)
 
     def claim(self, task_ns: str, inputs: Inputs | None, in_order: bool, sees_changes: bool) -> GraphCall:
         """The task's next call. A graph that keeps its state is known only by its place `in_order`."""
-        with _CLAIMING:
+        with self._lock:
             call = None
             if self._earlier:
                 call = self._earlier[0] if in_order or inputs is None else self._find(inputs, sees_changes)
@@ -229,7 +228,7 @@ class GraphCalls:
 
     def start_over(self, call: GraphCall, task_ns: str) -> GraphCall:
         """A new call in the place of one that cannot go on with its present input."""
-        with _CLAIMING:
+        with self._lock:
             fresh = GraphCall(self._free_ns(task_ns))
             fresh._given = call._given
             call.held = True

@@ -29,6 +29,7 @@ from sharedgraph.storage.store_backend import Change
 
 NO_RESULT = TaskResult("nothing")
 _NO_NOTES = Notes()
+# No function is called under it. A thread could be switched out there, and all others would queue behind it.
 _MAKING_PROGRESS = threading.Lock()
 
 RUNNING_SUBTASK: ContextVar["Task | None"] = ContextVar("sharedgraph_subtask", default=None)
@@ -82,9 +83,10 @@ class Progress:
         return self.calls.claim(task_ns, inputs, in_order, sees_changes)
 
     def need_reads(self) -> Reads:
-        with _MAKING_PROGRESS:
-            saved = self.notes if self.row else None
-            self.reads = self.reads or Reads(saved, self.answers.strict, self.calls.strict)
+        if self.reads is None:
+            made = Reads(self.notes if self.row else None, self.answers.strict, self.calls.strict)
+            with _MAKING_PROGRESS:
+                self.reads = self.reads or made
         return self.reads
 
     def add_read(self, namespace: Namespace, read: Read) -> None:
@@ -207,8 +209,9 @@ class Task:
 
     def need_progress(self) -> Progress:
         if self.progress is None:
+            made = Progress()
             with _MAKING_PROGRESS:
-                self.progress = self.progress or Progress()
+                self.progress = self.progress or made
         return self.progress
 
     # Its course
