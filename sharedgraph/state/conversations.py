@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from sharedgraph.codec import decode
 from sharedgraph.concurrency.forks import ForkSafe, in_forked_child
 from sharedgraph.messages import BaseMessage
+from sharedgraph.state.isolation import copy_value
 from sharedgraph.state.message_list import MessageList, Transcript
 from sharedgraph.storage.deltas import Blob, Delta, Edit, Ref, Unread, read
 
@@ -42,7 +43,7 @@ def load(ref: Delta, what: str) -> tuple[Any, Blob]:
         return caught_up
     data = read(ref)
     value = decode(data, what)
-    if not (type(value) is list and len(value) >= _LONG and all_have_ids(value)):
+    if not _is_long_conversation(value):
         return value, (ref, data)
     own = Transcript(value).first(len(value))
     blob = ref, Unread(ref, len(data))
@@ -75,30 +76,38 @@ def _catch_up(ref: Delta, what: str) -> tuple[MessageList, Blob] | None:
     return own, blob
 
 
+def revised(own: MessageList, messages: list[BaseMessage]) -> list[BaseMessage]:
+    """The state's next list, of the `messages` that a step has left by replacing or removing some."""
+    if _is_long_conversation(messages):
+        return own._transcript.revised(messages)
+    return list(map(copy_value, messages))
+
+
+def _is_long_conversation(value: Any) -> bool:
+    return type(value) is list and len(value) >= _LONG and all_have_ids(value)
+
+
 def all_have_ids(messages: Any) -> bool:
     return type(messages) is list and all(isinstance(each, BaseMessage) and each.id for each in messages)
 
 
-def keep(own: MessageList, blob: Blob, instead_of: Ref) -> None:
-    """Keep a conversation decoded, in place of the value that it continues."""
+def keep(own: list[BaseMessage], blob: Blob, instead_of: Ref) -> None:
+    """Keep a conversation decoded in place of its earlier value. If it is now short, only drop that."""
     global _added_bytes
-    ref, data = own._blob = blob
-    if not (isinstance(ref, Delta) and isinstance(instead_of, Delta)):
-        return
+    ref, data = blob
     with _guard.lock:
-        _, _, replaced = _recent.pop(instead_of, (None, 0, 0))
-        _added_bytes += len(data) - replaced
+        if isinstance(instead_of, Delta):
+            _, _, replaced = _recent.pop(instead_of, (None, 0, 0))
+            _added_bytes -= replaced
+        if not isinstance(own, MessageList):
+            return
+        own._blob = blob
+        _added_bytes += len(data)
         if _added_bytes > _KEPT_BYTES // 8:
             _added_bytes = 0
             _drop_the_oldest()
-        _recent[ref] = own._transcript, len(own), len(data)
-
-
-def forget(ref: Ref) -> None:
-    """The thread has gone on with a value that does not continue this one."""
-    if isinstance(ref, Delta):
-        with _guard.lock:
-            _recent.pop(ref, None)
+        if isinstance(ref, Delta):
+            _recent[ref] = own._transcript, len(own), len(data)
 
 
 def _drop_the_oldest() -> None:

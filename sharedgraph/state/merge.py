@@ -12,7 +12,7 @@ from sharedgraph.codec import decode, encode, is_plain_dict
 from sharedgraph.errors import InvalidUpdateError, SerializationError, SharedGraphError
 from sharedgraph.state import conversations
 from sharedgraph.state.isolation import ATOMS, are_equal, copy_value, encode_alike
-from sharedgraph.state.message_list import MessageList, appended, blob_if_it_continues
+from sharedgraph.state.message_list import MessageList, appended, blob_if_it_continues, peek_messages
 from sharedgraph.state.reducers import Overwrite, only_adds
 from sharedgraph.state.schema import Key, describe_invalid
 from sharedgraph.storage.deltas import Blob, Ref, Unread, extend, pack
@@ -231,8 +231,10 @@ class State:
         _, _, written = items[-1]
         if written and new.blobs and new.blobs[name][1] == written[1]:
             new.blobs[name] = written  # The result equals the update, so their bytes are stored once.
-        if key.holds_messages and self.blobs and name in self.blobs:
-            conversations.forget(self.blobs[name][0])
+        if key.holds_messages and type(before := self.values.get(name)) is MessageList:
+            new.values[name] = conversations.revised(before, new.values[name])
+            if self.blobs and new.blobs:
+                conversations.keep(new.values[name], new.blobs[name], instead_of=self.blobs[name][0])
 
     def _settle(self, new: "State", key: Key, updates: Sequence[Update]) -> None:
         """Decide a plain key that was written more than once. A graph that only read it has no say."""
@@ -333,7 +335,10 @@ class State:
         return None
 
     def _reduce(self, key: Key, items: _Reductions, may_edit: bool) -> Any:
-        """A reducer that `may_edit` either side in place gets copies."""
+        """A reducer that `may_edit` either side in place gets copies.
+
+        `add_messages` may get a transcript's own messages, and so its result cannot go into a state as it is.
+        """
         name = key.name
         assert key.reducer
         overwrites = [(update, value) for update, value, _ in items if type(value) is Overwrite]
@@ -345,8 +350,7 @@ class State:
             return overwrites[0][1].value  # As in JS, it wins over the step's other updates.
         self.require_readable([name])
         value = self.values.get(name, _UNSET)
-        if may_edit:
-            value = copy_value(value)
+        value = copy_value(value) if may_edit else peek_messages(value)
         failures = []
         for update, right, _ in items:
             if may_edit:

@@ -78,6 +78,12 @@ class Transcript:
             transcript._add(copy_value(added))
         return transcript.first(count + len(added))
 
+    def revised(self, messages: list[BaseMessage]) -> "MessageList":
+        """A list on a new transcript, which shares those of the `messages` that are this one's."""
+        shared = set(map(id, self.messages))
+        kept = [each if id(each) in shared else copy_message(each) for each in messages]
+        return Transcript(kept).first(len(kept))
+
 
 class MessageList(list[Any]):
     """A list of messages that copies each from a transcript when it is first read.

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, TypeAdapter
 
 from sharedgraph import (
+    END,
+    REMOVE_ALL_MESSAGES,
     START,
     AIMessage,
     AnyMessage,
@@ -242,6 +244,76 @@ def test_forks_replacements_and_removals_see_only_their_own_past():
     messages = say(graph, "b")
     assert [each.content for each in messages[LENGTH - 2 :]] == [f"text {LENGTH - 1}", "again", "c", "b"]
     assert messages == graph.get_state(thread()).values["messages"]
+
+
+def reply(text, id):
+    return AIMessage(text, id=id, tool_calls=[{"name": "look", "args": {"at": [text]}, "id": "call"}])
+
+
+REVISIONS = {
+    "add": lambda ids, at, text: [reply(text, text)],
+    "replace": lambda ids, at, text: [reply(text, ids[at % len(ids)])],
+    "remove": lambda ids, at, text: [RemoveMessage(ids[at % len(ids)]), reply(text, text)],
+    "trim": lambda ids, at, text: [*map(RemoveMessage, ids[:at]), reply(text, text)],
+    "start again": lambda ids, at, text: [RemoveMessage(REMOVE_ALL_MESSAGES), *opening()[at:]],
+}
+
+
+@settings(max_examples=80, derandomize=True, deadline=None)
+@given(
+    st.lists(st.tuples(st.sampled_from(list(REVISIONS)), st.integers(0, 40)), max_size=6),
+    st.sampled_from(["node", "subgraph", "input", "edit"]),
+)
+def test_replacements_and_removals_give_what_add_messages_gives_whatever_readers_edit(revisions, writer):
+    due = []
+
+    def spoil_all(messages):
+        for message in messages:
+            spoil(message)
+
+    def route(state):
+        spoil_all(state["messages"])
+        return END
+
+    def revise(state):
+        return {"messages": due.pop()} if due else None
+
+    builder = StateGraph(MessagesState).add_edge(START, "revise").add_conditional_edges("revise", route)
+    if writer == "subgraph":  # It hands back its whole list, so only what it adds or replaces counts.
+        inner = StateGraph(MessagesState).add_node(revise).add_edge(START, "revise").compile()
+        builder.add_node("revise", inner)
+    else:
+        builder.add_node(revise)
+    # A sibling makes the router's state a preview.
+    builder.add_node("beside", lambda state: spoil_all(state["messages"])).add_edge(START, "beside")
+    graph = builder.compile(checkpointer=MemorySaver())
+    graph.update_state(thread(), {"messages": opening()}, "beside")
+
+    expected = opening()
+    for turn, (name, at) in enumerate(revisions):
+        update = REVISIONS[name]([each.id for each in expected], at, f"turn {turn}")
+        revised = add_messages(expected, copy.deepcopy(update))
+        expected = add_messages(expected, revised) if writer == "subgraph" else revised
+        if writer == "edit":
+            graph.update_state(thread(), {"messages": update}, "beside")
+        elif writer != "input":
+            due.append(update)
+        given = {"messages": update if writer == "input" else []}
+        messages = graph.invoke(given, thread())["messages"]
+        assert messages == expected
+        spoil_all([*messages, *[each for each in update if each.type == "ai"]])
+        assert graph.get_state(thread()).values["messages"] == expected
+    assert graph.invoke({"messages": []}, thread())["messages"] == expected
+
+
+def test_a_turn_that_trims_it_to_a_few_messages_leaves_the_turn_before_as_it_was():
+    graph = talking()
+    say(graph, "a")
+    before = graph.get_state(thread())
+    trimmed = graph.invoke({"messages": [RemoveMessage(f"m{n}") for n in range(1, LENGTH)]}, thread())
+    spoil(trimmed["messages"][0])
+    assert before.values["messages"][:LENGTH] == opening()
+    assert graph.get_state(thread()).values["messages"][0] == opening()[0]
 
 
 def test_old_messages_that_a_node_hands_back_are_not_streamed():
