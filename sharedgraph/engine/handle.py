@@ -1,6 +1,6 @@
 """The handle with which other packages run a graph."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,7 @@ class RunHandle:
     itself the node gives its context `as_node`.
     """
 
-    __slots__ = ("_input", "_run")
+    __slots__ = ("_input", "_run", "_wants_result")
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class RunHandle:
         detached: bool = False,
     ) -> None:
         self._input = input
+        self._wants_result = True
         caller = as_node or (
             None if detached else current_context(config if isinstance(config, dict) else None)
         )
@@ -113,6 +114,11 @@ class RunHandle:
             if run.parent is None and run.call.saver:
                 await run.family.session.leave()
 
+    def execute_for_chunks(self, host: Host) -> Coroutine[Any, Any, None]:
+        """`execute`, without the result, which can take a copy of the whole state."""
+        self._wants_result = False
+        return self.execute(host)
+
     def _begin(self, host: Host) -> Awaitable[Any]:
         run = self._run
         saver = None if run.parent else run.call.saver
@@ -130,7 +136,7 @@ class RunHandle:
         if run.call.saver:
             await self._take_thread()
         values = await start_outermost(run, self._input)
-        return run.call.program.shown(run.shared.for_caller(values))
+        return run.call.program.shown(run.shared.for_caller(values)) if self._wants_result else None
 
     def _take_thread(self) -> Awaitable[None]:
         current = CURRENT.get()

@@ -441,12 +441,12 @@ async def _aresult(handle: RunHandle) -> Any:
 
 def _chunks(handle: RunHandle) -> Generator[Any, None, None]:
     assert handle.listener
-    return handle.listener.iterate(handle.execute)
+    return handle.listener.iterate(handle.execute_for_chunks)
 
 
 def _achunks(handle: RunHandle) -> AsyncGenerator[Any, None]:
     assert handle.listener
-    return handle.listener.aiterate(handle.execute)
+    return handle.listener.aiterate(handle.execute_for_chunks)
 
 
 def _position(config: Config | None) -> int | None:
