@@ -34,6 +34,7 @@ LIVE = "(expires IS NULL OR expires > ?)"
 UNDER = f"namespace >= ? AND namespace < ? AND {LIVE}"
 
 _PAGE = 500
+_FIRST_PAGE = 125  # Of a search that stops once it has enough. Later pages double.
 _ALL = 2**62
 _RANDOM = SystemRandom()
 
@@ -215,6 +216,7 @@ class SqlStore(Client, BaseStore):
             f"SELECT seq, {self._columns} FROM {{items}} WHERE seq IN ({_numbers_under(prefix)})",
             *bounds(prefix),
             now(),
+            0,
             end - start,
             start,
         )
@@ -239,8 +241,16 @@ class SqlStore(Client, BaseStore):
         return self._scan_in_pages(prefix, 0, self._where(conditions))
 
     def _scan_in_pages(self, prefix: Namespace, start: int, where: Where) -> Iterator[Record]:
-        numbers = self._db.read(_numbers_under(prefix), *bounds(prefix), now(), _ALL, start)
-        return (record for _, record in self._records(prefix, numbers, where, _PAGE))
+        numbers = self._numbers(prefix, start)
+        return (record for _, record in self._records(prefix, numbers, where, _FIRST_PAGE))
+
+    def _numbers(self, prefix: Namespace, start: int) -> Iterator[tuple[Any, ...]]:
+        """Those of the items under a prefix, in order. Most searches have enough before the second query."""
+        ask = partial(self._db.read, _numbers_under(prefix), *bounds(prefix), now())
+        first = ask(0, _PAGE, start)
+        yield from first
+        if len(first) == _PAGE:
+            yield from ask(first[-1][0], _ALL, 0)
 
     def rank(
         self, prefix: Namespace, query: Vector, start: int, end: int | None, conditions: list[Condition]
@@ -270,11 +280,13 @@ class SqlStore(Client, BaseStore):
                 f"SELECT seq, {self._columns} FROM {{items}} WHERE seq IN ({numbers}) AND {where.sql}",
                 *where.params,
             )
-            records = {row[0]: _record(row[1:]) for row in found}
+            by_number = {row[0]: row for row in found}
             for row in chunk:
-                # If an item has been deleted meanwhile, SQLite may have given its number to another user's.
-                if (record := records.get(row[0])) and record.namespace[: len(prefix)] == prefix:
-                    yield row, record
+                if row[0] in by_number:
+                    record = _record(by_number[row[0]][1:])
+                    # If an item has been deleted meanwhile, SQLite may have given its number to another's.
+                    if record.namespace[: len(prefix)] == prefix:
+                        yield row, record
 
     def unembedded(self, prefix: Namespace, dims: int | None, limit: int | None) -> list[Place]:
         lacking = "dims IS NULL" if dims is None else f"(dims IS NULL OR dims NOT IN (0, {dims}))"
@@ -359,7 +371,8 @@ def _record(row: Sequence[Any]) -> Record:
 
 def _numbers_under(prefix: Namespace) -> str:
     # The sum keeps a planner from walking the whole table in order to find one user's few items.
-    return f"SELECT seq FROM {{items}} WHERE {UNDER} ORDER BY seq{' + 0' * bool(prefix)} LIMIT ? OFFSET ?"
+    number = "seq + 0" if prefix else "seq"
+    return f"SELECT seq FROM {{items}} WHERE {UNDER} AND {number} > ? ORDER BY {number} LIMIT ? OFFSET ?"
 
 
 def _changed(rows: Rows) -> Changed:
