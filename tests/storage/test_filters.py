@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
+import pytest
+
 from sharedgraph import HumanMessage, PutOp
 from sharedgraph.storage.filters import compile_filter, conditions_of
 from sharedgraph.storage.testing.search import NS, toy
@@ -63,3 +65,18 @@ def test_a_database_rules_items_out(place):
         store.batch([PutOp(NS, n, value) for n, value in enumerate(values)])
         for filter in {"n": {"$gte": 48}}, {"who.name": {"$in": ["user 48", "user 49"]}}:
             assert [record.key for record in store.candidates(NS, conditions_of(filter))] == ["48", "49"]
+
+
+@pytest.mark.parametrize("count", [300, 500, 700])
+def test_an_item_that_is_deleted_and_put_back_during_a_scan_comes_once(place, count):
+    namespace = ("notes", "ann")
+    with place.store() as store:
+        store.batch([PutOp(namespace, f"k{n}", {"n": n}) for n in range(count)])
+        records = iter(store.scan(namespace, 0, None))
+        keys = [next(records).key]
+        # SQLite gives the newest item's number to the next one that is put.
+        for key in "k0", f"k{count - 1}":
+            store.delete(namespace, key)
+        store.put(namespace, "k0", {"n": 0})
+        keys += [record.key for record in records]
+    assert keys == [f"k{n}" for n in range(count - 1)]

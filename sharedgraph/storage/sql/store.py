@@ -271,8 +271,13 @@ class SqlStore(Client, BaseStore):
     def _records(
         self, prefix: Namespace, rows: Iterable[tuple[Any, ...]], where: Where, page: int
     ) -> Iterator[tuple[tuple[Any, ...], Record]]:
-        """Each row with the item whose number it starts with. They are read only as they are needed."""
+        """Each row with the item whose number it starts with. They are read only as they are needed.
+
+        Others may write meanwhile. An item that is deleted and put back gets a new number, and SQLite may
+        give a deleted item's number to any other, even another user's.
+        """
         rows = iter(rows)
+        given: set[Place] = set()
         while chunk := list(islice(rows, page)):
             page = min(2 * page, _PAGE)
             numbers = ",".join([str(row[0]) for row in chunk])
@@ -284,8 +289,9 @@ class SqlStore(Client, BaseStore):
             for row in chunk:
                 if row[0] in by_number:
                     record = _record(by_number[row[0]][1:])
-                    # If an item has been deleted meanwhile, SQLite may have given its number to another's.
-                    if record.namespace[: len(prefix)] == prefix:
+                    place = record.namespace, record.key
+                    if record.namespace[: len(prefix)] == prefix and place not in given:
+                        given.add(place)
                         yield row, record
 
     def unembedded(self, prefix: Namespace, dims: int | None, limit: int | None) -> list[Place]:
