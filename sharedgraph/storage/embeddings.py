@@ -115,7 +115,7 @@ def _call(embed: Callable[[Any], Any], texts: Any, loop: Any) -> Any:
         getattr(result, "close", bool)()
         raise ConfigError(
             '"embed" is async, and a sync call has no event loop to run it on. '
-            "Use the async form, such as aput, asearch or ainvoke."
+            "Use the async form, such as aput, asearch, areindex or ainvoke."
         )
     return run_sync(Host(loop).wait_for(result, '"embed"'))
 
