@@ -188,9 +188,9 @@ def svg_chart(rows):
     rows = sorted(_usual(rows), key=lambda row: -row.ratio(LANGGRAPH))
     bottom, scale = 40 + 20 * len(rows), 410 / log10(max(100, rows[0].ratio(LANGGRAPH)))
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{bottom + 28}" '
-        'font-family="sans-serif" font-size="13">',
-        '<rect width="100%" height="100%" fill="white"/>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="712" height="{bottom + 28}" '
+        f'viewBox="-32 0 712 {bottom + 28}" font-family="sans-serif" font-size="13">',
+        '<rect x="-32" width="100%" height="100%" fill="white"/>',
         '<text x="200" y="24" font-weight="bold">Times less CPU than LangGraph Python (log scale)</text>',
     ]
     for mark in (1, 10, 20, 100):

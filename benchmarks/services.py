@@ -372,6 +372,32 @@ async def retrieval(lib, size, via, database):
     return always(request)
 
 
+class Worklist(Count):
+    documents: list[dict]
+    done: Annotated[list[int], operator.add]
+
+
+async def worklist(lib, size, via, database):
+    """A loop takes the next of a list of documents at each step."""
+    documents = some_documents(size)
+
+    def work(state):
+        return {"n": state["n"] + 1, "done": [state["documents"][state["n"]]["id"]]}
+
+    def route(state):
+        return "work" if state["n"] < len(state["documents"]) else "__end__"
+
+    builder = lib.StateGraph(Worklist).add_node(work).add_edge("__start__", "work")
+    builder.add_conditional_edges("work", route)
+    graph = builder.compile(checkpointer=await lib.open_saver(database, via.is_async))
+
+    async def request():
+        result = await via.invoke(graph, {"n": 0, "documents": documents}, new_thread())
+        assert result["done"] == [*range(size)]
+
+    return always(request)
+
+
 class Service(NamedTuple):
     set_up: object
     size: int  # The usual one.
@@ -399,4 +425,5 @@ SERVICES = _named(
     Service(approval, 40, "messages", "stream", "sqlite"),
     Service(research, 8, "searches", "ainvoke", "postgres"),
     Service(retrieval, 20, "documents", "invoke", "postgres"),
+    Service(worklist, 30, "documents", "invoke", "memory"),
 )
