@@ -187,19 +187,20 @@ def svg_chart(rows):
     """Bars on a log scale: how many times faster than LangGraph Python, at each service's usual size."""
     rows = sorted(_usual(rows), key=lambda row: -row.ratio(LANGGRAPH))
     bottom, scale = 40 + 20 * len(rows), 410 / log10(max(100, rows[0].ratio(LANGGRAPH)))
+    left = 232  # Room for the longest name.
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="712" height="{bottom + 28}" '
-        f'viewBox="-32 0 712 {bottom + 28}" font-family="sans-serif" font-size="13">',
-        '<rect x="-32" width="100%" height="100%" fill="white"/>',
-        '<text x="200" y="24" font-weight="bold">Times less CPU than LangGraph Python (log scale)</text>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + 480}" height="{bottom + 28}" '
+        'font-family="sans-serif" font-size="13">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        f'<text x="{left}" y="24" font-weight="bold">Times less CPU than LangGraph Python (log scale)</text>',
     ]
     for mark in (1, 10, 20, 100):
-        x = 200 + scale * log10(mark)
+        x = left + scale * log10(mark)
         parts.append(f'<path d="M{x:.0f} 36V{bottom}" stroke="#ccc"/>')
         parts.append(f'<text x="{x:.0f}" y="{bottom + 16}" text-anchor="middle" fill="#555">{mark}x</text>')
     for index, row in enumerate(rows):
         y, width = 40 + 20 * index, max(1, scale * log10(row.ratio(LANGGRAPH)))
-        parts.append(f'<text x="192" y="{y + 12}" text-anchor="end">{row.name}</text>')
-        parts.append(f'<rect x="200" y="{y}" width="{width:.0f}" height="15" fill="#2b6cb0"/>')
-        parts.append(f'<text x="{206 + width:.0f}" y="{y + 12}">{times(row.ratio(LANGGRAPH))}</text>')
+        parts.append(f'<text x="{left - 8}" y="{y + 12}" text-anchor="end">{row.name}</text>')
+        parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="15" fill="#2b6cb0"/>')
+        parts.append(f'<text x="{left + 6 + width:.0f}" y="{y + 12}">{times(row.ratio(LANGGRAPH))}</text>')
     return "\n".join([*parts, "</svg>\n"])

@@ -69,14 +69,13 @@ def test_a_database_rules_items_out(place):
 
 @pytest.mark.parametrize("count", [300, 500, 700])
 def test_an_item_that_is_deleted_and_put_back_during_a_scan_comes_once(place, count):
-    namespace = ("notes", "ann")
     with place.store() as store:
-        store.batch([PutOp(namespace, f"k{n}", {"n": n}) for n in range(count)])
-        records = iter(store.scan(namespace, 0, None))
+        store.batch([PutOp(NS, f"k{n}", {"n": n}) for n in range(count)])
+        records = iter(store.scan(NS, 0, None))
         keys = [next(records).key]
         # SQLite gives the newest item's number to the next one that is put.
         for key in "k0", f"k{count - 1}":
-            store.delete(namespace, key)
-        store.put(namespace, "k0", {"n": 0})
+            store.delete(NS, key)
+        store.put(NS, "k0", {"n": 0})
         keys += [record.key for record in records]
     assert keys == [f"k{n}" for n in range(count - 1)]
